@@ -1,0 +1,1 @@
+"""The executor, and the backends that run cases on a device."""

@@ -1,0 +1,61 @@
+"""What a worker and its executor say to each other, and what a backend offers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from ttbench.hardware import BackendName, Description
+
+Cache = Literal["warm", "disk", "cold"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Opening:
+    """How to open a device. Which chips are visible is settled by the environment."""
+
+    backend: BackendName
+    fidelity: Literal["measured", "simulated", "mock"]
+    card: str | None = None  # from sysfs, or the simulator's name; else the backend finds out
+    cache_folder: str  # this device's and this library build's own, on local disk
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """One settled case."""
+
+    kind: str
+    config: dict[str, Any]
+    options: dict[str, Any]
+    seed: int  # below 2**63 and new for every case, so that stale output cannot pass
+    blobs: Mapping[str, bytes] = field(default_factory=dict)  # see ttbench.arrays
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """How a case went. One that is not verified has an error and no figure."""
+
+    verified: bool
+    error: str | None = None
+    wrong_answer: bool = False  # the device ran the case, and its output was not right
+    cache: Cache | None = None
+    samples_s: list[float] = field(default_factory=list)  # empty on a simulator
+    device_cycles: int | None = None
+    cores: int | None = None
+    max_abs_error: float | None = None
+    pcc: float | None = None
+    operations: int | None = None  # floating-point operations in one run
+    software: dict[str, str] = field(default_factory=dict)  # beyond the description's
+
+
+class Backend(Protocol):
+    """An open device. A backend's `device` module makes one with `open_device(Opening)`."""
+
+    def describe(self) -> Description: ...
+
+    def run(self, request: Request) -> Outcome:
+        """Measure and verify a case. An exception fails the case, with its message."""
+
+    def check(self, request: Request) -> dict[str, Any]:
+        """Say what a case would need, without running it."""
+
+    def close(self) -> None: ...

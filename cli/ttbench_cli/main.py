@@ -1,0 +1,65 @@
+"""The entry point. Command modules import anything slow inside the commands that need it."""
+
+import sys
+
+import typer
+
+from ttbench.errors import TTBenchError
+from ttbench_cli.commands import (
+    devices,
+    doctor,
+    hardware,
+    history,
+    jobs,
+    results,
+    server,
+    spatter,
+    users,
+)
+from ttbench_cli.terminal import complain
+
+_SERVER_PACKAGES = {
+    "alembic", "celery", "fastapi", "jinja2", "kombu", "prometheus_client", "psutil", "psycopg",
+    "ruptures", "scipy", "sqlalchemy", "starlette", "uvicorn",
+}  # fmt: skip
+
+app = typer.Typer(
+    help="Run verified benchmarks on shared Tenstorrent machines.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _module in (jobs, spatter, results, history, devices, hardware, doctor, server, users):
+    app.add_typer(_module.app)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from ttbench import __version__
+
+        print(f"ttbench {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(
+        False, "--version", callback=_print_version, is_eager=True, help="Print the version."
+    ),
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="ttbench")
+    except (TTBenchError, OSError) as error:
+        complain(f"error: {error}")
+        sys.exit(1)
+    except ModuleNotFoundError as error:
+        if error.name not in _SERVER_PACKAGES:
+            raise
+        complain(f"error: this command needs {error.name}: install the extra, ttbench[server]")
+        sys.exit(1)

@@ -1,0 +1,20 @@
+"""A benchmark service for shared Tenstorrent machines.
+
+The public API is `Client`, `ttbench.models`, `ttbench.errors` and `ttbench.analysis`.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ttbench.client import Client
+
+__all__ = ["Client", "__version__"]
+__version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> Any:
+    # The executor imports this package on Pythons that have neither httpx nor Pydantic.
+    if name == "Client":
+        return import_module("ttbench.client").Client
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,5 @@
+from ttbench.client.http import Connection
+
+
+class HardwareCalls(Connection):
+    pass

@@ -1,0 +1,5 @@
+from ttbench.client.http import Connection
+
+
+class HistoryCalls(Connection):
+    pass

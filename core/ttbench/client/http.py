@@ -1,0 +1,106 @@
+"""The connection under `Client`: requests, problems and pages."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import datetime
+from types import TracebackType
+from typing import Any, TypeVar
+
+import httpx
+from pydantic import BaseModel
+
+from ttbench import errors
+from ttbench.models.common import format_time
+from ttbench.settings import Settings
+
+M = TypeVar("M", bound=BaseModel)
+C = TypeVar("C", bound="Connection")
+
+PAGE_SIZE = 500
+_ERRORS = {error.status: error for error in errors.TTBenchError.__subclasses__()}
+
+
+class Connection:
+    def __init__(
+        self, url: str | None = None, token: str | None = None, *, timeout: float = 120
+    ) -> None:
+        """Defaults come from `TTBENCH_URL` and `TTBENCH_TOKEN`, or a running `ttbench up`."""
+        settings = Settings()
+        url, token = url or settings.url, token or settings.token
+        if url is None:
+            if not settings.url_file.exists():
+                raise errors.Unavailable("no service found: run `ttbench up` or set TTBENCH_URL")
+            url = settings.url_file.read_text().strip()
+            token = token or settings.token_file.read_text().strip()
+        self.url = url.rstrip("/")
+        headers = {"Authorization": f"Bearer {token.strip()}"} if token else {}
+        try:
+            self._http = httpx.Client(base_url=f"{self.url}/v1", headers=headers, timeout=timeout)
+        except (httpx.InvalidURL, UnicodeError) as error:
+            raise errors.InvalidInput(f"the URL or the token is malformed: {error}") from None
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self: C) -> C:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self.close()
+
+    @contextmanager
+    def _stream(
+        self, method: str, path: str, params: Mapping[str, Any] | None = None, **request: Any
+    ) -> Iterator[httpx.Response]:
+        query = {
+            key: format_time(value) if isinstance(value, datetime) else value
+            for key, value in (params or {}).items()
+            if value is not None
+        }
+        try:
+            with self._http.stream(method, path, params=query, **request) as response:
+                if not response.is_success:
+                    response.read()
+                    raise _error_of(response)
+                yield response
+        except httpx.TransportError as error:
+            raise errors.Unavailable(f"cannot reach {self.url}: {error}") from None
+
+    def _request(
+        self, method: str, path: str, params: Mapping[str, Any] | None = None, **request: Any
+    ) -> httpx.Response:
+        with self._stream(method, path, params, **request) as response:
+            response.read()
+        return response
+
+    def _items(
+        self, model: type[M], path: str, params: Mapping[str, Any], limit: int | None = None
+    ) -> Iterator[M]:
+        """Up to `limit` items of a list, fetched a page at a time."""
+        cursor = None
+        while limit is None or limit > 0:
+            size = min(limit or PAGE_SIZE, PAGE_SIZE)
+            page = self._request("GET", path, {**params, "limit": size, "cursor": cursor}).json()
+            yield from map(model.model_validate, page["items"])
+            if (cursor := page["next"]) is None:
+                return
+            if limit is not None:
+                limit -= len(page["items"])
+
+
+def _error_of(response: httpx.Response) -> errors.TTBenchError:
+    if response.headers.get("content-type") == "application/problem+json":
+        problem = response.json()
+    else:  # a proxy answered, or something that is not ttbench
+        problem = {"detail": f"{response.url} answered {response.status_code}"}
+    fallback = errors.Unavailable if response.status_code in (502, 504) else errors.TTBenchError
+    error = _ERRORS.get(response.status_code, fallback)(problem["detail"])
+    error.field = problem.get("field")
+    if isinstance(error, errors.LimitReached):
+        error.retry_after = int(response.headers.get("retry-after", 1))
+    return error

@@ -1,0 +1,59 @@
+"""A result: one case of one job."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from ttbench.models.common import Labels, Time
+
+
+class ResultDevice(BaseModel):
+    """The device that gave a result, and its condition then."""
+
+    name: str
+    host: str | None = None
+    backend: Literal["cpu", "tenstorrent"]
+    arch: str
+    card: str
+    mesh: tuple[int, int] = (1, 1)
+    firmware: str | None = None
+    clock_mhz: float | None = None
+    temperature_c: float | None = None
+    power_w: float | None = None
+    neighbours: int | None = Field(default=None, description="Other jobs that ran on the host")
+
+
+class Measurement(BaseModel):
+    """A result before it is stored."""
+
+    job_id: int | None = None
+    case: int = 0
+    kind: str
+    name: str = ""
+    labels: Labels = {}
+    user: str
+    created_at: Time
+    config: dict[str, Any]
+    options: dict[str, Any] = {}
+    verified: bool
+    error: str | None = None
+    fidelity: Literal["measured", "simulated"]
+    cache: Literal["warm", "disk", "cold"] | None = None
+    bytes: int
+    samples_s: list[float] = []
+    time_s: float | None = Field(default=None, description="The best sample")
+    bandwidth_mb_s: float | None = Field(default=None, description="MB is 10^6 bytes")
+    device_cycles: int | None = None
+    cores: int | None = None
+    max_abs_error: float | None = None
+    pcc: float | None = None
+    flops: float | None = Field(default=None, description="Operations a second, at `time_s`")
+    peak_share: float | None = Field(default=None, description="Of the card's DRAM bandwidth")
+    device: ResultDevice
+    software: dict[str, str] = {}
+    imported: bool = False
+
+
+class Result(Measurement):
+    id: int
+    series: str

@@ -1,0 +1,42 @@
+"""Settings that every command shares, read from `TTBENCH_*` variables."""
+
+import socket
+from pathlib import Path
+
+from pydantic import Field, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="TTBENCH_", env_ignore_empty=True)
+
+    url: str | None = None
+    token: str | None = Field(default=None, repr=False)
+    database_url: str | None = Field(default=None, repr=False)
+    broker_url: str | None = Field(default=None, repr=False)
+    data: Path = Field(default=Path("~/.local/share/ttbench"), validate_default=True)
+    host_name: str = Field(default_factory=socket.gethostname)
+
+    @field_validator("data")
+    @classmethod
+    def _absolute(cls, path: Path) -> Path:
+        return path.expanduser().resolve()
+
+    @property
+    def database(self) -> str:
+        """The configured database, or else the embedded one."""
+        return self.database_url or f"sqlite:///{self.data / 'ttbench.db'}"
+
+    @property
+    def broker(self) -> str:
+        """The configured broker, or else the embedded one."""
+        return self.broker_url or f"sqla+sqlite:///{self.data / 'broker.db'}"
+
+    @property
+    def token_file(self) -> Path:
+        return self.data / "token"
+
+    @property
+    def url_file(self) -> Path:
+        """Where a running `ttbench up` gives its address."""
+        return self.data / "url"

@@ -1,0 +1,117 @@
+"""Connections and transactions, on PostgreSQL or SQLite."""
+
+import logging
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime, timezone
+from typing import Any
+
+from sqlalchemy import Connection, Engine, create_engine, event, exc, func, make_url, select
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.orm import Session
+
+from ttbench.errors import InvalidInput, Unavailable
+from ttbench.models.common import to_utc
+from ttbench_store.schema import Table
+
+__all__ = ["Database", "Session", "insert", "is_sqlite", "now"]
+
+log = logging.getLogger(__name__)
+
+_POOL = {"pool_size": 10, "max_overflow": 10, "pool_timeout": 15}
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        self.engine = _create_engine(url)
+        self._writer = self.engine.execution_options(writes=True)
+
+    @contextmanager
+    def read(self) -> Iterator[Session]:
+        with _reachable(), Session(self.engine) as session:
+            yield session
+
+    @contextmanager
+    def write(self) -> Iterator[Session]:
+        """One transaction. Keep it short: on SQLite it is the only writer."""
+        with (
+            _reachable(),
+            Session(self._writer, expire_on_commit=False) as session,
+            session.begin(),
+        ):
+            yield session
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+
+def is_sqlite(session: Session) -> bool:
+    return session.get_bind().dialect.name == "sqlite"
+
+
+def now(session: Session) -> datetime:
+    """The database's clock, which all hosts share."""
+    if is_sqlite(session):
+        return datetime.now(timezone.utc)
+    return to_utc(session.execute(select(func.clock_timestamp())).scalar_one())
+
+
+def insert(session: Session, table: type[Table]) -> postgresql.Insert | sqlite.Insert:
+    """An INSERT that takes `on_conflict_do_nothing` and `on_conflict_do_update`."""
+    return sqlite.insert(table) if is_sqlite(session) else postgresql.insert(table)
+
+
+@contextmanager
+def _reachable() -> Iterator[None]:
+    try:
+        yield
+    except exc.TimeoutError as error:
+        raise Unavailable("the database is busy; try again") from error
+    except exc.DBAPIError as error:
+        if not (isinstance(error, exc.OperationalError) or error.connection_invalidated):
+            raise
+        cause = str(error.orig).partition("\n")[0]
+        raise Unavailable(f"the database is unavailable: {cause}") from error
+
+
+def _create_engine(text: str) -> Engine:
+    try:
+        url = make_url(text)
+    except (exc.ArgumentError, ValueError):
+        url = None
+    if url is None or url.get_backend_name() not in ("sqlite", "postgresql", "postgres"):
+        raise InvalidInput(
+            "use postgresql://USER:PASSWORD@HOST/NAME or sqlite:///FILE",
+            field="TTBENCH_DATABASE_URL",
+        )
+    if url.get_backend_name() == "sqlite":
+        engine = create_engine(url, connect_args={"timeout": 30}, hide_parameters=True, **_POOL)
+        event.listen(engine, "connect", _prepare_sqlite)
+        event.listen(engine, "begin", _begin_sqlite)
+        return engine
+    return create_engine(
+        url.set(drivername="postgresql+psycopg"),
+        pool_pre_ping=True,
+        hide_parameters=True,
+        # A cut link must fail in seconds, not after the kernel's quarter of an hour.
+        connect_args={
+            "connect_timeout": 3,
+            "keepalives_idle": 5,
+            "keepalives_interval": 2,
+            "tcp_user_timeout": 15_000,
+            **url.query,
+        },
+        **_POOL,
+    )
+
+
+def _prepare_sqlite(connection: sqlite3.Connection, _record: Any) -> None:
+    connection.isolation_level = None  # _begin_sqlite starts transactions
+    connection.execute("PRAGMA journal_mode=WAL")
+    connection.execute("PRAGMA foreign_keys=ON")
+
+
+def _begin_sqlite(connection: Connection) -> None:
+    writes = connection.get_execution_options().get("writes")
+    connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")

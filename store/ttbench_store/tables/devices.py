@@ -1,0 +1,35 @@
+"""Devices, and the workers that serve them."""
+
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import ForeignKey
+from sqlalchemy.orm import Mapped, mapped_column
+
+from ttbench_store.schema import Table
+
+
+class DeviceRow(Table):
+    __tablename__ = "devices"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    identity: Mapped[str] = mapped_column(unique=True)  # the lock that its worker holds
+    host: Mapped[str]
+    spec: Mapped[str]
+    device_class: Mapped[str] = mapped_column(index=True)
+    description: Mapped[dict[str, Any]]
+    runtimes: Mapped[dict[str, Any]]  # name to its software versions
+    registered_at: Mapped[datetime]
+
+    worker: Mapped[str]  # new at each start; a worker that finds another here has been replaced
+    alive_until: Mapped[datetime]
+    condition: Mapped[str]  # as its worker finds it: ready, suspect, busy or quarantined
+    reason: Mapped[str | None]
+    is_open: Mapped[bool]
+    warm: Mapped[list[Any]]  # the programs that the open device ran last
+    wrong_answers: Mapped[int]  # in a row
+
+    drained: Mapped[bool]
+    reserved_by: Mapped[str | None] = mapped_column(ForeignKey("users.name"))
+    reserved_from: Mapped[datetime | None]  # set when the worker has let go of the chip
+    reserved_until: Mapped[datetime | None]

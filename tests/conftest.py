@@ -1,0 +1,41 @@
+import pytest
+from hypothesis import settings
+
+from tests.support.needs import need, need_program
+from tests.support.servers import Postgres, Redis, postgres_programs
+from ttbench_migrations import upgrade
+from ttbench_store.database import Database
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    need(postgres_programs(), "install PostgreSQL")
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def redis_server():
+    need_program("redis-server")
+    with Redis() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_url(request, tmp_path):
+    """An empty database of each kind."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path / 'ttbench.db'}"
+    return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture
+def database(database_url):
+    """A database of each kind, with the schema that the migrations make."""
+    database = Database(database_url)
+    upgrade(database)
+    yield database
+    database.close()

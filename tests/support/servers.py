@@ -1,0 +1,118 @@
+"""PostgreSQL and Redis servers of our own, on loopback, for tests and benchmarks."""
+
+import itertools
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import psycopg
+import redis
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def until(condition, what, seconds=90):
+    """Wait for a true value, and return it."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {seconds} s for {what}")
+        time.sleep(0.05)
+    return value
+
+
+def postgres_programs():
+    """The folder of PostgreSQL's programs, which Debian keeps off the PATH."""
+    found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")) or [shutil.which("initdb")]
+    return found[-1] and Path(found[-1]).parent
+
+
+class Server:
+    """A server process with a folder and a port, both kept across `stop` and `start`."""
+
+    stop_signal = signal.SIGTERM
+    user = None
+
+    def __init__(self, host="127.0.0.1"):
+        self.host, self.port = host, free_port()
+        self.folder = Path(tempfile.mkdtemp(prefix="ttbench-server-"))
+        self.process = None
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self.folder)
+
+    def start(self):
+        with (self.folder / "log").open("ab") as log:
+            self.process = subprocess.Popen(
+                self.command(), cwd=self.folder, stdout=log, stderr=log, user=self.user
+            )
+        until(self.answers, type(self).__name__)
+
+    def stop(self, number=None):
+        self.process.send_signal(number or self.stop_signal)
+        self.process.wait()
+
+
+class Postgres(Server):
+    stop_signal = signal.SIGINT  # its fast shutdown
+    user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
+
+    def __init__(self, host="127.0.0.1", *, durable=False):
+        super().__init__(host)
+        self.durable = durable
+        self._numbers = itertools.count()
+        if self.user:
+            shutil.chown(self.folder, self.user)
+        initdb = [postgres_programs() / "initdb", "-D", "data", "-U", "ttbench", "-A", "trust"]
+        initdb += ["--no-sync", "--encoding=UTF8", "--locale=C"]
+        subprocess.run(initdb, cwd=self.folder, user=self.user, check=True, capture_output=True)
+
+    def command(self):
+        command = [postgres_programs() / "postgres", "-D", "data", "-k", "", "-h", self.host]
+        return [*command, "-p", str(self.port), "-c", f"fsync={self.durable}"]
+
+    def url(self, database):
+        return f"postgresql://ttbench@{self.host}:{self.port}/{database}"
+
+    def answers(self):
+        try:
+            psycopg.connect(self.url("postgres")).close()
+        except psycopg.OperationalError:
+            return False
+        return True
+
+    def new_database(self):
+        name = f"ttbench{next(self._numbers)}"
+        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+
+class Redis(Server):
+    def command(self):
+        return ["redis-server", "--bind", self.host, "--port", str(self.port), "--save", ""]
+
+    @property
+    def url(self):
+        return f"redis://{self.host}:{self.port}/0"
+
+    def answers(self):
+        try:
+            with redis.Redis.from_url(self.url) as connection:
+                return connection.ping()
+        except redis.ConnectionError:
+            return False
