@@ -1,0 +1,1 @@
+"""Spatter: its suites, flags, patterns and table."""
