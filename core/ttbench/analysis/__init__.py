@@ -1,0 +1,18 @@
+"""Statistics on benchmark figures, as pure functions. docs/statistics.md gives the methods."""
+
+from ttbench.analysis.changes import Change, detect_changes
+from ttbench.analysis.comparison import CaseSamples, Estimate, Verdict, compare_cases
+from ttbench.analysis.noise import HISTORY_RUNS
+from ttbench.analysis.siblings import SlowChip, find_slow_chips
+
+__all__ = [
+    "HISTORY_RUNS",
+    "CaseSamples",
+    "Change",
+    "Estimate",
+    "SlowChip",
+    "Verdict",
+    "compare_cases",
+    "detect_changes",
+    "find_slow_chips",
+]
