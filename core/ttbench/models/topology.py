@@ -1,0 +1,57 @@
+"""Chips, and the Ethernet links between them."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+Fidelity = Literal["measured", "mock", "simulated"]
+
+
+class Coordinates(BaseModel):
+    x: int
+    y: int
+    rack: int
+    shelf: int
+
+
+class Chip(BaseModel):
+    id: int = Field(description="A file's own number, or the chip's place in a merged list")
+    unique_id: str | None = Field(default=None, description="16 hexadecimal digits")
+    arch: str
+    board: str | None = Field(default=None, description="Its type, such as n300 or p150")
+    board_id: str | None = Field(default=None, description="The same for the chips of one board")
+    pcie: bool = Field(description="False for a chip that the host reaches only by Ethernet")
+    pci_address: str | None = None
+    coordinates: Coordinates | None = None
+    host: str | None = None
+    devices: list[str] = Field(default=[], description="The devices that reported this chip")
+
+
+class Link(BaseModel):
+    chips: tuple[int, int]
+    channels: tuple[int, int]
+    reserved: bool = Field(default=False, description="Taken by dispatch: an estimate")
+    gbit_s: int | None = Field(description="The nominal rate, each way")
+
+
+class OutsideLink(BaseModel):
+    """A link to a chip that is not in the cluster."""
+
+    chip: int
+    channel: int
+    remote_unique_id: str
+    remote_channel: int
+    gbit_s: int | None
+
+
+class Topology(BaseModel):
+    source: Literal["file", "operator", "workers"] = "file"
+    fidelity: Fidelity | None = Field(default=None, description="Of the devices that reported it")
+    other_fidelities: list[Fidelity] = Field(default=[], description="With chips not shown here")
+    chips: list[Chip] = []
+    links: list[Link] = []
+    outside_links: list[OutsideLink] = []
+    usable_links: int = Field(default=0, description="Those of `links` that are not reserved")
+    reserved_is_estimate: bool = Field(
+        default=True, description="A descriptor does not record which links dispatch takes"
+    )
