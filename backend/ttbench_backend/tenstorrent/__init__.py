@@ -1,0 +1,1 @@
+"""Tenstorrent chips, real, simulated or mocked, through ttnn."""
