@@ -1,0 +1,52 @@
+"""Spatter as a kind of job: see `ttbench.kinds.Kind`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from ttbench.hardware import Description
+from ttbench.kinds import Case
+from ttbench.spatter.fit import fit
+from ttbench.spatter.options import settle_options
+from ttbench.spatter.resolve import resolve
+from ttbench.spatter.sizes import DELTA_OF, KERNEL_PATTERNS, moving_patterns, pattern_length
+
+__all__ = ["fit", "identity", "kernel", "resolve", "settle", "summary"]
+
+_SUMMARY_WIDTH = 28  # of one pattern
+
+
+def settle(case: Case, device: Description) -> Case:
+    return replace(case, options=settle_options(case.options, device))
+
+
+def identity(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Series digests depend on exactly these keys."""
+    name = kernel(config)
+    deltas = [DELTA_OF[key] for key in moving_patterns(name)]
+    wrap = [] if name == "gs" else ["wrap"]
+    return {key: config[key] for key in ["kernel", *KERNEL_PATTERNS[name], *deltas, "count", *wrap]}
+
+
+def kernel(config: Mapping[str, Any]) -> str:
+    return str(config["kernel"])
+
+
+def summary(config: Mapping[str, Any]) -> str:
+    name = kernel(config)
+    patterns = " ".join(_pattern_summary(config, key) for key in KERNEL_PATTERNS[name])
+    deltas = "/".join(str(config[DELTA_OF[key]]) for key in moving_patterns(name))
+    wrap = f" wrap {config['wrap']}" if name != "gs" and config["wrap"] > 1 else ""
+    return f"{patterns} delta {deltas} count {config['count']}{wrap}"
+
+
+def _pattern_summary(config: Mapping[str, Any], key: str) -> str:
+    pattern = config[key]
+    text: str = config.get("typed", {}).get(key, "")
+    if not text[:1].isalpha():
+        if not isinstance(pattern, list):
+            return f"[{pattern['length']} indices, {pattern['digest'][:8]}]"
+        text = ",".join(map(str, pattern[:_SUMMARY_WIDTH]))
+    if len(text) <= _SUMMARY_WIDTH:
+        return text
+    return f"{text[:_SUMMARY_WIDTH]}...[{pattern_length(pattern)}]"
