@@ -1,0 +1,1 @@
+"""Questions about past results, as pure functions."""

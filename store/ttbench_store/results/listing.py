@@ -1,0 +1,137 @@
+"""Finding results, newest first."""
+
+from collections.abc import Iterator
+from datetime import datetime, timezone
+from typing import Any
+
+from pydantic import TypeAdapter
+from sqlalchemy import ColumnElement, Select, exists, select, tuple_
+from sqlalchemy.orm import aliased
+
+from ttbench.models.common import Id, Page, Time
+from ttbench.models.filters import ResultFilter
+from ttbench.models.results import Result
+from ttbench_store.database import Database, Session
+from ttbench_store.paging import cut_page, read_cursor
+from ttbench_store.results.packing import unpack
+from ttbench_store.results.sql import unindexed
+from ttbench_store.tables.jobs import JobRow
+from ttbench_store.tables.results import ResultLabelRow, ResultRow
+
+Position = tuple[datetime, int]
+
+POSITION: TypeAdapter[Position] = TypeAdapter(tuple[Time, Id])
+_EXPORT_PAGE = 500
+_EARLIEST = datetime.min.replace(tzinfo=timezone.utc)
+_LATEST = datetime.max.replace(tzinfo=timezone.utc)
+# Those that usually leave the fewest results come first.
+_FILTERS = (
+    "job_id", "series", "label", "device", "user", "kernel", "card", "arch", "kind", "backend",
+    "fidelity",
+)  # fmt: skip
+
+
+def page(
+    session: Session, wanted: ResultFilter, limit: int, cursor: str | None = None
+) -> Page[Result]:
+    before = read_cursor(cursor, POSITION) if cursor else None
+    query = in_order(select(ResultRow.__table__), wanted, before)
+    rows = session.execute(query.limit(limit + 1)).all()
+    shown, rest = cut_page(rows, limit, lambda row: (row.created_at, row.id))
+    return Page[Result](items=unpack(session, shown), next=rest)
+
+
+def pages_oldest_first(database: Database, wanted: ResultFilter) -> Iterator[list[Result]]:
+    """Every match. No connection is held while the caller works on a page."""
+    position = None
+    while True:
+        query = in_order(select(ResultRow.__table__), wanted, position, oldest_first=True)
+        with database.read() as session:
+            found = unpack(session, session.execute(query.limit(_EXPORT_PAGE)).all())
+        if not found:
+            return
+        yield found
+        position = (found[-1].created_at, found[-1].id)
+
+
+def in_order(
+    query: Select[Any],
+    wanted: ResultFilter,
+    past: Position | None = None,
+    *,
+    oldest_first: bool = False,
+) -> Select[Any]:
+    """Filter and order a query of results, so that it walks the index of its best filter.
+
+    Given a plain equality, a planner may walk all results by time in the hope of early matches,
+    which takes seconds for a chip that was retired last year. So the leading filter is spelled as
+    a range of its own index.
+    """
+    start, end = (wanted.since or _EARLIEST, 0), (wanted.until or _LATEST, 0)
+    if past and oldest_first:
+        start = max(start, past)
+    elif past:
+        end = min(end, past)
+    terms = _terms(wanted)
+    keys: list[Any] = [ResultRow.created_at, ResultRow.id]
+    prefix = []
+    if wanted.job_id is not None:
+        keys[0] = unindexed(ResultRow.created_at)  # a job's results are few enough to sort
+    elif terms and (wanted.verified is not False or wanted.series):
+        name, value = terms.pop(0)
+        prefix = [value]
+        if name == "label":
+            label = ResultLabelRow
+            query = query.join_from(label, ResultRow, ResultRow.id == label.result_id)
+            keys = [label.label, label.created_at, label.result_id]
+        else:
+            keys.insert(0, getattr(ResultRow, name))
+    return query.where(
+        tuple_(*keys) > (*prefix, *start),
+        tuple_(*keys) < (*prefix, *end),
+        *(_condition(name, value) for name, value in terms),
+        *_verdict(wanted),
+    ).order_by(*(key if oldest_first else key.desc() for key in keys))
+
+
+def family(job_id: int) -> Select[Any]:
+    """The job's id, and those of the jobs that it became when it was sent to several chips."""
+    return select(JobRow.id).where((JobRow.id == job_id) | (JobRow.parent_id == job_id))
+
+
+def conditions(wanted: ResultFilter) -> list[ColumnElement[bool]]:
+    """The filter as tests of a result that a query has reached by another way."""
+    found = [_condition(name, value) for name, value in _terms(wanted)] + _verdict(wanted)
+    if wanted.since:
+        found.append(ResultRow.created_at >= wanted.since)
+    if wanted.until:
+        found.append(ResultRow.created_at < wanted.until)
+    return found
+
+
+def _terms(wanted: ResultFilter) -> list[tuple[str, Any]]:
+    return [
+        (name, value)
+        for name in _FILTERS
+        for value in (wanted.label if name == "label" else [getattr(wanted, name)])
+        if value is not None
+    ]
+
+
+def _verdict(wanted: ResultFilter) -> list[ColumnElement[bool]]:
+    if wanted.verified is None:
+        return []
+    return [ResultRow.verified.expression if wanted.verified else ~ResultRow.verified]
+
+
+def _condition(name: str, value: Any) -> ColumnElement[bool]:
+    if name == "job_id":
+        return ResultRow.job_id.in_(family(value))
+    if name == "label":
+        row = aliased(ResultLabelRow)
+        return exists().where(
+            row.label == value,
+            row.created_at == ResultRow.created_at,
+            row.result_id == ResultRow.id,
+        )
+    return unindexed(ResultRow.__table__.c[name]) == str(value)

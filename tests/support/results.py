@@ -1,0 +1,48 @@
+"""Results for tests and benchmarks, with real configurations and made-up figures."""
+
+from datetime import datetime, timedelta, timezone
+from functools import cache
+
+from ttbench.kinds import get_kind
+from ttbench.models.results import Measurement
+from ttbench_store import results
+
+START = datetime(2024, 1, 1, tzinfo=timezone.utc)
+CHIP = {"name": "lab/0000:01:00.0", "backend": "tenstorrent", "arch": "blackhole", "card": "p150a"}
+CPU = {"name": "lab/cpu", "backend": "cpu", "arch": "x86_64", "card": "Some CPU"}
+
+
+def hour(number):
+    return START + timedelta(hours=number)
+
+
+@cache
+def config(pattern="UNIFORM:8:1", kernel="gather", count=1024):
+    suite = get_kind("spatter").resolve(
+        [{"kernel": kernel, "pattern": pattern, "count": count}], {}
+    )
+    return suite.cases[0].config
+
+
+def measurement(at=0, time_s=1e-3, **fields):
+    """A verified result of the hour `at`. With no time it has no figures."""
+    figures = {}
+    if time_s is not None:
+        samples = [time_s * factor for factor in (1.004, 1, 1.002, 1.006, 1.001)]
+        figures = {"samples_s": samples, "time_s": time_s, "bandwidth_mb_s": 65536 / time_s / 1e6}
+    usual = {
+        "kind": "spatter",
+        "user": "ada",
+        "created_at": hour(at),
+        "config": config(),
+        "verified": True,
+        "fidelity": "measured",
+        "bytes": 65536,
+        "device": CHIP,
+    }
+    return Measurement(**usual | figures | fields)
+
+
+def store(database, measurements):
+    with database.write() as session:
+        results.add(session, list(measurements))
