@@ -1,0 +1,44 @@
+"""The executor's loop: open one device, then answer the worker until it hangs up."""
+
+import traceback
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from multiprocessing.connection import Connection
+
+from ttbench_backend import wire
+from ttbench_backend.protocol import Backend, Opening, Request
+from ttbench_backend.registry import open_device
+
+_MAX_ERROR_CHARACTERS = 2000
+
+
+def serve(link: Connection) -> None:
+    """Every reply is `{"value": ...}` or `{"error": text}`."""
+    with suppress(EOFError, ConnectionError, KeyboardInterrupt):
+        opening, _ = wire.receive(link)
+        try:
+            backend = open_device(Opening(**opening))
+        except Exception as error:
+            wire.send(link, _failure(error))
+            return
+        with closing(backend):
+            wire.send(link, {"value": vars(backend.describe())})
+            while True:
+                wire.send(link, _answer(backend, *wire.receive(link)))
+
+
+def _answer(backend: Backend, message: wire.Message, blobs: Mapping[str, bytes]) -> wire.Message:
+    request = Request(**message["request"], blobs=blobs)
+    try:
+        if message["action"] == "check":
+            return {"value": backend.check(request)}
+        return {"value": vars(backend.run(request))}
+    except Exception as error:
+        return _failure(error)
+
+
+def _failure(error: Exception) -> wire.Message:
+    traceback.print_exception(error)
+    # ttnn ends its messages with a native backtrace, which belongs in the log alone.
+    text = str(error).partition("backtrace:")[0].strip()
+    return {"error": text[:_MAX_ERROR_CHARACTERS] or type(error).__name__}

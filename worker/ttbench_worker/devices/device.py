@@ -1,0 +1,53 @@
+"""A device that a SPEC has been resolved to."""
+
+import hashlib
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from ttbench.hardware import BackendName
+
+
+@dataclass(frozen=True)
+class Lock:
+    path: Path
+    subject: str  # what a refusal names, such as "chip 0000:01:00.0"
+    shared: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Device:
+    name: str
+    spec: str  # canonical: it resolves to just this device
+    identity: str  # the same for every spelling, and different wherever the locks are
+    kind: Literal["cpu", "card", "wolfpine", "ttsim", "mock"]
+    locks: tuple[Lock, ...]
+    card: str | None = None
+    arch: str | None = None
+    chips: tuple[str, ...] = ()  # PCI addresses, or a mock cluster's chip ids
+    file: Path | None = None  # ttsim's library, or a mock's cluster file
+    cores: tuple[int, ...] = ()  # the host cores that the SPEC names
+
+    @property
+    def backend(self) -> BackendName:
+        return "cpu" if self.kind == "cpu" else "tenstorrent"
+
+    @property
+    def fidelity(self) -> Literal["measured", "simulated", "mock"]:
+        if self.kind == "mock":
+            return "mock"
+        return "measured" if self.kind in ("cpu", "card") else "simulated"
+
+    @property
+    def most_chips(self) -> int:
+        """How many chips a pinned executor can see. An n300's second has no PCI address."""
+        remote = self.kind == "card" and self.card in ("n300", None)
+        return max(len(self.chips), 1) * (2 if remote else 1)
+
+
+def file_name(name: str) -> str:
+    """A short name for a file that is readable, and still different for every `name`."""
+    readable = re.sub(r"[^A-Za-z0-9.]+", "-", name)[:80].strip(".-")
+    return f"{readable}-{hashlib.sha256(os.fsencode(name)).hexdigest()[:8]}"

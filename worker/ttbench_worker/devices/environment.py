@@ -1,0 +1,106 @@
+"""The executor's environment, which decides what chips ttnn sees."""
+
+import os
+import re
+import sys
+from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
+
+import ttbench_backend
+from ttbench_worker.devices.device import Device
+from ttbench_worker.failures import ExecutorFailed
+
+# Only what is listed is passed on, so a credential under any other name stays behind.
+_PASSED = re.compile(
+    r"PATH|HOME|USER|LOGNAME|LANG|TZ|TMPDIR|LD_PRELOAD|(DY)?LD_LIBRARY_PATH|PYTHON\w+"
+    r"|(LC|TT|TTNN|TTSIM|NUMBA|OMP|GOMP|KMP|MKL|OPENBLAS|MALLOC)_\w+"
+)
+_SECRET = re.compile("TOKEN|SECRET|PASSW|CREDENTIAL|_KEY|_URL")
+# Left over in a shell, each of these would change which device is opened, or what is measured.
+_OURS_TO_SET = re.compile(
+    r"TT_(METAL_)?VISIBLE_DEVICES|TT_SIM_(COST_MODEL|MOCK_TENSIX)"
+    r"|TT_METAL_(SIMULATOR|MOCK_CLUSTER_DESC_PATH|SLOW_DISPATCH_MODE|EMULE_MODE)"
+)
+_ABOUT_OUR_PYTHON = re.compile("PYTHON(PATH|HOME|USERBASE)|TT_METAL_(RUNTIME_ROOT|HOME)")
+_MESH_GRAPH = "TT_MESH_GRAPH_DESC_PATH"
+
+
+def inherited(*, own_python: bool) -> dict[str, str]:
+    """The part of the worker's environment that a child may see."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if _PASSED.fullmatch(name)
+        and not _SECRET.search(name)
+        and not _OURS_TO_SET.fullmatch(name)
+        and (own_python or not _ABOUT_OUR_PYTHON.fullmatch(name))
+    }
+
+
+def for_device(
+    device: Device, base: Mapping[str, str], *, library: Path, cache: Path, logs: Path
+) -> dict[str, str]:
+    """`library` is the folder of the runtime's ttnn."""
+    if device.kind == "cpu":
+        return {**base, "NUMBA_CACHE_DIR": str(cache)}
+    environment = {
+        "TT_LOGGER_LEVEL": "warning",  # the level at which a wait for a busy chip is reported
+        **base,
+        "TT_METAL_CACHE": str(cache),
+        "TT_METAL_LOGS_PATH": str(logs),
+        "TT_METAL_INSPECTOR_RPC": "0",
+        "OMPI_MCA_btl": "self",  # else ttnn's MPI listens on every interface
+    }
+    if device.fidelity == "simulated":
+        environment.pop(_MESH_GRAPH, None)
+        return environment | (_wolfpine(device) if device.kind == "wolfpine" else _ttsim(device))
+    if not device.chips:
+        raise ValueError("an empty TT_VISIBLE_DEVICES can mean every chip")
+    environment["TT_VISIBLE_DEVICES"] = ",".join(device.chips)
+    if graph := _lone_chip_graph(device):
+        name = f"tt_metal/fabric/mesh_graph_descriptors/{graph}_mesh_graph_descriptor.textproto"
+        environment.setdefault(_MESH_GRAPH, str(metal_root(library) / name))
+    if device.kind == "mock":
+        environment["TT_METAL_MOCK_CLUSTER_DESC_PATH"] = str(device.file)
+    else:
+        environment.setdefault("TT_METAL_OPERATION_TIMEOUT_SECONDS", "300")
+    return environment
+
+
+def metal_root(library: Path) -> Path:
+    """A wheel holds tt-metal's files; in a source checkout they lie two levels above ttnn."""
+    return library if (library / "tt_metal").is_dir() else library.parent.parent
+
+
+def wolfpine_folder(arch: str) -> Path | None:
+    spec = find_spec("framework")  # Wolfpine's import name
+    folder = Path(spec.origin).parent / "sim" / arch if spec and spec.origin else None
+    return folder if folder and folder.is_dir() else None
+
+
+def _lone_chip_graph(device: Device) -> str | None:
+    """ttnn has no mesh of its own for one chip of a p300 or a Galaxy."""
+    if len(device.chips) == 1 and (device.card or "").startswith(("p300", "galaxy")):
+        return "n150" if device.arch == "wormhole" else "p150"
+    return None
+
+
+def _wolfpine(device: Device) -> dict[str, str]:
+    folder = wolfpine_folder(str(device.arch))
+    if folder is None:
+        raise ExecutorFailed("Wolfpine is not installed: install the extra, ttbench[sim]")
+    return {
+        "TT_METAL_SIMULATOR": str(folder),
+        "TT_METAL_SLOW_DISPATCH_MODE": "1",
+        "TT_SIMULATOR_LOCALHOST": "1",
+        "TT_SIM_DEADLOCK": "0",
+        "WOLFPINE_PYTHON": str(Path(ttbench_backend.__file__).with_name("tethered_python.sh")),
+        "TTBENCH_SIMULATOR_PYTHON": sys.executable,
+    }
+
+
+def _ttsim(device: Device) -> dict[str, str]:
+    fast = os.environ.get("TTBENCH_TTSIM_DISPATCH", "").lower() == "fast"
+    mode = "TT_METAL_DISPATCH_TELEMETRY_DISABLE" if fast else "TT_METAL_SLOW_DISPATCH_MODE"
+    return {"TT_METAL_SIMULATOR": str(device.file), mode: "1"}

@@ -1,0 +1,164 @@
+"""From a device SPEC, as a user types it, to the devices that it names."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypedDict
+
+from ttbench.errors import InvalidInput
+from ttbench.settings import Settings
+from ttbench.topology.descriptor import read_descriptor
+from ttbench_worker.devices import cards, sysfs
+from ttbench_worker.devices.cores import allowed_cores, format_cores, parse_cores
+from ttbench_worker.devices.device import Device, Lock, file_name
+from ttbench_worker.devices.locks import chip_lock
+
+SIMULATED_ARCHES = ("blackhole", "wormhole")
+_FORMS = (
+    "cpu, cpu:CORES, tt:ADDRESS, tt:NUMBER, tt:all, sim:blackhole, sim:wormhole, "
+    "sim:PATH/libttsim.so, mock:FILE.yaml or mock:FILE.yaml:CHIPS"
+)
+_MOCK = re.compile(r"(.*?\.ya?ml)(?::(.*))?", re.IGNORECASE)
+_TWO_CHIP_BOARDS = ("n300", "p300")
+
+
+class _Names(TypedDict):
+    name: str
+    identity: str
+
+
+def resolve(spec: str, settings: Settings) -> list[Device]:
+    """Only `tt:all` gives more than one device, and nothing gives none."""
+    kind, colon, rest = spec.strip().partition(":")
+    resolver = _RESOLVERS.get(kind.lower())
+    try:
+        if resolver is None or not (rest.strip() or (kind.lower(), colon) == ("cpu", "")):
+            raise ValueError(f"use {_FORMS}")
+        return resolver(rest.strip(), settings)
+    except (ValueError, OSError, RuntimeError, InvalidInput) as error:  # Runtime: ~nobody, loops
+        raise InvalidInput(f"device {spec[:300]!r}: {error}") from error
+
+
+def has_cards() -> bool:
+    """Whether this process was given a chip: a container may see all in sysfs, but have none."""
+    return any(chip.arch and chip.node.exists() for chip in sysfs.chips())
+
+
+def _cpu(text: str, settings: Settings) -> list[Device]:
+    cores = sorted(parse_cores(text)) if text else []
+    allowed = allowed_cores()
+    if cores and not allowed:
+        raise ValueError("this system cannot pin a process to cores; use cpu")
+    if not allowed.issuperset(cores):
+        raise ValueError(f"this process may use only cores {format_cores(allowed)}")
+    spec = f"cpu:{format_cores(cores)}" if cores else "cpu"
+    locks = [_lock(settings, "cpu", "the CPU, or a part of it,", shared=bool(cores))]
+    locks += [_lock(settings, f"cpu-{core}", f"core {core} of the CPU") for core in cores]
+    names = _names(settings, spec)
+    return [Device(**names, spec=spec, kind="cpu", locks=tuple(locks), cores=tuple(cores))]
+
+
+def _cards(text: str, settings: Settings) -> list[Device]:
+    if text.lower() == "all":
+        return [_card([chip], settings) for chip in cards.granted_chips()]
+    return [_card(cards.named_chips(text), settings)]
+
+
+def _card(chips: Sequence[sysfs.Chip], settings: Settings) -> Device:
+    addresses = ",".join(chip.address for chip in chips)
+    return Device(
+        name=f"{settings.host_name}/{addresses}",
+        spec=f"tt:{addresses}",
+        identity=f"{settings.host_name}/{addresses}",
+        kind="card",
+        locks=tuple(chip_lock(chip.address) for chip in chips),
+        card=chips[0].card,
+        arch=chips[0].arch,
+        chips=tuple(chip.address for chip in chips),
+    )
+
+
+def _simulator(text: str, settings: Settings) -> list[Device]:
+    if (arch := text.lower()) in SIMULATED_ARCHES:
+        return [_simulated(settings, f"sim:{arch}", arch, library=None)]
+    if not text.endswith(".so"):
+        raise ValueError("use sim:blackhole, sim:wormhole or sim:PATH/libttsim.so")
+    path = _existing(text)
+    # ttnn reads the descriptor beside the path that it is given, so a link is not followed.
+    library = path.parent.resolve() / path.name
+    arch = _ttsim_arch(library.with_name("soc_descriptor.yaml"))
+    return [_simulated(settings, f"sim:ttsim-{arch}", arch, library)]
+
+
+def _simulated(settings: Settings, label: str, arch: str, library: Path | None) -> Device:
+    return Device(
+        **_names(settings, label),
+        spec=f"sim:{library or arch}",
+        kind="ttsim" if library else "wolfpine",
+        card="ttsim" if library else "wolfpine",
+        locks=(_lock(settings, label, label),),
+        arch=arch,
+        file=library,
+    )
+
+
+def _ttsim_arch(descriptor: Path) -> str:
+    found = re.search(r"(?im)^arch_name:\W*(blackhole|wormhole)", sysfs.read(descriptor) or "")
+    if not found:
+        raise ValueError(
+            f"ttsim needs {descriptor}: copy blackhole_140_arch.yaml or wormhole_b0_80_arch.yaml "
+            "there, from tt_metal/soc_descriptors in the ttnn package"
+        )
+    return found[1].lower()
+
+
+def _mock(text: str, settings: Settings) -> list[Device]:
+    found = _MOCK.fullmatch(text)
+    if not found:
+        raise ValueError("use mock:FILE.yaml or mock:FILE.yaml:CHIPS")
+    file = _existing(found[1]).resolve()
+    cluster = read_descriptor(file).chips
+    named = cluster
+    if found[2] is not None:
+        by_name = {name: chip for chip in cluster for name in (str(chip.id), chip.pci_address)}
+        names = [name.strip().lower() for name in found[2].split(",")]
+        if unknown := [name for name in names if name not in by_name]:
+            known = format_cores(chip.id for chip in cluster)
+            raise ValueError(f"the file has no chip {unknown[0]!r}; its chips are {known}")
+        named = [by_name[name] for name in names]
+    # ttnn widens a mock's selection to the whole board, so the locks must widen too.
+    boards = {chip.board_id for chip in named if (chip.board or "").startswith(_TWO_CHIP_BOARDS)}
+    ids = [str(c.id) for c in cluster if c in named or c.board_id in boards - {None}]
+    suffix = f":{','.join(ids)}" if len(ids) < len(cluster) else ""
+    locks = [_lock(settings, f"mock-{file.name}-{n}", f"chip {n} of {file.name}") for n in ids]
+    device = Device(
+        **_names(settings, f"mock:{file.name}{suffix}"),
+        spec=f"mock:{file}{suffix}",
+        kind="mock",
+        locks=tuple(locks),
+        arch=named[0].arch,
+        chips=tuple(ids),
+        file=file,
+    )
+    return [device]
+
+
+def _existing(text: str) -> Path:
+    path = Path(text).expanduser().absolute()
+    if not path.is_file():
+        raise ValueError("there is no such file")
+    return path
+
+
+def _names(settings: Settings, label: str) -> _Names:
+    host = settings.host_name
+    return {"name": f"{host}/{label}", "identity": f"{host}/{label}@{settings.data}"}
+
+
+def _lock(settings: Settings, key: str, subject: str, *, shared: bool = False) -> Lock:
+    # Hosts may share a home folder, and with it the data folder.
+    name = file_name(f"{settings.host_name}/{key}")
+    return Lock(settings.data / "locks" / f"{name}.lock", subject, shared)
+
+
+_RESOLVERS = {"cpu": _cpu, "tt": _cards, "sim": _simulator, "mock": _mock}
