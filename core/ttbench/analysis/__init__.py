@@ -2,7 +2,7 @@
 
 from ttbench.analysis.changes import Change, detect_changes
 from ttbench.analysis.comparison import CaseSamples, Estimate, Verdict, compare_cases
-from ttbench.analysis.noise import HISTORY_RUNS
+from ttbench.analysis.margins import HISTORY_RUNS
 from ttbench.analysis.siblings import SlowChip, find_slow_chips
 
 __all__ = [

@@ -1,52 +1,89 @@
-"""Whether each case got faster or slower between two runs."""
+"""Whether each case of a suite got faster or slower between two runs."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
 from typing import Literal
 
 import numpy as np
 
-from ttbench.analysis.noise import HISTORY_RUNS, Groups
+from ttbench.analysis.margins import between_runs
+from ttbench.analysis.robust import Floats
+from ttbench.errors import InvalidInput
 
 Verdict = Literal["faster", "slower", "same", "too_noisy"]
+
+_WIDEST_SAME = 2.0  # an interval that would hide a doubling says nothing
+_LOG_LIMIT = 300.0  # keeps ratios and their intervals finite, whatever the figures
 
 
 @dataclass(frozen=True)
 class CaseSamples:
+    """One case in two runs. Lower figures are better."""
+
     base: Sequence[float]
     head: Sequence[float]
     history: Sequence[float | None] = ()
+    """The best figure of each run before head, oldest first. Base may be among them."""
     exact: bool = False
+    """The figures do not vary from run to run, as with simulated cycles."""
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """Head's best figure over base's, with its interval. Above 1 is slower."""
+
     ratio: float
     low: float
     high: float
     verdict: Verdict
     history_runs: int
+    """How many past runs went into the interval."""
 
 
 def compare_cases(
     cases: Sequence[CaseSamples], *, threshold: float = 0.05, confidence: float = 0.95
 ) -> list[Estimate]:
+    """An estimate for each case. Pass a whole suite: `confidence` is for all intervals together."""
+    if not 0 <= threshold < math.inf:
+        raise InvalidInput("must be 0 or more, such as 0.05 for 5%", field="threshold")
+    if not 0 < confidence < 1:
+        raise InvalidInput("must be between 0 and 1, such as 0.95", field="confidence")
     if not cases:
         return []
-    history = Groups.of_logs([case.history[-HISTORY_RUNS:] for case in cases])
-    z = NormalDist().inv_cdf(1 - (1 - confidence) / 2 / len(cases))
-    spread = np.nan_to_num(history.moves().quantile(0.5)) * 1.48
-    margins = np.maximum(z * spread, 0.5 / (1 + (history.sizes / 4) ** 1.5))
-    estimates = []
-    for case, margin, runs in zip(cases, margins, history.sizes.tolist(), strict=True):
-        ratio = min(case.head) / min(case.base)
-        factor = 1.0 if case.exact else float(np.exp(margin))
-        low, high = ratio / factor, ratio * factor
-        verdict: Verdict = "too_noisy"
-        if 1 / (1 + threshold) <= ratio <= 1 + threshold:
-            verdict = "same"
-        elif low > 1 or high < 1:
-            verdict = "slower" if low > 1 else "faster"
-        estimates.append(Estimate(ratio, low, high, verdict, runs))
-    return estimates
+    base, base_spread = _summarise([case.base for case in cases], "base")
+    head, head_spread = _summarise([case.head for case in cases], "head")
+    with np.errstate(over="ignore", under="ignore"):
+        ratios = np.clip(head / base, math.exp(-_LOG_LIMIT), math.exp(_LOG_LIMIT))
+
+    margins, runs = np.zeros(len(cases)), np.zeros(len(cases), dtype=int)
+    if noisy := [index for index, case in enumerate(cases) if not case.exact]:
+        histories = [cases[index].history for index in noisy]
+        chance, runs[noisy] = between_runs(np.log(ratios[noisy]), histories, confidence)
+        margins[noisy] = np.maximum(chance, np.hypot(base_spread, head_spread)[noisy])
+    factors = np.exp(np.minimum(margins, _LOG_LIMIT))
+    return [
+        Estimate(ratio, ratio / factor, ratio * factor, _verdict(ratio, factor, threshold), count)
+        for ratio, factor, count in zip(ratios.tolist(), factors.tolist(), runs.tolist(), strict=True)
+    ]
+
+
+def _summarise(runs: list[Sequence[float]], side: str) -> tuple[Floats, Floats]:
+    """Each run's best sample, and the log ratio of its median to that."""
+    best, middle = [], []
+    for index, samples in enumerate(runs):
+        usable = sorted(sample for sample in samples if 0 < sample < math.inf)
+        if not usable:
+            raise InvalidInput("needs a positive, finite sample", field=f"cases[{index}].{side}")
+        best.append(float(usable[0]))
+        middle.append(float(usable[(len(usable) - 1) // 2]))
+    return np.array(best), np.log(middle) - np.log(best)
+
+
+def _verdict(ratio: float, factor: float, threshold: float) -> Verdict:
+    change = max(ratio, 1 / ratio)
+    if change <= 1 + threshold:
+        return "same" if factor < _WIDEST_SAME else "too_noisy"
+    if change <= factor:
+        return "too_noisy"
+    return "slower" if ratio > 1 else "faster"

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 
+from ttbench.analysis.robust import MAD_TO_SIGMA
+
 MIN_RUNS = 3
 _STANDARD_ERRORS = 4.0
-_MAD_TO_SIGMA = 1.4826
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def _lags(
         return
     levels = {device: median(logs) for device, logs in runs.items()}
     deviations = [abs(log - levels[device]) for device, logs in runs.items() for log in logs]
-    noise = _MAD_TO_SIGMA * median(deviations)
+    noise = MAD_TO_SIGMA * median(deviations)
     for device, logs in runs.items():
         usual = median(level for other, level in levels.items() if other != device)
         lag = levels[device] - usual

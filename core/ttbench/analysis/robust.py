@@ -1,0 +1,25 @@
+"""Order statistics that the analyses share."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+MAD_TO_SIGMA = 1.4826
+"""Turns the median absolute deviation of normal noise into its standard deviation."""
+
+
+def row_medians(table: Floats) -> Floats:
+    """The lower median along the last axis, leaving out NaN. NaN where there is nothing else."""
+    middles = np.maximum(np.isfinite(table).sum(axis=-1, keepdims=True) - 1, 0) // 2
+    return np.take_along_axis(np.sort(table), middles, axis=-1)[..., 0]
+
+
+def running_quantile(signal: Floats, window: int, share: float) -> Floats:
+    """The quantile of a window centred on each point, with the series mirrored at its ends."""
+    padded = np.pad(signal, window // 2, mode="reflect")
+    windows = np.lib.stride_tricks.sliding_window_view(padded, window)
+    rank = int(share * (window - 1))
+    # In pieces, as partitioning copies every window.
+    pieces = np.array_split(windows, 1 + len(signal) // 4096)
+    return np.concatenate([np.partition(piece, rank)[:, rank].copy() for piece in pieces])
