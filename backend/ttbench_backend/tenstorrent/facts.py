@@ -11,7 +11,7 @@ from pathlib import Path
 import ttnn
 
 from ttbench.hardware import Description
-from ttbench_backend.host import host_memory_bytes
+from ttbench_backend.host import memory_bytes
 from ttbench_backend.protocol import Opening
 
 _WHEEL = Path(ttnn.__file__).parent
@@ -31,7 +31,7 @@ def describe(mesh: ttnn.MeshDevice, device: ttnn.MeshDevice, opening: Opening) -
         card=opening.card or _board_type(cluster),
         fidelity=opening.fidelity,
         cores=grid.x * grid.y,
-        host_memory_bytes=host_memory_bytes(),
+        host_memory_bytes=memory_bytes(),
         mesh=(rows, columns),
         grid=(grid.x, grid.y),
         dram_bytes=dram.num_banks * dram.total_bytes_per_bank,
