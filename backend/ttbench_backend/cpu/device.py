@@ -8,19 +8,25 @@ from typing import Any
 
 from ttbench.hardware import Description
 from ttbench_backend import host
+from ttbench_backend.cpu.memory import Arena
 from ttbench_backend.protocol import Backend, Opening, Outcome, Request
 
 Runner = Callable[[Request], Outcome]
 
 
-def _spatter(opening: Opening) -> Runner:
+def _spatter(opening: Opening, arena: Arena) -> Runner:
+    from ttbench_backend.cpu.programs import Programs
     from ttbench_backend.cpu.spatter import SpatterRunner
 
-    return SpatterRunner(Path(opening.cache_folder)).run
+    return SpatterRunner(Programs(Path(opening.cache_folder)), arena).run
 
 
-def _op(opening: Opening) -> Runner:
-    from ttbench_backend.cpu.ops import run
+def _op(opening: Opening, arena: Arena) -> Runner:
+    from ttbench_backend.cpu import ops
+
+    def run(request: Request) -> Outcome:
+        arena.release()  # the op was judged to fit in all of the host's memory
+        return ops.run(request)
 
     return run
 
@@ -31,6 +37,7 @@ _RUNNERS = {"spatter": _spatter, "op": _op}
 class Cpu:
     def __init__(self, opening: Opening) -> None:
         self._opening = opening
+        self._arena = Arena()
         self._runners: dict[str, Runner] = {}
 
     def describe(self) -> Description:
@@ -46,7 +53,7 @@ class Cpu:
 
     def run(self, request: Request) -> Outcome:
         if request.kind not in self._runners:
-            self._runners[request.kind] = _RUNNERS[request.kind](self._opening)
+            self._runners[request.kind] = _RUNNERS[request.kind](self._opening, self._arena)
         return self._runners[request.kind](request)
 
     def check(self, request: Request) -> dict[str, Any]:
@@ -55,6 +62,7 @@ class Cpu:
 
     def close(self) -> None:
         self._runners.clear()
+        self._arena.release()
 
 
 def open_device(opening: Opening) -> Backend:
