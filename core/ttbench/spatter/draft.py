@@ -60,7 +60,7 @@ def read_case(case: object, path: str, scale: Fraction, warn: Warn) -> Draft:
     draft = Draft(
         path=path,
         name=_read_name(given.get("name", ""), f"{path}.name"),
-        kernel=_read_kernel(given.get("kernel", "gather"), f"{path}.kernel"),
+        kernel=read_kernel(given.get("kernel", "gather"), f"{path}.kernel"),
         patterns=patterns,
         numbers=numbers,
         switches={key for key in _SWITCHES if switch(given.get(key, False), f"{path}.{key}")},
@@ -89,7 +89,7 @@ def _known_values(case: object, path: str, warn: Warn) -> dict[str, object]:
     return given
 
 
-def _read_kernel(value: object, field: str) -> str:
+def read_kernel(value: object, field: str) -> str:
     is_old_name = isinstance(value, str) and value.lower() == "sg"
     return "gs" if is_old_name else choice(value, field, tuple(KERNEL_PATTERNS))
 

@@ -8,6 +8,7 @@ from ttbench.hardware import Description
 from ttbench.kinds import Case
 from ttbench.spatter.fit import fit
 from ttbench.spatter.options import settle_options
+from ttbench.spatter.patterns import read_pattern
 from ttbench.spatter.resolve import resolve
 from ttbench.spatter.sizes import DELTA_OF, KERNEL_PATTERNS, moving_patterns, pattern_length
 
@@ -37,16 +38,17 @@ def summary(config: Mapping[str, Any]) -> str:
     patterns = " ".join(_pattern_summary(config, key) for key in KERNEL_PATTERNS[name])
     deltas = "/".join(str(config[DELTA_OF[key]]) for key in moving_patterns(name))
     wrap = f" wrap {config['wrap']}" if name != "gs" and config["wrap"] > 1 else ""
-    return f"{patterns} delta {deltas} count {config['count']}{wrap}"
+    return f"{name} {patterns} delta {deltas} count {config['count']}{wrap}"
 
 
 def _pattern_summary(config: Mapping[str, Any], key: str) -> str:
-    pattern = config[key]
-    text: str = config.get("typed", {}).get(key, "")
-    if not text[:1].isalpha():
-        if not isinstance(pattern, list):
-            return f"[{pattern['length']} indices, {pattern['digest'][:8]}]"
+    """A generator as typed, else the first indices. One that is cut short shows its length."""
+    pattern, length = config[key], pattern_length(config[key])
+    typed: str = config.get("typed", {}).get(key, "")
+    if typed[:1].isalpha():
+        text = typed if read_pattern(typed, key).length == length else f"{typed}[{length}]"
+    elif isinstance(pattern, list):
         text = ",".join(map(str, pattern[:_SUMMARY_WIDTH]))
-    if len(text) <= _SUMMARY_WIDTH:
-        return text
-    return f"{text[:_SUMMARY_WIDTH]}...[{pattern_length(pattern)}]"
+    else:
+        text = f"#{pattern['digest'][:8]}[{length}]"
+    return text if len(text) <= _SUMMARY_WIDTH else f"{text[:_SUMMARY_WIDTH]}...[{length}]"

@@ -48,7 +48,8 @@ _READERS: dict[str, Callable[[object, str], Any]] = {
     "compress": switch,
     "scale": read_scale,
 }
-_KEYS = Keys(*_READERS)
+OPTIONS = tuple(_READERS)
+_KEYS = Keys(*OPTIONS)
 
 
 def read_options(given: Mapping[str, object]) -> dict[str, Any]:
@@ -56,7 +57,7 @@ def read_options(given: Mapping[str, object]) -> dict[str, Any]:
     known, unknown = _KEYS.sort(given, "options")
     if unknown:
         raise InvalidInput(
-            f"a Spatter job has no such option; use {', '.join(_READERS)}",
+            f"a Spatter job has no such option; use {', '.join(OPTIONS)}",
             field=f"options.{printable(unknown[0][:60])}",
         )
     return {

@@ -128,6 +128,7 @@ def _config(
         **{key: draft.numbers[key] for key in NUMBER_KEYS},
         "typed": {key: pattern.typed for key, pattern in draft.patterns.items() if pattern.typed},
         "stride": _stride(draft.kernel, patterns),
+        **({"seed": draft.numbers["seed"]} if "seed" in draft.numbers else {}),
     }
 
 

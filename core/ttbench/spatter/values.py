@@ -65,7 +65,6 @@ class Keys:
     """The keys of an object, known whatever their letter case and separators."""
 
     def __init__(self, *names: str, **aliases: str) -> None:
-        self.names = names
         self._by_letters = {_letters(name): name for name in names} | aliases
 
     def sort(self, given: Mapping[str, object], path: str) -> tuple[dict[str, object], list[str]]:

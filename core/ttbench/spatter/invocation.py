@@ -1,0 +1,142 @@
+"""From the flags of `ttbench spatter` to the job that they ask for."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ttbench.errors import InvalidInput
+from ttbench.kinds import Suite
+from ttbench.models.jobs import JobRequest
+from ttbench.spatter.case_flags import case_from_flags
+from ttbench.spatter.flags import CASE_FLAGS, Flag, flag_for
+from ttbench.spatter.options import LAYOUTS, OPTIONS, read_options, read_scale
+from ttbench.spatter.resolve import resolve
+from ttbench.spatter.suites import read_suite
+from ttbench.spatter.values import choice, decimal, shown
+from ttbench.spatter.workload import PATTERN_KEYS
+from ttbench.submission.body import Tally, decode_job
+from ttbench.validation import validate
+
+_BACKENDS = {"serial": "cpu", "openmp": "cpu", "tenstorrent": "tenstorrent"}
+_LEAST = {"--omp-threads": 1, "--verbosity": 0, "-q": 0, "--shared-memory": 0, "--op": 0}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Invocation:
+    request: JobRequest
+    suite: Suite  # the request's cases, resolved here so that a mistake starts nothing
+    backend: str | None  # as -b names it
+    verbosity: int
+    aggregate: bool
+    as_json: bool
+    warnings: list[str]  # about the flags
+
+
+def read_invocation(
+    flags: Sequence[Flag], labels: Mapping[str, str], environment: Mapping[str, str]
+) -> Invocation:
+    flags = [_modern(flag) for flag in flags]
+    case_flags = [flag for flag in flags if flag.name in CASE_FLAGS]
+    case = case_from_flags(case_flags)
+    given = {flag.name: _value(flag) for flag in flags if flag.name not in CASE_FLAGS}
+    warnings = []
+    if "--file" in given:
+        request = _read_file(given["--file"])
+        if ignored := ", ".join(dict.fromkeys(flag.label for flag in case_flags)):
+            warnings.append(f"the suite's own values are used, so these are ignored: {ignored}")
+    elif case.keys() & PATTERN_KEYS:
+        request = JobRequest(cases=[case])
+    else:
+        raise InvalidInput("give a pattern, such as -p UNIFORM:8:1, or a suite with -f")
+    if given.get("--backend") == "serial" and given.get("--omp-threads", 1) > 1:
+        warnings.append("the serial backend has one thread, so -t/--omp-threads is ignored")
+    changes = {
+        "target": _target(request, given),
+        "options": _options(request, given, environment),
+        "labels": request.labels | dict(labels),
+        "timeout_s": given.get("--timeout", request.timeout_s),
+    }
+    request = validate(JobRequest, dict(request) | changes)
+    return Invocation(
+        request=request,
+        suite=resolve(request.cases, request.options),
+        backend=given.get("--backend"),
+        verbosity=given.get("--verbosity", 0 if given.get("-q") else 1),
+        aggregate="--aggregate" in given,
+        as_json="--json" in given,
+        warnings=warnings,
+    )
+
+
+def _modern(flag: Flag) -> Flag:
+    if flag.name == "--pattern" and flag.value and flag.value.startswith("FILE="):
+        return Flag("--file", flag.value.removeprefix("FILE="))
+    return flag
+
+
+def _value(flag: Flag) -> Any:
+    if flag.value is None:
+        return True
+    if flag.name in _LEAST:
+        return decimal(flag.value, flag.label, _LEAST[flag.name])
+    match flag.name:
+        case "--atomic-writes":
+            return bool(decimal(flag.value, flag.label, 0, 1))
+        case "--backend":
+            return choice(flag.value, flag.label, tuple(_BACKENDS))
+        case "--layout":
+            return choice(flag.value, flag.label, LAYOUTS)
+        case "--cores":
+            return "all" if flag.value.lower() == "all" else decimal(flag.value, flag.label, 1)
+        case "--scale":
+            return str(read_scale(flag.value, flag.label))
+        case "--timeout":
+            return _seconds(flag.value, flag.label)
+    return flag.value
+
+
+def _seconds(text: str, field: str) -> float:
+    if not re.fullmatch(r"[0-9]*\.?[0-9]{1,20}", text):
+        raise InvalidInput(f"must be a number of seconds, not {shown(text)}", field=field)
+    return float(text)
+
+
+def _read_file(name_or_path: str) -> JobRequest:
+    body = read_suite(name_or_path)
+    Tally().add(body)
+    request = validate(JobRequest, decode_job(body))
+    if request.kind != "spatter" or request.target.each:
+        raise InvalidInput(
+            "Spatter's table shows Spatter cases on one device; use `ttbench submit` for this job"
+        )
+    return request
+
+
+def _target(request: JobRequest, given: Mapping[str, Any]) -> dict[str, Any]:
+    """A job file's target stands unless a flag chooses another."""
+    target = request.target.model_dump()
+    if given.keys() & {"--device", "--backend"}:
+        target = {
+            "runtime": request.target.runtime,
+            "backend": _BACKENDS.get(given.get("--backend", "")),
+            "device": given.get("--device"),
+        }
+    return target if "--device" in given else target | {"fidelity": "measured"}
+
+
+def _options(
+    request: JobRequest, given: Mapping[str, Any], environment: Mapping[str, str]
+) -> dict[str, Any]:
+    options = {"threads": _default_threads(environment)} | read_options(request.options)
+    if "scale" in options:
+        options["scale"] = str(options["scale"])
+    options |= {name: given[flag_for(name)] for name in OPTIONS if flag_for(name) in given}
+    if given.get("--backend") == "serial":
+        return options | {"threads": 1}
+    return options | {"threads": given.get("--omp-threads", options["threads"])}
+
+
+def _default_threads(environment: Mapping[str, str]) -> int | str:
+    outermost = environment.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return decimal(outermost, "OMP_NUM_THREADS", 1) if outermost else "all"
