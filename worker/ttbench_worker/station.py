@@ -53,6 +53,7 @@ class Station:
     def __init__(self, device: Device, settings: Settings, options: StationOptions) -> None:
         self.device = device
         self.folder = settings.data / "devices" / file_name(device.name)
+        self.environment: Mapping[str, str] = {}  # the latest executor's
         self._options = options
         self._pythons = {DEFAULT_RUNTIME: sys.executable} | builds.find_pythons(options.runtimes)
         command = options.reset_command
@@ -187,11 +188,12 @@ class Station:
         cache = builds.cache_folder(self.folder / "cache", build, len(self._pythons))
         logs = self.folder / "logs"
         logs.mkdir(exist_ok=True)
+        self.environment = environment.for_device(
+            device, base, library=build.folder, cache=cache, logs=logs
+        )
         launch = Launch(
             python=python,
-            environment=environment.for_device(
-                device, base, library=build.folder, cache=cache, logs=logs
-            ),
+            environment=self.environment,
             folder=logs,
             locks=self._locks,
             cores=executor_cores(device, allowed_cores()),
