@@ -57,8 +57,8 @@ class Verifier:
             if (at := _first(part != self.poison)) is not None:
                 raise self._wrong(f"{name}[{start + at}]", part[at], "it should be untouched")
 
-    def check_unwrapped(self, output: Words, share: Share) -> None:
-        """Check a chunk of the unwrapped run, whose output is the share's moves in serial order."""
+    def check_unwrapped(self, output: Words, share: Share, run: str = "with no wrapping") -> None:
+        """Check output that is the share's moves in serial order. `run` begins the message."""
         output = output.reshape(len(share.iterations) * len(share.elements))
         start = 0
         for block in share.blocks():
@@ -66,7 +66,7 @@ class Verifier:
             found = output[start : start + len(wanted)]
             if (at := _first(found != wanted)) is not None:
                 i, j = block.move(at)
-                place = f"with no wrapping, the output of iteration {i}, element {j}"
+                place = f"{run}, the output of iteration {i}, element {j}"
                 raise self._wrong(place, found[at], f"expected {self._name(wanted[at])}")
             start += len(wanted)
 
