@@ -1,16 +1,30 @@
-"""Results."""
+"""Results: listing, exporting and importing them."""
 
+import tempfile
+from pathlib import Path
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from anyio import open_file
+from fastapi import APIRouter, Query, Request
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
 
+from ttbench.errors import Unavailable
+from ttbench.history.jsonl import MAX_FILE_BYTES
 from ttbench.models.common import Page
-from ttbench.models.filters import PagedFilter
+from ttbench.models.filters import ExportFilter, ImportQuery, PagedFilter
+from ttbench.models.history import ImportReport
 from ttbench.models.results import Result
+from ttbench_api.auth import Caller
+from ttbench_api.body_limit import allow_body
 from ttbench_api.dependencies import Store
 from ttbench_store import results
+from ttbench_store.results import exporting, importing
 
 router = APIRouter(tags=["results"])
+
+_MEDIA_TYPES = {"jsonl": "application/jsonl", "csv": "text/csv"}
+_TEXT = {"schema": {"type": "string"}}
 
 
 @router.get("/results")
@@ -18,3 +32,37 @@ def list_results(wanted: Annotated[PagedFilter, Query()], store: Store) -> Page[
     """List results, newest first."""
     with store.read() as session:
         return results.page(session, wanted, wanted.limit, wanted.cursor)
+
+
+@router.get(
+    "/export",
+    response_class=StreamingResponse,
+    responses={200: {"content": dict.fromkeys(_MEDIA_TYPES.values(), _TEXT)}},
+)
+def export_results(wanted: Annotated[ExportFilter, Query()], store: Store) -> StreamingResponse:
+    """Stream results, oldest first, as JSON Lines with patterns inline or as flat CSV."""
+    return StreamingResponse(
+        exporting.export(store, wanted),
+        media_type=_MEDIA_TYPES[wanted.format],
+        headers={"Content-Disposition": f'attachment; filename="results.{wanted.format}"'},
+    )
+
+
+@router.post(
+    "/import",
+    openapi_extra={"requestBody": {"required": True, "content": {_MEDIA_TYPES["jsonl"]: _TEXT}}},
+)
+async def import_results(
+    query: Annotated[ImportQuery, Query()], request: Request, store: Store, user: Caller
+) -> ImportReport:
+    """Import JSON Lines, as `/export` writes them. One bad line refuses the whole file."""
+    allow_body(request, MAX_FILE_BYTES)
+    try:
+        with tempfile.TemporaryDirectory(prefix="ttbench-import-") as folder:
+            upload = Path(folder) / "upload"
+            async with await open_file(upload, "wb") as file:
+                async for chunk in request.stream():
+                    await file.write(chunk)
+            return await run_in_threadpool(importing.import_file, store, upload, user, query)
+    except OSError as error:
+        raise Unavailable(f"the server cannot hold the file: {error.strerror}") from error

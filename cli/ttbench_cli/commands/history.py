@@ -1,3 +1,143 @@
+"""Series, comparisons and changes."""
+
+from enum import Enum
+from typing import Annotated
+
 import typer
 
+from ttbench.errors import InvalidInput, TTBenchError
+from ttbench_cli.commands import backup
+from ttbench_cli.filters import Filters, with_filters
+from ttbench_cli.options import AsJson
+from ttbench_cli.terminal import complain, print_json, say
+
 app = typer.Typer()
+app.add_typer(backup.app)
+
+Limit = Annotated[int, typer.Option(min=1, metavar="N", help="At most this many.")]
+_SIDE = "A job's id, label:KEY=VALUE (each case's newest result) or previous."
+_REGRESSED, _NOTHING_COMPARED = 1, 2
+
+
+class Format(str, Enum):
+    table = "table"
+    markdown = "markdown"
+    json = "json"
+
+
+def _share(text: str) -> float:
+    """5% or 0.05. A bare 5 is refused, as 500% would let every regression pass."""
+    try:
+        share = float(text.removesuffix("%"))
+    except ValueError:
+        raise typer.BadParameter("write it as 5% or 0.05") from None
+    if text.endswith("%"):
+        return share / 100
+    if share >= 1:
+        raise typer.BadParameter(f"write {text}% if you mean per cent, or a fraction such as 0.05")
+    return share
+
+
+@app.command()
+def compare(
+    base: Annotated[str, typer.Argument(help=_SIDE)],
+    head: Annotated[str, typer.Argument(help="The same, for the side to be judged.")],
+    threshold: Annotated[
+        str, typer.Option(metavar="SHARE", help="The smallest change that counts.")
+    ] = "5%",
+    confidence: Annotated[
+        str, typer.Option(metavar="SHARE", help="Of all the intervals together.")
+    ] = "95%",
+    across: Annotated[
+        bool, typer.Option("--across", help="Pair cases across cards, the CPU and options.")
+    ] = False,
+    fail_on_regression: Annotated[
+        bool,
+        typer.Option(
+            "--fail-on-regression",
+            help="Exit 1 if a case is slower or no longer verifies, and 2 if none was compared.",
+        ),
+    ] = False,
+    output: Annotated[
+        Format, typer.Option("--format", help="markdown suits a pull request.")
+    ] = Format.table,
+    as_json: AsJson = False,
+) -> None:
+    """Say for each case whether HEAD is faster or slower than BASE."""
+    from ttbench.history.report import markdown
+    from ttbench_cli.history_tables import print_comparison
+    from ttbench_cli.service import connect
+
+    shares = {"threshold": _share(threshold), "confidence": _share(confidence)}
+    try:
+        with connect() as client:
+            comparison = client.compare(base, head, across=across, **shares)
+    except TTBenchError as error:
+        if not fail_on_regression:
+            raise
+        complain(f"error: {error}")  # status 1 would say that something got slower
+        raise typer.Exit(_NOTHING_COMPARED) from None
+    if as_json or output is Format.json:
+        print_json(comparison)
+    elif output is Format.markdown:
+        say(markdown(comparison))
+    else:
+        print_comparison(comparison)
+    if fail_on_regression and (comparison.regressions or not comparison.compared):
+        raise typer.Exit(_REGRESSED if comparison.regressions else _NOTHING_COMPARED)
+
+
+@app.command()
+@with_filters
+def series(filters: Filters, limit: Limit = 100, as_json: AsJson = False) -> None:
+    """List the series, which are results that can be compared across time."""
+    from ttbench_cli.history_tables import print_series
+    from ttbench_cli.service import connect
+
+    with connect() as client:
+        found = list(client.series(limit=limit, **filters))
+    (print_json if as_json else print_series)(found)
+
+
+@app.command()
+@with_filters
+def changes(
+    filters: Filters,
+    expected: Annotated[
+        bool | None,
+        typer.Option("--expected/--unexpected", help="Only those marked, or only the others."),
+    ] = None,
+    limit: Limit = 100,
+    as_json: AsJson = False,
+) -> None:
+    """List lasting steps in series, with what else changed at each."""
+    from ttbench_cli.history_tables import print_changes
+    from ttbench_cli.service import connect
+
+    with connect() as client:
+        found = list(client.changes(expected=expected, limit=limit, **filters))
+    (print_json if as_json else print_changes)(found)
+
+
+@app.command()
+def expect(
+    change: Annotated[int | None, typer.Argument(help="An id from `ttbench changes`.")] = None,
+    job: Annotated[
+        int | None, typer.Option(metavar="ID", help="Every change that starts at this job.")
+    ] = None,
+    note: Annotated[str, typer.Option(metavar="TEXT", help="Why it is expected.")] = "",
+    undo: Annotated[bool, typer.Option("--undo", help="Withdraw the mark.")] = False,
+) -> None:
+    """Mark a change, or all of a job's, as expected."""
+    from ttbench_cli.service import connect
+
+    number = change if job is None else job
+    if number is None or None not in (change, job):
+        raise InvalidInput("give either a change's id or --job")
+    subject = f"Change {number} is" if job is None else f"The changes at job {number} are"
+    with connect() as client:
+        if undo:
+            (client.unmark_change if job is None else client.unmark_job)(number)
+        else:
+            (client.mark_change if job is None else client.mark_job)(number, note)
+    say(f"{subject} {'no longer ' if undo else ''}marked as expected.")

@@ -87,3 +87,13 @@ class CompareQuery(BaseModel):
     threshold: float = Field(default=0.05, ge=0, le=100, description="0.05 is 5%")
     confidence: float = Field(default=0.95, ge=0.5, le=0.9999)
     across: bool = Field(default=False, description="Pair cases across devices and options")
+
+
+class ImportQuery(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    as_me: bool = Field(default=False, description="Record every result under the caller's name")
+    undated: bool = Field(
+        default=False,
+        description="Give lines with no `created_at` the time when this file was first imported",
+    )

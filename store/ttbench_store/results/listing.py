@@ -16,7 +16,7 @@ from ttbench_store.paging import cut_page, read_cursor
 from ttbench_store.results.packing import unpack
 from ttbench_store.results.sql import unindexed
 from ttbench_store.tables.jobs import JobRow
-from ttbench_store.tables.results import ResultLabelRow, ResultRow
+from ttbench_store.tables.results import ResultLabelRow, ResultRow, SeriesRow
 
 Position = tuple[datetime, int]
 
@@ -107,6 +107,16 @@ def conditions(wanted: ResultFilter) -> list[ColumnElement[bool]]:
     if wanted.until:
         found.append(ResultRow.created_at < wanted.until)
     return found
+
+
+def series_conditions(wanted: ResultFilter) -> list[ColumnElement[bool]]:
+    """The part of the filter that all results of a series meet alike, as tests of the series."""
+    columns = SeriesRow.__table__.c
+    return [
+        columns[key] == value
+        for name, value in _terms(wanted)
+        if (key := "id" if name == "series" else name) in columns
+    ]
 
 
 def _terms(wanted: ResultFilter) -> list[tuple[str, Any]]:

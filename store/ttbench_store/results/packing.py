@@ -24,9 +24,7 @@ _MICROSECOND = timedelta(microseconds=1)
 _FIGURES = ("time_s", "bandwidth_mb_s", "max_abs_error", "pcc", "flops", "peak_share")
 _SENSORS = ("clock_mhz", "temperature_c", "power_w")
 _FIXTURES = ("name", "host", "backend", "arch", "card", "mesh", "firmware")
-# What a fingerprint covers, beside the time, the samples and the documents. Stored fingerprints
-# depend on this order.
-_CONTENT = struct.Struct("<9d")
+_REMEMBERED = 50_000
 
 
 @dataclass
@@ -38,14 +36,27 @@ class Batch:
     documents: dict[bytes, dict[str, Any]] = field(default_factory=dict)
     series: dict[str, dict[str, Any]] = field(default_factory=dict)
     blobs: dict[str, bytes] = field(default_factory=dict)
-    _digests: dict[bytes, bytes] = field(default_factory=dict)
-    _series_ids: dict[tuple[object, ...], str] = field(default_factory=dict)
 
-    def add(self, result: Measurement) -> None:
+
+class Packer:
+    """Fills batches. Digests are slow to work out and results repeat them, so it keeps some."""
+
+    def __init__(self) -> None:
+        self.batch = Batch()
+        self._digests: dict[bytes, bytes] = {}
+        self._series: dict[tuple[object, ...], dict[str, Any]] = {}
+
+    def take(self) -> Batch:
+        full, self.batch = self.batch, Batch()
+        if len(self._digests) + len(self._series) > _REMEMBERED:
+            self._digests, self._series = {}, {}
+        return full
+
+    def add(self, result: Measurement, blobs: Mapping[str, bytes] | None = None) -> None:
         device = result.device
         setup = self._document({"config": result.config, "options": result.options})
         fixtures = {key: getattr(device, key) for key in _FIXTURES}
-        series = self._series(result, setup)
+        series = self._series_of(result, setup)
         row = {
             "job_id": result.job_id,
             "case": result.case,
@@ -76,24 +87,26 @@ class Batch:
             **{key: _finite(getattr(device, key)) for key in _SENSORS},
         }
         row["fingerprint"] = _fingerprint(row)
-        self.rows.append(row)
-        self.labels.append([f"{key}={value}" for key, value in result.labels.items()])
+        self.batch.rows.append(row)
+        self.batch.labels.append([f"{key}={value}" for key, value in result.labels.items()])
+        self.batch.blobs.update(blobs or {})
 
     def _document(self, body: dict[str, Any]) -> bytes:
-        spelling = to_json(body)  # much quicker than the digest, which sorts keys
+        spelling = hashlib.sha256(to_json(body)).digest()
         if (digest := self._digests.get(spelling)) is None:
             digest = self._digests[spelling] = bytes.fromhex(content_digest(body))[:16]
-            self.documents[digest] = body
+            self.batch.documents[digest] = body  # batches are stored in order, so once will do
         return digest
 
-    def _series(self, result: Measurement, setup: bytes) -> dict[str, Any]:
+    def _series_of(self, result: Measurement, setup: bytes) -> dict[str, Any]:
         device = result.device
         key = (result.kind, setup, result.fidelity, device.arch, device.card, device.mesh)
-        if key not in self._series_ids:
-            series = _describe_series(result)
-            self._series_ids[key] = series["id"]
-            self.series[series["id"]] = series
-        return self.series[self._series_ids[key]]
+        if key not in self._series:
+            options = self._document(result.options)
+            self._series[key] = _describe_series(result) | {"options": options}
+        series = self._series[key]
+        self.batch.series[series["id"]] = series
+        return series
 
 
 def _describe_series(result: Measurement) -> dict[str, Any]:
@@ -104,7 +117,7 @@ def _describe_series(result: Measurement) -> dict[str, Any]:
         "workload": content_digest([result.kind, kind.identity(result.config)])[:20],
         "kind": result.kind,
         "kernel": kind.kernel(result.config),
-        "summary": kind.summary(result.config),
+        "summary": printable(kind.summary(result.config)),
         "backend": device.backend,
         "arch": device.arch,
         "card": device.card,
@@ -124,7 +137,7 @@ def _fingerprint(row: Mapping[str, Any]) -> bytes:
     figures = [math.inf if row[key] is None else row[key] for key in _FIGURES + _SENSORS]
     names = ("case", "kind", "fidelity", "user", "name", "verified", "error", "cache", "bytes")
     counts = ("device_cycles", "cores", "neighbours")
-    parts = [row["setup"], row["platform"], row["labels"], _CONTENT.pack(*figures)]
+    parts = [row["setup"], row["platform"], row["labels"], struct.pack("<9d", *figures)]
     parts += [to_json([row[key] for key in names + counts]), row["samples"]]
     microseconds: int = (row["created_at"] - _YEAR_ONE) // _MICROSECOND
     return microseconds.to_bytes(8, "big") + hashlib.sha256(b"".join(parts)).digest()[:12]

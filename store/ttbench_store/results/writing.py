@@ -8,24 +8,24 @@ from sqlalchemy import case, func, select
 
 from ttbench.models.results import Measurement
 from ttbench_store.database import Session, insert, is_sqlite
-from ttbench_store.results.packing import Batch
+from ttbench_store.results.packing import Batch, Packer
 from ttbench_store.tables.results import DocumentRow, ResultLabelRow, ResultRow, SeriesRow
 
 
 def add(session: Session, measurements: Sequence[Measurement]) -> None:
-    batch = Batch()
+    packer = Packer()
     for measurement in measurements:
-        batch.add(measurement)
-    store(session, batch)
+        packer.add(measurement)
+    store(session, packer.take())
 
 
 def store(session: Session, batch: Batch) -> None:
     """Shared rows are written in the order of their keys, so that writers cannot deadlock."""
+    connection = session.connection()
+    if documents := [{"digest": d, "body": batch.documents[d]} for d in sorted(batch.documents)]:
+        connection.execute(insert(session, DocumentRow).on_conflict_do_nothing(), documents)
     if not batch.rows:
         return
-    connection = session.connection()
-    documents = [{"digest": d, "body": batch.documents[d]} for d in sorted(batch.documents)]
-    connection.execute(insert(session, DocumentRow).on_conflict_do_nothing(), documents)
     labels: list[dict[str, Any]] = []
     for number, row, pairs in zip(
         _new_ids(session, len(batch.rows)), batch.rows, batch.labels, strict=True

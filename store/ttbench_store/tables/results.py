@@ -34,6 +34,7 @@ class SeriesRow(Table):
     fidelity: Mapped[str]
     device_class: Mapped[str]
     summary: Mapped[str]
+    options: Mapped[bytes]  # the digest of a document
     results: Mapped[int]
     analysed: Mapped[int]  # what `results` was when its changes were last looked for
     last_at: Mapped[datetime]

@@ -1,0 +1,145 @@
+"""Finding the two sides of a comparison, and the history that gives its noise."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, Select, Text, cast, func, or_, select, tuple_
+from sqlalchemy.orm import aliased
+
+from ttbench.analysis import HISTORY_RUNS
+from ttbench.errors import Conflict, InvalidInput, NotFound
+from ttbench.history.pairing import Pairing, one_per_case, pair
+from ttbench.history.runs import Run
+from ttbench.history.verdicts import judge
+from ttbench.models.filters import CompareQuery
+from ttbench.models.history import Comparison
+from ttbench_store.database import Session
+from ttbench_store.results.listing import family
+from ttbench_store.results.runs import runs_by_id, runs_where
+from ttbench_store.results.sql import chunks, unindexed
+from ttbench_store.tables.jobs import JobRow
+from ttbench_store.tables.results import ResultLabelRow, ResultRow
+
+_PREVIOUS = "previous"
+_ENOUGH_HISTORY = 8  # with fewer runs on its own chip, a case borrows its siblings' too
+_earlier = aliased(ResultRow, name="earlier")
+
+
+def compare(session: Session, query: CompareQuery) -> Comparison:
+    pairing = _pair_sides(session, query)
+    return judge(query, pairing, _histories(session, pairing))
+
+
+def _pair_sides(session: Session, query: CompareQuery) -> Pairing:
+    if query.base == query.head == _PREVIOUS:
+        raise InvalidInput("only one side can be `previous`", field="head")
+    if query.base == _PREVIOUS:
+        return _pair_with_previous(session, _cases(session, query.head, "head"))
+    if query.head == _PREVIOUS:
+        found = _pair_with_previous(session, _cases(session, query.base, "base"))
+        return Pairing([(run, previous) for previous, run in found.pairs], found.head_only, [])
+    head = _cases(session, query.head, "head")
+    if query.base.isdigit():
+        return pair(_of_job(session, int(query.base), "base"), head, across=query.across)
+    # Head may carry base's label too, and would always be the same as itself.
+    found = pair(_labelled(session, query.base, but=head), head, across=query.across)
+    paired = {base.series for base, _ in found.pairs}
+    base_only = one_per_case([run for run in found.base_only if run.series not in paired])
+    return Pairing(found.pairs, base_only, found.head_only)
+
+
+def _cases(session: Session, side: str, field: str) -> list[Run]:
+    if side.isdigit():
+        return _of_job(session, int(side), field)
+    return sorted(one_per_case(_labelled(session, side)), key=lambda run: (run.case, run.series))
+
+
+def _of_job(session: Session, job_id: int, field: str) -> list[Run]:
+    state = session.scalar(select(JobRow.state).where(JobRow.id == job_id))
+    if state is None:
+        raise NotFound(f"there is no job {job_id}", field=field)
+    if state in ("queued", "running"):
+        raise Conflict(f"job {job_id} is {state}; compare it once it has ended", field=field)
+    runs = runs_where(session, ResultRow.job_id.in_(family(job_id)))
+    return sorted(runs, key=lambda run: (run.job_id, run.case))
+
+
+def _labelled(session: Session, side: str, but: Sequence[Run] = ()) -> list[Run]:
+    """Each case's newest result on each chip, newest first."""
+    label = ResultLabelRow
+    carriers = (
+        select(ResultRow.id, ResultRow.series, ResultRow.name, ResultRow.device)
+        .join_from(label, ResultRow, ResultRow.id == label.result_id)
+        .where(label.label == side.removeprefix("label:"))
+        .order_by(label.created_at.desc(), label.result_id.desc())
+        .execution_options(yield_per=10_000)
+    )
+    left_out = {run.result_id for run in but}
+    newest: dict[tuple[str, str, str], int] = {}
+    for number, series, name, device in session.connection().execute(carriers):
+        if number not in left_out:
+            newest.setdefault((series, name, device), number)
+    runs = runs_by_id(session, newest.values())
+    return [runs[number] for number in newest.values()]
+
+
+def _pair_with_previous(session: Session, runs: Sequence[Run]) -> Pairing:
+    """Pair each run with the last verified result of its series from another job."""
+
+    def previous(*, same_chip: bool) -> ColumnElement[Any]:
+        other_job = or_(
+            ResultRow.job_id.is_(None), _earlier.job_id.is_distinct_from(ResultRow.job_id)
+        )
+        query = _before(_earlier.id, same_chip=same_chip).where(_earlier.verified, other_job)
+        return query.limit(1).scalar_subquery()
+
+    choice = func.coalesce(previous(same_chip=True), previous(same_chip=False))
+    ids = _for_each(session, choice, [run.result_id for run in runs])
+    found = runs_by_id(session, ids.values())
+    return Pairing(
+        pairs=[(found[ids[run.result_id]], run) for run in runs if run.result_id in ids],
+        base_only=[],
+        head_only=[run for run in runs if run.result_id not in ids],
+    )
+
+
+def _histories(session: Session, pairing: Pairing) -> dict[int, list[float]]:
+    timed = [(base, head) for base, head in pairing.pairs if head.subject["unit"] == "s"]
+    on_one_chip = [head.result_id for base, head in timed if base.device == head.device]
+    found = _times_before(session, on_one_chip, same_chip=True)
+    short = [h.result_id for _, h in timed if len(found.get(h.result_id, ())) < _ENOUGH_HISTORY]
+    return found | _times_before(session, short, same_chip=False)
+
+
+def _times_before(
+    session: Session, ids: Collection[int], *, same_chip: bool
+) -> dict[int, list[float]]:
+    """Oldest first. They come as one text for each result, as a row for each is far slower."""
+    query = _before(_earlier.time_s, same_chip=same_chip).where(_earlier.time_s.is_not(None))
+    times = query.limit(HISTORY_RUNS).subquery()
+    joined = select(func.aggregate_strings(cast(times.c.time_s, Text), " ")).scalar_subquery()
+    return {
+        number: list(map(float, reversed(text.split())))
+        for number, text in _for_each(session, joined, ids).items()
+    }
+
+
+def _before(column: Any, *, same_chip: bool) -> Select[Any]:
+    """For a result of the outer query, the earlier ones of its series, newest first."""
+    query = select(column).where(
+        _earlier.series == ResultRow.series,
+        tuple_(_earlier.created_at, _earlier.id) < tuple_(ResultRow.created_at, ResultRow.id),
+    )
+    if same_chip:
+        query = query.where(unindexed(_earlier.device) == ResultRow.device)
+    return query.order_by(_earlier.created_at.desc(), _earlier.id.desc()).correlate(ResultRow)
+
+
+def _for_each(session: Session, value: ColumnElement[Any], ids: Collection[int]) -> dict[int, Any]:
+    query = select(ResultRow.id, value)
+    return {
+        number: found
+        for some in chunks(ids)
+        for number, found in session.connection().execute(query.where(ResultRow.id.in_(some)))
+        if found is not None
+    }

@@ -1,0 +1,122 @@
+"""Series, and their points."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from statistics import median
+from typing import Any
+
+from pydantic import TypeAdapter
+from sqlalchemy import ColumnElement, Row, Select, select, tuple_
+
+from ttbench.errors import NotFound
+from ttbench.history.runs import unit_of
+from ttbench.history.thinning import thin
+from ttbench.models.common import Page, Text, Time
+from ttbench.models.filters import PagedFilter, PointFilter, ResultFilter
+from ttbench.models.history import Point, Series, SeriesHistory
+from ttbench_store.database import Database, Session
+from ttbench_store.paging import cut_page, read_cursor
+from ttbench_store.results import changes, detection
+from ttbench_store.results.listing import in_order, series_conditions
+from ttbench_store.results.packing import read_documents, unpack, unpack_samples
+from ttbench_store.results.runs import figure
+from ttbench_store.results.sql import chunks
+from ttbench_store.tables.results import ResultRow, SeriesRow
+
+_POSITION: TypeAdapter[tuple[datetime, str]] = TypeAdapter(tuple[Time, Text])
+_POINT = select(
+    *ResultRow.__table__.c[
+        "id", "job_id", "created_at", "device", "verified", "samples", "bandwidth_mb_s", "labels"
+    ]
+)
+
+
+def page(session: Session, wanted: PagedFilter) -> Page[Series]:
+    """The series that have a matching result, those that grew last first."""
+    query = _with_latest().where(*series_conditions(wanted), *_has_match(wanted))
+    if wanted.cursor:
+        position = read_cursor(wanted.cursor, _POSITION)
+        query = query.where(tuple_(SeriesRow.last_at, SeriesRow.id) < position)
+    query = query.order_by(SeriesRow.last_at.desc(), SeriesRow.id.desc())
+    rows = session.execute(query.limit(wanted.limit + 1)).all()
+    shown, rest = cut_page(rows, wanted.limit, lambda row: (row.last_at, row.id))
+    return Page[Series](items=_describe(session, shown), next=rest)
+
+
+def history(database: Database, series_id: str, wanted: PointFilter) -> SeriesHistory:
+    wanted = wanted.model_copy(update={"series": series_id})
+    detection.catch_up(database, ResultFilter(series=series_id))
+    with database.read() as session:
+        rows = session.execute(_with_latest().where(SeriesRow.id == series_id)).all()
+        if not rows:
+            raise NotFound(f"there is no series {series_id!r}")
+        query = select(ResultRow.id, ResultRow.time_s, ResultRow.device_cycles)
+        found = session.connection().execute(in_order(query, wanted, oldest_first=True)).all()
+        fidelity = rows[0].fidelity
+        values = [figure(fidelity, time_s, cycles) for _, time_s, cycles in found]
+        kept = {found[at][0]: values[at] for at in thin(values, wanted.max_points)}
+        return SeriesHistory(
+            **dict(_describe(session, rows)[0]),
+            points=_points(session, kept),
+            total_points=len(found),
+            changes=changes.of_series(session, series_id, wanted.since, wanted.until),
+        )
+
+
+def _has_match(wanted: ResultFilter) -> list[ColumnElement[bool]]:
+    """The conditions that a series' own columns cannot answer."""
+    rest = wanted.model_dump(
+        include={"job_id", "device", "user", "verified", "label", "since", "until"},
+        exclude_defaults=True,
+    )
+    if not rest:
+        return []
+    matches = in_order(select(ResultRow.series), ResultFilter(**rest)).order_by(None)
+    return [SeriesRow.id.in_(matches)]
+
+
+def _with_latest() -> Select[Any]:
+    latest = (
+        select(ResultRow.id)
+        .where(ResultRow.series == SeriesRow.id)
+        .order_by(ResultRow.created_at.desc(), ResultRow.id.desc())
+        .limit(1)
+    )
+    return select(SeriesRow.__table__, latest.scalar_subquery().label("latest"))
+
+
+def _describe(session: Session, rows: Sequence[Row[Any]]) -> list[Series]:
+    query = select(ResultRow.__table__).where(ResultRow.id.in_([row.latest for row in rows]))
+    latest = {result.series: result for result in unpack(session, session.execute(query).all())}
+    return [
+        Series.model_validate(
+            row._asdict()
+            | {"latest": latest[row.id], "name": latest[row.id].name, "unit": unit_of(row.fidelity)}
+        )
+        for row in rows
+    ]
+
+
+def _points(session: Session, values: dict[int, float | None]) -> list[Point]:
+    rows = [
+        row
+        for some in chunks(values)
+        for row in session.connection().execute(_POINT.where(ResultRow.id.in_(some)))
+    ]
+    documents = read_documents(session, (row[-1] for row in rows))
+    points = {}
+    for number, job_id, created_at, device, verified, packed, bandwidth, labels in rows:
+        samples = unpack_samples(packed)
+        points[number] = Point(
+            result_id=number,
+            job_id=job_id,
+            created_at=created_at,
+            device=device,
+            verified=verified,
+            value=values[number],
+            median_s=median(samples) if samples else None,
+            worst_s=max(samples, default=None),
+            bandwidth_mb_s=bandwidth,
+            labels=documents[labels],
+        )
+    return [points[number] for number in values]
