@@ -8,7 +8,7 @@ from ttbench_backend.protocol import Backend, Opening, Outcome, Request
 from ttbench_backend.tenstorrent.chip import Chip
 
 _RUNNERS = {
-    "spatter": "ttbench_backend.tenstorrent.spatter",
+    "spatter": "ttbench_backend.tenstorrent.spatter.runner",
     "op": "ttbench_backend.tenstorrent.ops",
 }
 

@@ -1,0 +1,175 @@
+// Spatter's five kernels. Each data-movement RISC-V of each core runs this on tasks of its own.
+// docs/kernels.md explains the design; spatter/program.py and spatter/plan.py are the host's side.
+
+#include <algorithm>
+#include <type_traits>
+
+#include "api/dataflow/dataflow_api.h"
+
+// The host pastes these in, so that ttnn's caches see a change to any of them.
+#include "settings.h"
+#include "memory.h"
+#include "transfers.h"
+#include "sweep.h"
+#include "dense.h"
+
+struct Sparse {
+    Array<STRIDE> array;
+    Table pieces;
+    uint32_t delta;
+};
+
+struct Arguments {
+    Sparse source, destination;
+    Array<ELEMENT> outer;
+    Table dense, tasks, reports;
+    uint32_t wrap;
+};
+
+struct Piece {
+    uint32_t entry_count;
+    Range span;
+};
+
+// A piece of the pattern, for the iterations `first + round * wrap + row`.
+struct Task {
+    uint32_t piece, columns, first, rows, rounds, dense_page;
+    Range owned;
+    Piece read, write;
+};
+
+struct Report {
+    Range tasks;  // set by the host
+    uint64_t started, ended;
+    uint32_t moved;  // elements, modulo 2^32
+};
+
+// This RISC-V's L1. A whole number of alignments lies before each buffer.
+struct Workspace {
+    alignas(DRAM_ALIGNMENT) Report report;
+    alignas(DRAM_ALIGNMENT) Task task;
+    alignas(DRAM_ALIGNMENT) uint32_t spare;
+    alignas(DRAM_ALIGNMENT) Entry read_entries[CAPACITY];
+    alignas(DRAM_ALIGNMENT) Entry write_entries[CAPACITY];
+    alignas(DRAM_ALIGNMENT) uint64_t packed[CAPACITY];
+    alignas(DRAM_ALIGNMENT) uint8_t read_slots[CAPACITY * Reads::SLOT];
+    alignas(DRAM_ALIGNMENT) uint8_t write_slots[CAPACITY * Writes::SLOT];
+};
+
+// Replaces each index by what the outer pattern holds there.
+void look_up(const Array<ELEMENT> outer, Entry* entries, uint32_t count, uint32_t slots) {
+    Reads reads;
+    for (uint32_t j = 0, slot = slots; j < count; j++, slot += Reads::SLOT) {
+        const uint32_t index = entries[j].index;
+        reads.transfer(outer.locate(index), Reads::place(slot, index * ELEMENT, 1), 1);
+    }
+    reads.finish();
+    await_reads();
+    for (uint32_t j = 0, slot = slots; j < count; j++, slot += Reads::SLOT) {
+        entries[j].index = *at<uint32_t>(Reads::place(slot, entries[j].index * ELEMENT, 1));
+    }
+}
+
+class Worker {
+public:
+    Worker(const Arguments& arguments, Workspace& l1) : args(arguments), l1(l1), task(l1.task) {}
+
+    // Returns the elements that it moved to their destination.
+    uint32_t run(uint32_t task_number) {
+        args.tasks.load(task_number, &l1.task, sizeof(Task));
+        const bool new_piece = task.piece != loaded_piece;
+        loaded_piece = task.piece;
+        uint32_t moved = 0;
+        if constexpr (READS) {
+            moved = gather(side(args.source, task.read, l1.read_entries, l1.read_slots, new_piece));
+        } else {
+            args.dense.load(task.dense_page, l1.packed, tile_bytes());
+        }
+        if constexpr (WRITES) {
+            moved = scatter(
+                side(args.destination, task.write, l1.write_entries, l1.write_slots, new_piece));
+        } else {
+            await_stores(l1.spare);
+            args.dense.store(task.dense_page, l1.packed, tile_bytes());
+        }
+        return moved;
+    }
+
+private:
+    const Arguments& args;
+    Workspace& l1;
+    const Task& task;
+    uint32_t loaded_piece = UINT32_MAX;
+
+    uint32_t tile_bytes() const { return task.rows * task.columns * ELEMENT; }
+
+    FORCE_INLINE Side side(
+        const Sparse& sparse, const Piece& piece, Entry* entries, uint8_t* slots, bool load) {
+        if (load) {
+            sparse.pieces.load(task.piece, entries, piece.entry_count * sizeof(Entry));
+            if constexpr (INDIRECT) {
+                look_up(args.outer, entries, piece.entry_count, address_of(l1.read_slots));
+            }
+        }
+        return {sparse.array, sparse.delta,      entries,      piece.entry_count, piece.span,
+                task.owned,   address_of(slots), task.columns, task.rows};
+    }
+
+    template <class Way>
+    uint32_t sweep_rounds(const Side& side, uint32_t rounds) {
+        if (task.rows == args.wrap) {  // each round follows on from the one before
+            return sweep<Way>(side, task.first, rounds * task.rows);
+        }
+        uint32_t moved = 0;
+        for (uint32_t round = 0; round < rounds; round++) {
+            moved += sweep<Way>(side, task.first + round * args.wrap, task.rows);
+        }
+        return moved;
+    }
+
+    uint32_t gather(const Side& side) {
+        const uint32_t last_round = task.first + (task.rounds - 1) * args.wrap;
+        uint32_t moved = 0;
+        if (task.rounds > 1) {
+            moved = sweep_rounds<Reads>(side, task.rounds - 1);
+            await_reads();  // replies come in any order, and an old one must not land last
+        }
+        moved += sweep<Reads>(side, last_round, task.rows);
+        await_reads();
+        if constexpr (!WRITES) {
+            await_departures();  // of the packed tile before this one
+        }
+        pack(side, last_round, l1.packed);
+        return moved;
+    }
+
+    uint32_t scatter(const Side& side) {
+        await_departures();  // from the slots of the tile before this one
+        unpack(side, l1.packed);
+        await_stores(l1.spare);
+        return sweep_rounds<Writes>(side, task.rounds);
+    }
+};
+
+void kernel_main() {
+    const uint64_t started = get_timestamp();
+    const Arguments& args = *at<Arguments>(get_common_arg_addr(0));
+    const uint32_t aligned = (get_write_ptr(0) + DRAM_ALIGNMENT - 1) & -DRAM_ALIGNMENT;
+    Workspace& l1 = at<Workspace>(aligned)[RISC];
+    const uint32_t core = get_absolute_logical_y() * GRID_WIDTH + get_absolute_logical_x();
+    const uint32_t number = 2 * core + RISC;
+
+    Report& report = l1.report;
+    args.reports.load(number, &report, sizeof(Report));
+    Worker worker(args, l1);
+    uint32_t moved = 0;
+    for (uint32_t task = report.tasks.first; task < report.tasks.end; task++) {
+        moved += worker.run(task);
+    }
+    noc_async_write_barrier();
+
+    report = {report.tasks, started, get_timestamp(), moved};
+    await_stores(l1.spare);
+    args.reports.store(number, &report, sizeof(Report));
+    noc_async_write_barrier();
+}

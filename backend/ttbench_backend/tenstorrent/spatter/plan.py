@@ -1,0 +1,141 @@
+"""Dividing a run among the RISC-Vs, which are called workers here.
+
+The dense buffer, `wrap` rows of one element for each index, is cut into tiles that fit L1. A round
+is one pass over the rows. A task is a tile for some rounds: iterations `first + round * wrap + row`.
+"""
+
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ttbench.arrays import Indices
+from ttbench.spatter.workload import Access
+from ttbench_backend.tenstorrent.spatter.paging import ceil_div, round_up
+from ttbench_backend.tenstorrent.spatter.pieces import Pieces
+from ttbench_backend.verify import Words
+
+# The start of the kernel's `Task`.
+_FIELDS = ("piece", "columns", "first", "rows", "rounds", "dense_page", "owned_first", "owned_end")
+_TASK = np.dtype([(name, np.int64) for name in _FIELDS])
+Tasks = NDArray[Any]
+
+_ALL_ELEMENTS = 2**32 - 1
+# Packing a tile costs about one round. A worker with fewer rounds than this takes a smaller tile,
+_ENOUGH_ROUNDS = 16
+# though not below the size at which starting each iteration costs more than packing does.
+_SMALL_TILE = 64
+
+
+@dataclass(frozen=True)
+class Tiling:
+    count: int
+    length: int
+    wrap: int  # at most the count
+    columns: int  # of a whole tile
+    rows: int
+
+    @property
+    def elements(self) -> int:
+        return self.rows * self.columns
+
+    def cut(self, dense: Words) -> Words:
+        """The dense buffer as the pages that tasks name: one for each tile, packed row by row."""
+        rows = dense.reshape(self.wrap, self.length)
+        corners = list(product(range(0, self.length, self.columns), range(0, self.wrap, self.rows)))
+        pages = np.zeros((len(corners), self.elements), dense.dtype)
+        for page, (left, top) in zip(pages, corners, strict=True):
+            tile = rows[top : top + self.rows, left : left + self.columns]
+            page[: tile.size] = tile.reshape(-1)
+        return pages
+
+    def tiles(self) -> Tasks:
+        """Each tile with all its rounds, piece by piece. A last, partial round is a task apart."""
+        rounds, rest = divmod(self.count, self.wrap)
+        blocks = np.concatenate([self._blocks(self.wrap, 0, rounds), self._blocks(rest, rounds, 1)])
+        pieces = ceil_div(self.length, self.columns)
+        tiles = np.tile(blocks, pieces)
+        tiles["piece"] = np.repeat(np.arange(pieces), len(blocks))
+        tiles["columns"] = np.minimum(self.columns, self.length - tiles["piece"] * self.columns)
+        tiles["dense_page"] += tiles["piece"] * ceil_div(self.wrap, self.rows)
+        tiles["owned_end"] = _ALL_ELEMENTS
+        return tiles
+
+    def _blocks(self, rows: int, first_round: int, rounds: int) -> Tasks:
+        starts = np.arange(0, rows, self.rows)
+        blocks = np.zeros(len(starts), _TASK)
+        blocks["first"] = first_round * self.wrap + starts
+        blocks["rows"] = np.minimum(self.rows, rows - starts)
+        blocks["rounds"] = rounds
+        blocks["dense_page"] = np.arange(len(starts))
+        return blocks
+
+
+@dataclass(frozen=True)
+class Plan:
+    tasks: Tasks
+    bounds: Indices  # worker w has the tasks from bounds[w] up to bounds[w + 1]
+
+
+def choose_tiling(count: int, length: int, wrap: int, workers: int, capacity: int) -> Tiling:
+    wrap = min(wrap, count)
+    dense, rounds = wrap * length, count // wrap
+    worthwhile = min(workers, _ENOUGH_ROUNDS * workers // rounds, dense // _SMALL_TILE)
+    tiles = max(ceil_div(workers, rounds), worthwhile)
+    tiles *= ceil_div(dense, tiles * capacity)
+    pieces = max(ceil_div(tiles, wrap), ceil_div(length, capacity))
+    columns = ceil_div(length, pieces)
+    rows = 1 if pieces > 1 else min(ceil_div(wrap, tiles), capacity // length)
+    return Tiling(count, length, wrap, columns, rows)
+
+
+def share_evenly(tiling: Tiling, workers: int) -> Plan:
+    """Line up every round of every tile, and give each worker an equal stretch."""
+    tiles = tiling.tiles()
+    tile_starts = np.cumsum(tiles["rounds"]) - tiles["rounds"]
+    cuts = np.arange(workers + 1) * tiles["rounds"].sum() // workers
+    edges = np.union1d(tile_starts, cuts)
+    tile = np.searchsorted(tile_starts, edges[:-1], side="right") - 1
+    tasks = tiles[tile]
+    tasks["first"] += (edges[:-1] - tile_starts[tile]) * tiling.wrap
+    tasks["rounds"] = np.diff(edges)
+    return Plan(tasks, np.searchsorted(edges, cuts))
+
+
+def share_by_address(tiling: Tiling, pieces: Pieces, delta: int, workers: int, grain: int) -> Plan:
+    """Give each worker a range of the destination, and every round that may write into it."""
+    tiles = tiling.tiles()
+    lowest = pieces.lowest[tiles["piece"]] + delta * tiles["first"]
+    highest = pieces.ends[tiles["piece"]] - 1 + delta * (tiles["first"] + tiles["rows"] - 1)
+    step = delta * tiling.wrap
+    start = int(lowest.min()) // grain * grain
+    end = int(pieces.ends.max()) + delta * (tiling.count - 1)
+    size = round_up(ceil_div(end - start, workers), grain)
+
+    shares = []
+    for first in range(start, start + workers * size, size):
+        if step:
+            first_round = np.maximum(-((highest - first) // step), 0)
+            end_round = np.minimum((first + size - 1 - lowest) // step + 1, tiles["rounds"])
+        else:
+            first_round = np.zeros_like(lowest)
+            end_round = tiles["rounds"] * ((highest >= first) & (lowest < first + size))
+        reaches = first_round < end_round
+        tasks = tiles[reaches]
+        tasks["first"] += first_round[reaches] * tiling.wrap
+        tasks["rounds"] = (end_round - first_round)[reaches]
+        tasks["owned_first"], tasks["owned_end"] = first, min(first + size, end)
+        shares.append(tasks)
+    return Plan(np.concatenate(shares), np.cumsum([0, *map(len, shares)]))
+
+
+def writes_collide(writes: Access, count: int) -> bool:
+    """Whether any element is written twice in a run."""
+    if count > 1 and writes.delta == 0:
+        return True
+    # Two indices meet if they differ by fewer than `count` deltas, and by a whole number of them.
+    steps, remainders = np.divmod(writes.indices, writes.delta if count > 1 else 1)
+    order = np.lexsort((steps, remainders))
+    return bool(((np.diff(remainders[order]) == 0) & (np.diff(steps[order]) < count)).any())
