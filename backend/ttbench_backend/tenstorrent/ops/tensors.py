@@ -1,0 +1,82 @@
+"""Between NumPy arrays and ttnn tensors, a part for each chip."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import ttnn
+
+from ttbench.ops.call import Tensor
+from ttbench.ops.dtypes import DTYPES, Array
+from ttbench.ops.needs import core_shard
+
+_POISON = 2**31 - 2**24  # every dtype holds it, and it is far from what an op makes of our inputs
+_SHARDINGS = {"height": "HEIGHT_SHARDED", "width": "WIDTH_SHARDED", "block": "BLOCK_SHARDED"}
+
+
+def dtype(name: str) -> ttnn.DataType:
+    return getattr(ttnn, name)
+
+
+def layout(name: str) -> ttnn.Layout:
+    return ttnn.TILE_LAYOUT if name == "tile" else ttnn.ROW_MAJOR_LAYOUT
+
+
+def memory_config(tensor: Tensor) -> ttnn.MemoryConfig:
+    if not isinstance(tensor.memory, dict):
+        return ttnn.L1_MEMORY_CONFIG if tensor.memory == "l1" else ttnn.DRAM_MEMORY_CONFIG
+    x, y = tensor.memory["grid"]
+    cores = ttnn.CoreRangeSet([ttnn.CoreRange(ttnn.CoreCoord(0, 0), ttnn.CoreCoord(x - 1, y - 1))])
+    shard = ttnn.ShardSpec(cores, core_shard(tensor), ttnn.ShardOrientation.ROW_MAJOR)
+    sharding = getattr(ttnn.TensorMemoryLayout, _SHARDINGS[tensor.memory["strategy"]])
+    return ttnn.MemoryConfig(sharding, ttnn.BufferType.L1, shard)
+
+
+def allocate(tensor: Tensor, mesh: ttnn.MeshDevice) -> ttnn.Tensor:
+    form = dtype(tensor.dtype), layout(tensor.layout)
+    return ttnn.empty(list(tensor.shape), *form, mesh, memory_config(tensor))
+
+
+def upload(shards: Sequence[Array], tensor: Tensor, mesh: ttnn.MeshDevice) -> ttnn.Tensor:
+    on_host = _on_host(shards, dtype(tensor.dtype), layout(tensor.layout), mesh)
+    return on_host.to(mesh, memory_config(tensor))
+
+
+def download(tensor: ttnn.Tensor) -> list[Array]:
+    parts = ttnn.get_device_tensors(tensor.cpu())
+    if tensor.dtype == ttnn.bfloat16:  # which NumPy lacks
+        parts = [ttnn.to_dtype(part, ttnn.float32) for part in parts]
+    return [np.reshape(part.to_numpy(), tuple(tensor.shape)) for part in parts]
+
+
+def poison(tensor: ttnn.Tensor, mesh: ttnn.MeshDevice) -> None:
+    """Overwrite a tensor, so that what it held cannot pass for a later run's output."""
+    values = np.full(tuple(tensor.shape), _POISON, DTYPES[describe(tensor)["dtype"]].host)
+    shards = [values] * mesh.get_num_devices()
+    ttnn.copy_host_to_device_tensor(_on_host(shards, tensor.dtype, tensor.layout, mesh), tensor)
+
+
+def describe(tensor: ttnn.Tensor) -> dict[str, Any]:
+    """One chip's part, in the words of a case."""
+    config = tensor.memory_config()
+    memory: Any = config.buffer_type.name.lower()
+    if config.shard_spec is not None:
+        grid = config.shard_spec.grid.bounding_box().grid_size()
+        strategy = config.memory_layout.name.lower().removesuffix("_sharded")
+        memory = {"strategy": strategy, "grid": [grid.x, grid.y]}
+    return {
+        "shape": list(tensor.shape),
+        "dtype": tensor.dtype.name.lower(),
+        "layout": tensor.layout.name.lower(),
+        "memory": memory,
+    }
+
+
+def _on_host(
+    shards: Sequence[Array], data_type: ttnn.DataType, form: ttnn.Layout, mesh: ttnn.MeshDevice
+) -> ttnn.Tensor:
+    parts = [
+        ttnn.Tensor(tensor=np.require(shard, requirements="C"), data_type=data_type, layout=form)
+        for shard in shards
+    ]
+    return ttnn.from_host_shards(parts, mesh.shape)

@@ -1,0 +1,143 @@
+"""The layers of neural networks."""
+
+from math import prod
+
+import numpy as np
+
+from ttbench.ops.call import Call
+from ttbench.ops.definition import COMPUTE, Arg, Op, Operand, Shape, broadcast_shapes
+from ttbench.ops.dtypes import Array
+from ttbench.ops.tolerance import Tolerance, accumulated, copied, rounded
+
+_PRODUCT_ARGS = {
+    "transpose_a": Arg("bool", False),
+    "transpose_b": Arg("bool", False),
+    "dtype": Arg("dtype", None),
+}
+_EPSILON = {"epsilon": Arg("float", 1e-5)}
+
+
+def _linear(
+    a: Array, b: Array, bias: Array | None = None, *, transpose_a: bool, transpose_b: bool
+) -> Array:
+    product = (a.swapaxes(-1, -2) if transpose_a else a) @ (
+        b.swapaxes(-1, -2) if transpose_b else b
+    )
+    return np.asarray(product if bias is None else product + bias)
+
+
+def _product_shape(call: Call) -> Shape:
+    a, b = call.shapes[:2]
+    if min(len(a), len(b)) < 2:
+        raise ValueError("both matrices need at least two dimensions")
+    rows, depth = reversed(a[-2:]) if call.args["transpose_a"] else a[-2:]
+    b_depth, columns = reversed(b[-2:]) if call.args["transpose_b"] else b[-2:]
+    if depth != b_depth:
+        raise ValueError(f"a has {depth} columns, but b has {b_depth} rows")
+    return broadcast_shapes([(*a[:-2], rows, columns), (*b[:-2], 1, 1), *call.shapes[2:]])
+
+
+def _depth(call: Call) -> int:
+    return call.shapes[0][-2 if call.args["transpose_a"] else -1]
+
+
+def _product_flops(call: Call) -> int:
+    biases = len(call.inputs) - 2
+    return prod(call.output_shape) * (2 * _depth(call) + biases)
+
+
+def _product_tolerance(call: Call) -> Tolerance:
+    return accumulated(call, _depth(call), magnitude=_depth(call) ** 0.5)
+
+
+def _embedded(call: Call) -> Shape:
+    if any(len(shape) != 2 for shape in call.shapes):
+        raise ValueError("indices must be [batch, sequence], and weight [rows, width]")
+    return (*call.shapes[0], call.shapes[1][1])
+
+
+def _softmax(values: Array, dim: int) -> Array:
+    powers = np.exp(values - values.max(dim, keepdims=True))
+    return np.asarray(powers / powers.sum(dim, keepdims=True))
+
+
+def _rms_norm(values: Array, epsilon: float) -> Array:
+    return np.asarray(values / np.sqrt(np.mean(values * values, -1, keepdims=True) + epsilon))
+
+
+def _layer_norm(values: Array, epsilon: float) -> Array:
+    return _rms_norm(values - values.mean(-1, keepdims=True), epsilon)
+
+
+def _normalised(call: Call) -> Shape:
+    if call.args["epsilon"] <= 0:
+        raise ValueError("epsilon must be above 0")
+    return call.shapes[0]
+
+
+OPS = [
+    Op(
+        name="matmul",
+        summary="The matrix product of a and b",
+        reference=_linear,
+        tolerance=_product_tolerance,
+        flops=_product_flops,
+        shape=_product_shape,
+        inputs=(Operand("a"), Operand("b")),
+        args=_PRODUCT_ARGS,
+        compute=COMPUTE,
+    ),
+    Op(
+        name="linear",
+        summary="The matrix product of a and b, plus a bias",
+        reference=_linear,
+        tolerance=_product_tolerance,
+        flops=_product_flops,
+        shape=_product_shape,
+        inputs=(Operand("a"), Operand("b"), Operand("bias", optional=True)),
+        args=_PRODUCT_ARGS,
+        compute=COMPUTE,
+    ),
+    Op(
+        name="embedding",
+        summary="The rows of weight that the indices select",
+        reference=lambda indices, weight: weight[indices],
+        tolerance=copied,
+        moved=lambda call: [prod(call.shapes[0]), *[prod(call.output_shape)] * 2],
+        shape=_embedded,
+        inputs=(
+            Operand("indices", values="indices", dtypes=("uint32",), layout="row_major"),
+            Operand("weight", dtypes=("bfloat16",), layout="row_major"),
+        ),
+        args={"layout": Arg("layout", None)},
+    ),
+    Op(
+        name="softmax",
+        summary="exp(x), scaled to sum to 1 along `dim`",
+        reference=_softmax,
+        tolerance=rounded(6, magnitude=0),  # ttnn's default here is the approximate exponential
+        flops=lambda call: 5 * prod(call.output_shape),
+        args={"dim": Arg("dim", -1)},
+        compute=COMPUTE,
+    ),
+    Op(
+        name="layer_norm",
+        summary="Each row scaled to mean 0 and variance 1",
+        reference=_layer_norm,
+        tolerance=rounded(4),
+        flops=lambda call: 5 * prod(call.output_shape),
+        shape=_normalised,
+        args=_EPSILON,
+        compute=COMPUTE,
+    ),
+    Op(
+        name="rms_norm",
+        summary="Each row divided by its root mean square",
+        reference=_rms_norm,
+        tolerance=rounded(4),
+        flops=lambda call: 3 * prod(call.output_shape),
+        shape=_normalised,
+        args=_EPSILON,
+        compute=COMPUTE,
+    ),
+]

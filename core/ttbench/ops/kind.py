@@ -1,0 +1,107 @@
+"""The `op` kind of job. See `ttbench.kinds.Kind`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+from ttbench.errors import InvalidInput
+from ttbench.hardware import Description
+from ttbench.kinds import MAX_CASES, Case, Fit, Suite
+from ttbench.ops import needs, schema, sweep
+from ttbench.ops.mesh import Mesh, holds
+from ttbench.ops.registry import call_of
+from ttbench.ops.resolution import resolve_case
+from ttbench.ops.summary import summary
+
+__all__ = ["CHECKED_ON_MOCK", "fit", "identity", "kernel", "resolve", "settle", "summary"]
+
+CHECKED_ON_MOCK = True
+
+_CPU_ELEMENT_BYTES = 4  # NumPy has none of the narrow types
+
+
+def resolve(cases: Sequence[object], options: Mapping[str, object]) -> Suite:
+    if options:
+        raise InvalidInput("op jobs take none: each case has its own `compute`", field="options")
+    resolved = []
+    for field, given in _counted(cases).items():
+        for expanded in sweep.expand(given, field):
+            case = schema.validate(schema.CASE, expanded, field)
+            call = resolve_case(case, field)
+            resolved.append(
+                Case(
+                    name=case.name,
+                    kernel=call.op.name,
+                    config=dict(call.config),
+                    options={},
+                    bytes=call.bytes_moved(),
+                )
+            )
+    return Suite(cases=resolved, mesh=_enclosing({tuple(each.config["mesh"]) for each in resolved}))
+
+
+def settle(case: Case, device: Description) -> Case:
+    call = call_of(case.config)
+    if device.backend == "cpu":
+        config = case.config | {"timing": "eager", "compute": None}
+        return replace(case, config=config, bytes=call.bytes_moved(_CPU_ELEMENT_BYTES))
+    traced = device.fidelity == "measured" and not call.op.on_host
+    config = case.config | {"timing": case.config["timing"] or ("trace" if traced else "eager")}
+    if "unpack_to_dest_mode" in call.compute:
+        modes = _every_buffer(call.compute["unpack_to_dest_mode"], device.circular_buffers or 0)
+        config["compute"] = {**call.compute, "unpack_to_dest_mode": modes}
+    return replace(case, config=config)
+
+
+def fit(case: Case, device: Description, timeout_s: float) -> Fit:
+    call = call_of(case.config)
+    host, refusal = needs.host_bytes(call), needs.problem(call, device)
+    if not refusal and device.fidelity != "mock" and host > device.host_memory_bytes:
+        refusal = (
+            f"checking its output needs {host:,} bytes of host memory, "
+            f"and the worker has {device.host_memory_bytes:,}"
+        )
+    on_device = 0 if device.backend == "cpu" else needs.dram_bytes(call)
+    return Fit(host_bytes=host, device_bytes=on_device, refusal=refusal)
+
+
+def identity(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in config.items() if key != "nruns"}
+
+
+def kernel(config: Mapping[str, Any]) -> str:
+    return str(config["op"])
+
+
+def _counted(cases: Sequence[object]) -> dict[str, dict[str, Any]]:
+    """Each case by its field, once the whole job is known to be within the limits."""
+    if not (isinstance(cases, list) and cases):
+        raise InvalidInput("give a list of one or more cases", field="cases")
+    by_field, total = {}, 0
+    for index, case in enumerate(cases):
+        field = f"cases[{index}]"
+        if not isinstance(case, dict):
+            raise InvalidInput('a case is an object, such as {"op": "clone", ...}', field=field)
+        total += sweep.sweep_size(case, field)
+        if total > MAX_CASES:
+            raise InvalidInput(f"a job may expand to {MAX_CASES:,} cases at most", field="cases")
+        by_field[field] = case
+    return by_field
+
+
+def _enclosing(meshes: set[Mesh]) -> Mesh:
+    largest = max(meshes, key=lambda mesh: (prod(mesh), min(mesh), mesh))
+    if all(holds(largest, mesh) for mesh in meshes):
+        return largest
+    return max(map(min, meshes)), max(map(max, meshes))
+
+
+def _every_buffer(modes: str | dict[str, str] | list[str], buffers: int) -> list[str]:
+    """An index past the device's buffers makes the list too long, which `fit` refuses."""
+    if isinstance(modes, list):
+        return modes
+    if isinstance(modes, str):
+        return [modes] * buffers
+    length = max([buffers, *(int(index) + 1 for index in modes)])
+    return [modes.get(str(index), "Default") for index in range(length)]

@@ -1,0 +1,113 @@
+"""What a case needs of a device, as far as can be told without ttnn."""
+
+from collections.abc import Iterator
+from math import ceil, prod
+
+from ttbench.hardware import Description
+from ttbench.ops.call import Call, Tensor
+from ttbench.ops.dtypes import DTYPES
+from ttbench.ops.mesh import holds, splits
+
+TILE = 32
+# A value as drawn, its copy for the device, and the doubles that the comparison works in.
+_HOST_BYTES_AN_INPUT = 20
+_HOST_BYTES_AN_OUTPUT = 56
+
+
+def host_bytes(call: Call) -> int:
+    inputs = sum(prod(tensor.shape) for tensor in call.inputs) * _HOST_BYTES_AN_INPUT
+    return (inputs + prod(call.output_shape) * _HOST_BYTES_AN_OUTPUT) * prod(call.mesh)
+
+
+def dram_bytes(call: Call) -> int:
+    """On each chip, for the inputs and the output."""
+    tensors = [*call.inputs, call.output]
+    return sum(
+        _bytes(tensor.dtype, _matrix(tensor)) for tensor in tensors if tensor.memory == "dram"
+    )
+
+
+def core_shard(tensor: Tensor) -> tuple[int, int]:
+    """The rows and columns that each core holds of a tensor in sharded L1."""
+    assert isinstance(tensor.memory, dict)
+    x, y = tensor.memory["grid"]
+    down, across = {"height": (x * y, 1), "width": (1, x * y), "block": (y, x)}[
+        tensor.memory["strategy"]
+    ]
+    rows, columns = _matrix(tensor)
+    unit = TILE if tensor.layout == "tile" else 1
+    return _round_up(-(-rows // down), unit), _round_up(-(-columns // across), unit)
+
+
+def problem(call: Call, device: Description) -> str | None:
+    """The first reason why the device cannot run this case."""
+    return next(_problems(call, device), None)
+
+
+def memory_problem(l1: int, dram: int, device: Description) -> str | None:
+    if device.l1_bytes is not None and l1 > device.l1_bytes:
+        return f"it needs {l1:,} bytes of L1 on a core, which has {device.l1_bytes:,}"
+    if device.dram_bytes is not None and dram > device.dram_bytes:
+        return f"it needs {dram:,} bytes of DRAM on a chip, which has {device.dram_bytes:,}"
+    return None
+
+
+def _problems(call: Call, device: Description) -> Iterator[str]:
+    if not holds(device.mesh, call.mesh):
+        yield "a mesh of {} x {} does not fit in this cluster of {} x {}".format(
+            *call.mesh, *device.mesh
+        )
+    yield from _uneven_splits(call)
+    if device.grid is None or device.circular_buffers is None:
+        return
+    modes = call.compute.get("unpack_to_dest_mode", [])
+    if len(modes) > device.circular_buffers:
+        yield (
+            f"unpack_to_dest_mode names circular buffer {len(modes) - 1}, but {device.arch} has "
+            f"{device.circular_buffers}, from 0 to {device.circular_buffers - 1}"
+        )
+    tensors = [*call.inputs, call.output]
+    for x, y in (tensor.memory["grid"] for tensor in tensors if isinstance(tensor.memory, dict)):
+        if x > device.grid[0] or y > device.grid[1]:
+            yield "a grid of {} x {} does not fit in the chip's {} x {}".format(x, y, *device.grid)
+    l1 = sum(_l1_bytes(tensor, device.cores) for tensor in tensors)
+    if too_large := memory_problem(l1, dram_bytes(call), device):
+        yield too_large
+
+
+def _uneven_splits(call: Call) -> Iterator[str]:
+    for index, given in enumerate(call.config["inputs"]):
+        shape = list(given["shape"])
+        cuts = splits(given["shard_dim"], call.mesh)
+        if call.op.scatters:
+            cuts.append((call.args["dim"], call.group_size))
+        for dim, parts in cuts:
+            if dim is None:
+                continue
+            if shape[dim] % parts:
+                yield (
+                    f"dimension {dim} of input {index} has {shape[dim]} elements, "
+                    f"which does not divide among {parts} chips"
+                )
+            shape[dim] //= parts
+
+
+def _l1_bytes(tensor: Tensor, cores: int) -> int:
+    if isinstance(tensor.memory, dict):
+        return _bytes(tensor.dtype, core_shard(tensor))
+    return _bytes(tensor.dtype, _matrix(tensor)) // cores if tensor.memory == "l1" else 0
+
+
+def _matrix(tensor: Tensor) -> tuple[int, int]:
+    """The rows and columns in memory, with the padding of tiles."""
+    *batches, rows, columns = (1, 1, *tensor.shape)
+    unit = TILE if tensor.layout == "tile" else 1
+    return prod(batches) * _round_up(rows, unit), _round_up(columns, unit)
+
+
+def _bytes(dtype: str, matrix: tuple[int, int]) -> int:
+    return ceil(prod(matrix) * DTYPES[dtype].size)
+
+
+def _round_up(size: int, unit: int) -> int:
+    return -(-size // unit) * unit

@@ -1,0 +1,112 @@
+"""A case's random inputs, and the judgement of what a device made of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from ttbench.ops.call import Call
+from ttbench.ops.dtypes import DTYPES, Array, draw
+from ttbench.ops.mesh import distribute, groups
+
+MAX_RELATIVE_ERROR = 0.5  # an output of zeros is off by 1, whatever the precision
+OUTLIER = 4  # one element may be off by this many times the tolerance
+
+
+class WrongOutput(Exception):
+    """An output is outside its op's tolerance."""
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    max_abs_error: float
+    pcc: float | None  # Pearson's correlation, which inexact constants do not have
+
+
+class Trial:
+    def __init__(self, call: Call, seed: int) -> None:
+        self.call = call
+        rng = np.random.default_rng(seed)
+        #: For each input, each chip's part.
+        self.inputs = [
+            distribute(self._draw(rng, index), tensor.shard_dim, call.mesh)
+            for index, tensor in enumerate(call.inputs)
+        ]
+
+    def judge(self, outputs: Sequence[Array]) -> Accuracy:
+        """Compare each chip's output with the reference, and give the worst figures."""
+        found = []
+        for chip, (got, expected) in enumerate(zip(outputs, self.expected(), strict=True)):
+            try:
+                found.append(self._compare(np.asarray(got, np.float64), expected))
+            except WrongOutput as error:
+                where = f" on chip {chip}" if len(outputs) > 1 else ""
+                raise WrongOutput(f"wrong output{where}: {error}") from None
+        correlations = [each.pcc for each in found if each.pcc is not None]
+        return Accuracy(max(each.max_abs_error for each in found), min(correlations, default=None))
+
+    def expected(self) -> list[Array]:
+        """Each chip's output, in double precision."""
+        call = self.call
+        reference, args = call.op.reference, call.reference_args
+        if call.op.collective:
+            outputs = {}
+            for chips in groups(call.mesh, call.args["cluster_axis"]):
+                shards = [_widen(self.inputs[0][chip]) for chip in chips]
+                outputs.update(zip(chips, reference(shards, **args), strict=True))
+        else:
+            outputs = {
+                chip: reference(*(_widen(shards[chip]) for shards in self.inputs), **args)
+                for chip in range(prod(call.mesh))
+            }
+        return [np.asarray(outputs[chip], np.float64) for chip in sorted(outputs)]
+
+    def _draw(self, rng: np.random.Generator, index: int) -> Array:
+        call = self.call
+        shape, dtype = tuple(call.config["inputs"][index]["shape"]), call.inputs[index].dtype
+        values = call.operands[index].values
+        if values == "indices":
+            rows = prod(call.shapes[index + 1][:-1])
+            return rng.integers(0, rows, shape).astype(DTYPES[dtype].host)
+        return draw(rng, shape, dtype, positive=values == "positive")
+
+    def _compare(self, got: Array, expected: Array) -> Accuracy:
+        if got.shape != expected.shape:
+            raise WrongOutput(f"its shape is {list(got.shape)}, not {list(expected.shape)}")
+        tolerance = self.call.op.tolerance(self.call)
+        relative = min(tolerance.relative, MAX_RELATIVE_ERROR)
+        scale = max(_rms(expected), tolerance.magnitude)
+        errors = np.abs(got - expected)
+
+        # In a block, an element is rounded as coarsely as the largest one.
+        blocked = DTYPES[self.call.output.dtype].blocked
+        size = np.abs(expected).max() if blocked else np.abs(expected)
+        wrong = ~(errors <= OUTLIER * relative * (size + scale))  # NaN compares false
+        if wrong.any():
+            at = np.unravel_index(wrong.argmax(), wrong.shape)
+            raise WrongOutput(
+                f"{wrong.sum():,} of {wrong.size:,} elements are off; the first, at "
+                f"{[int(i) for i in at]}, is {got[at]:.10g} and should be {expected[at]:.10g}"
+            )
+        # A handful of elements has no steady mean, so it is held only to the bound above.
+        if errors.size >= 16 and _rms(errors) > relative * scale:
+            raise WrongOutput(
+                f"its relative error is {_rms(errors) / scale:.3g}, and {relative:.3g} is allowed"
+            )
+        worst = float(errors.max())
+        return Accuracy(worst, _correlation(got, expected) if worst else 1.0)
+
+
+def _widen(values: Array) -> Array:
+    return values.astype(np.float64) if values.dtype.kind == "f" else values
+
+
+def _rms(values: Array) -> float:
+    return float(np.linalg.norm(values.ravel()) / np.sqrt(values.size))
+
+
+def _correlation(got: Array, expected: Array) -> float | None:
+    if np.ptp(got) == 0 or np.ptp(expected) == 0:
+        return None
+    return float(np.corrcoef(got.ravel(), expected.ravel())[0, 1])
