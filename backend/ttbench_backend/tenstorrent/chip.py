@@ -7,6 +7,7 @@ from pathlib import Path
 
 import ttnn
 
+from ttbench.ops.mesh import Mesh
 from ttbench_backend.protocol import Opening
 from ttbench_backend.tenstorrent.caches import CacheWatch, KernelCache
 from ttbench_backend.tenstorrent.facts import describe
@@ -22,6 +23,7 @@ class Chip:
         self.fast_dispatch = "TT_METAL_SLOW_DISPATCH_MODE" not in os.environ
         self._kernels = KernelCache(Path(opening.cache_folder))
         self._kernels.trim()
+        self._mock = opening.fidelity == "mock"
         self._has_fabric = False
         self._open()
         self.description = describe(self._mesh, self.device, opening)
@@ -32,20 +34,24 @@ class Chip:
         return self.description.fidelity == "measured"
 
     @contextmanager
-    def whole_mesh(self) -> Iterator[ttnn.MeshDevice]:
-        """All the chips, joined by the fabric. Free every tensor before entering and leaving.
+    def mesh(self, shape: Mesh, *, fabric: bool = False) -> Iterator[ttnn.MeshDevice]:
+        """The first chips in that shape. Free every tensor before entering and leaving.
 
-        The fabric starts only when first asked for, so that a bad cable cannot stop single-chip
-        work. Starting it reopens the chips: do not keep `device` across this call.
+        The fabric starts only when first asked for, so that a bad cable cannot stop other work.
+        Starting it reopens the chips: do not keep `device` across this call.
         """
-        if self._mesh is not self.device and not self._has_fabric:
+        if fabric and not self._has_fabric:
             self.close()
-            ttnn.set_fabric_config(ttnn.FabricConfig.FABRIC_1D)
+            # A mock has no routers to start, and compiling them takes half a minute.
+            manager = (
+                ttnn.FabricManagerMode.ENABLED if self._mock else ttnn.FabricManagerMode.DEFAULT
+            )
+            ttnn.set_fabric_config(ttnn.FabricConfig.FABRIC_1D, fabric_manager_mode=manager)
             self._has_fabric = True
             self._open()
         self._drain()
         try:
-            yield self._mesh
+            yield self._part(shape)
         finally:
             self._drain()
 
@@ -81,24 +87,37 @@ class Chip:
             ttnn.close_mesh_device(device)
 
     def _open(self) -> None:
-        self._mesh = ttnn.open_mesh_device(
-            trace_region_size=TRACE_REGION_BYTES if self.fast_dispatch else 0
-        )
-        several = self._mesh.get_num_devices() > 1
-        self.device = self._mesh.create_submesh(ttnn.MeshShape(1, 1)) if several else self._mesh
+        settings = {"trace_region_size": TRACE_REGION_BYTES if self.fast_dispatch else 0}
+        if self._mock:  # ttnn holds a mock's programs to the grid that this kind of dispatch leaves
+            settings["dispatch_core_config"] = ttnn.DispatchCoreConfig(ttnn.DispatchCoreType.WORKER)
+        self._mesh = ttnn.open_mesh_device(**settings)
+        self._parts: dict[Mesh, ttnn.MeshDevice] = {}
+        self.device = self._part((1, 1))
+
+    def _part(self, shape: Mesh) -> ttnn.MeshDevice:
+        """Parts are kept, as each has a program cache of its own."""
+        whole = tuple(self._mesh.shape)
+        if shape == whole:
+            return self._mesh
+        if shape not in self._parts:
+            fits = (
+                cut for cut in (shape, shape[::-1]) if cut[0] <= whole[0] and cut[1] <= whole[1]
+            )
+            self._parts[shape] = self._mesh.create_submesh(ttnn.MeshShape(*next(fits, whole)))
+            self._parts[shape].reshape(ttnn.MeshShape(*shape))
+        return self._parts[shape]
 
     def _drain(self) -> None:
-        """The first chip and its mesh share a command queue, which only one may have in use.
+        """A mesh and its parts share a command queue, which only one may have in use.
 
         Slow dispatch has no such queue, and draining a mock's crashes.
         """
-        shared = self.device is not self._mesh
-        if shared and self.fast_dispatch and self.description.fidelity != "mock":
+        if self._parts and self.fast_dispatch and not self._mock:
             self._mesh.quiesce_devices()
 
     def _devices(self) -> list[ttnn.MeshDevice]:
-        """The first chip before the mesh that holds it, which is the order to close them in."""
-        return [self.device] if self.device is self._mesh else [self.device, self._mesh]
+        """The parts before the mesh that holds them, which is the order to close them in."""
+        return [*self._parts.values(), self._mesh]
 
     def _programs(self) -> int:
         return sum(device.num_program_cache_entries() for device in self._devices())
