@@ -4,8 +4,6 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-Fidelity = Literal["measured", "mock", "simulated"]
-
 
 class Coordinates(BaseModel):
     x: int
@@ -45,9 +43,10 @@ class OutsideLink(BaseModel):
 
 
 class Topology(BaseModel):
+    cluster: str | None = Field(default=None, description="`cards`, or a mock or a simulator")
     source: Literal["file", "operator", "workers"] = "file"
-    fidelity: Fidelity | None = Field(default=None, description="Of the devices that reported it")
-    other_fidelities: list[Fidelity] = Field(default=[], description="With chips not shown here")
+    fidelity: Literal["measured", "mock", "simulated"] | None = None
+    other_clusters: list[str] = Field(default=[], description="What else `cluster` may ask for")
     chips: list[Chip] = []
     links: list[Link] = []
     outside_links: list[OutsideLink] = []

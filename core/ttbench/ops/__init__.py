@@ -1,6 +1,6 @@
-"""Jobs of kind `op`. The executor imports all but `kind` and `schema`, so only they use Pydantic.
+"""Jobs of kind `op`. A package that adds an op needs only the names exported here.
 
-A package that adds an op needs the names exported here.
+The executor imports the registry and what it rests on, so those modules cannot use Pydantic.
 """
 
 from ttbench.ops.call import Call

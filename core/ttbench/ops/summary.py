@@ -8,7 +8,7 @@ _USUAL = (None, "tile", "dram")
 
 def summary(config: Mapping[str, Any]) -> str:
     inputs = ", ".join(" ".join(_tensor(each)) for each in config["inputs"])
-    words = [inputs, *_args(config), *_compute(config["compute"] or {})]
+    words = [config["op"], inputs, *_args(config), *_compute(config["compute"] or {})]
     if config["mesh"] != [1, 1]:
         words.append(f"mesh={_spell(config['mesh'])}")
     return " ".join(filter(None, [*words, config["timing"]]))

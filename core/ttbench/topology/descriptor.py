@@ -1,4 +1,4 @@
-"""Reading a cluster descriptor: the YAML that tt-umd writes, and ttnn takes as a mock cluster."""
+"""The cluster descriptor: the YAML that tt-umd writes, and ttnn takes as a mock cluster."""
 
 from collections import Counter
 from pathlib import Path
@@ -9,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from ttbench.errors import InvalidInput, TooLarge
 from ttbench.models.topology import Chip, Coordinates, OutsideLink, Topology
+from ttbench.text import printable
 from ttbench.topology.links import NOMINAL_GBIT_S, wire
 
 MAX_BYTES = 2**20
@@ -24,6 +25,10 @@ def _merge_maps(value: Any) -> Any:
     if isinstance(value, list) and all(isinstance(item, dict) for item in value):
         return {key: entry for item in value for key, entry in item.items()}
     return value
+
+
+def _one_key_maps(entries: dict[Any, Any]) -> list[dict[Any, Any]]:
+    return [{key: value} for key, value in entries.items()]
 
 
 def _first_two(value: Any) -> Any:
@@ -45,32 +50,37 @@ _Address = Annotated[
 ]
 
 
-class _End(BaseModel):
+class End(BaseModel):
     chip: _Number
     chan: _Number
 
 
-class _RemoteEnd(BaseModel):
+class RemoteEnd(BaseModel):
     remote_chip_id: _LongId
     chan: _Number
 
 
-class _Board(BaseModel):
+class Board(BaseModel):
     board_id: _LongId
     board_type: _Word
     chips: list[_Number]
 
 
-class _Descriptor(BaseModel):
+class Descriptor(BaseModel):
+    """The keys that give the topology, and those that a mock cluster needs besides."""
+
     arch: Annotated[dict[_Number, _Word], Field(min_length=1, max_length=MAX_CHIPS)]
     chips: dict[_Number, tuple[_Number, _Number, _Number, _Number]] = {}
     chip_unique_ids: dict[_Number, _LongId] = {}
     chip_pci_bdfs: dict[_Number, _Address] = {}
+    chip_to_bus_id: dict[_Number, _Word] = {}
+    asic_locations: dict[_Number, _Number] = {}
+    harvesting: dict[_Number, dict[_Word, _LongId | bool]] = {}
     chips_with_mmio: Annotated[dict[_Number, _Number], BeforeValidator(_merge_maps)]
-    boards: list[Annotated[_Board, BeforeValidator(_merge_maps)]] = []
-    ethernet_connections: list[Annotated[tuple[_End, _End], BeforeValidator(_first_two)]] = []
+    boards: list[Annotated[Board, BeforeValidator(_merge_maps)]] = []
+    ethernet_connections: list[Annotated[tuple[End, End], BeforeValidator(_first_two)]] = []
     ethernet_connections_to_remote_devices: list[
-        Annotated[tuple[_End, _RemoteEnd], BeforeValidator(_first_two)]
+        Annotated[tuple[End, RemoteEnd], BeforeValidator(_first_two)]
     ] = []
 
 
@@ -80,14 +90,29 @@ def read_descriptor(path: Path) -> Topology:
 
 
 def parse_descriptor(data: str | bytes) -> Topology:
-    """The chips and links of a descriptor, or `InvalidInput` or `TooLarge` with the cause."""
+    return topology_of(load(data))
+
+
+def load(data: str | bytes) -> Descriptor:
+    """Raises `InvalidInput` or `TooLarge` with the cause."""
     try:
-        descriptor = _Descriptor.model_validate(_load(data))
+        descriptor = Descriptor.model_validate(_document(data))
     except ValidationError as error:
         first = error.errors()[0]
-        where = ".".join(map(str, first["loc"]))[:100]
+        where = printable(".".join(map(str, first["loc"]))[:100])
         raise InvalidInput(f"not a cluster descriptor: {first['msg']}", field=where) from None
     _check_wiring(descriptor)
+    return descriptor
+
+
+def dump(descriptor: Descriptor) -> str:
+    document = descriptor.model_dump(mode="python")
+    document["chips_with_mmio"] = _one_key_maps(descriptor.chips_with_mmio)
+    document["boards"] = [_one_key_maps(board) for board in document["boards"]]
+    return yaml.safe_dump(document, sort_keys=False)
+
+
+def topology_of(descriptor: Descriptor) -> Topology:
     chips = _chips(descriptor)
     rates = {chip.id: NOMINAL_GBIT_S.get(chip.arch) for chip in chips}
     cables = [((a.chip, a.chan), (b.chip, b.chan)) for a, b in descriptor.ethernet_connections]
@@ -104,7 +129,7 @@ def parse_descriptor(data: str | bytes) -> Topology:
     return wire(chips, cables, outside)
 
 
-def _load(data: str | bytes) -> dict[str, Any]:
+def _document(data: str | bytes) -> dict[str, Any]:
     if len(data) > MAX_BYTES:
         raise TooLarge(f"a cluster descriptor may have {MAX_BYTES:,} bytes at most")
     try:
@@ -129,7 +154,7 @@ def _check_structure(data: str | bytes) -> None:
             raise InvalidInput(f"a cluster descriptor may nest {MAX_NESTING} levels at most")
 
 
-def _check_wiring(descriptor: _Descriptor) -> None:
+def _check_wiring(descriptor: Descriptor) -> None:
     cables = {
         frozenset([(a.chip, a.chan), (b.chip, b.chan)]) for a, b in descriptor.ethernet_connections
     }
@@ -143,7 +168,7 @@ def _check_wiring(descriptor: _Descriptor) -> None:
             raise InvalidInput(message, field="ethernet_connections")
 
 
-def _chips(descriptor: _Descriptor) -> list[Chip]:
+def _chips(descriptor: Descriptor) -> list[Chip]:
     boards = {chip: board for board in descriptor.boards for chip in board.chips}
     chips = []
     for number, arch in sorted(descriptor.arch.items()):

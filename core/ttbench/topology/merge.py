@@ -1,0 +1,94 @@
+"""One descriptor of a machine, from those of workers that each see a part of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ttbench.topology.descriptor import Board, Descriptor, End, RemoteEnd
+
+_BY_CHIP = (
+    "arch", "chips", "chip_unique_ids", "chip_pci_bdfs", "chip_to_bus_id", "asic_locations",
+    "harvesting",
+)  # fmt: skip
+
+_Key = int | tuple[str, int]  # a unique id, or the device and its own number for the chip
+_Port = tuple[_Key, int]
+
+
+@dataclass(frozen=True)
+class Report:
+    device: str
+    host: str
+    descriptor: Descriptor
+
+    def key(self, chip: int) -> _Key:
+        return self.descriptor.chip_unique_ids.get(chip, (self.device, chip))
+
+
+@dataclass(frozen=True)
+class Merged:
+    descriptor: Descriptor
+    seen_by: list[list[Report]]  # for each chip
+
+
+def merge(reports: Sequence[Report]) -> Merged:
+    """Where reports disagree, as after a cable has moved, the earlier in the list is believed."""
+    sightings: dict[_Key, list[tuple[Report, int]]] = {}
+    for report in reports:
+        for chip in report.descriptor.arch:
+            sightings.setdefault(report.key(chip), []).append((report, chip))
+    order = sorted(sightings, key=lambda key: _rank(*sightings[key][0]))
+    numbers = {key: number for number, key in enumerate(order)}
+
+    merged = Descriptor.model_construct(arch={}, chips_with_mmio={})
+    boards: dict[int, Board] = {}
+    for key, number in numbers.items():
+        report, chip = sightings[key][0]
+        for name in _BY_CHIP:
+            if chip in (facts := getattr(report.descriptor, name)):
+                getattr(merged, name)[number] = facts[chip]
+        if chip in report.descriptor.chips_with_mmio:
+            merged.chips_with_mmio[number] = len(merged.chips_with_mmio)
+        for board in (board for board in report.descriptor.boards if chip in board.chips):
+            empty = board.model_copy(update={"chips": []})
+            boards.setdefault(board.board_id, empty).chips.append(number)
+    merged.boards = list(boards.values())
+    _connect(merged, _cables(reports), numbers)
+    return Merged(merged, [[report for report, _ in sightings[key]] for key in order])
+
+
+def _rank(report: Report, chip: int) -> tuple[object, ...]:
+    """The driver's order on each host: chips on PCIe first, by address."""
+    descriptor = report.descriptor
+    remote = chip not in descriptor.chips_with_mmio
+    return report.host, remote, descriptor.chip_pci_bdfs.get(chip, ""), report.device, chip
+
+
+def _cables(reports: Sequence[Report]) -> list[tuple[_Port, _Port]]:
+    cables, taken = [], set[_Port]()
+    for report in reports:
+        descriptor = report.descriptor
+        found: list[tuple[_Port, _Port]] = [
+            ((report.key(a.chip), a.chan), (report.key(b.chip), b.chan))
+            for a, b in descriptor.ethernet_connections
+        ]
+        found += [
+            ((report.key(near.chip), near.chan), (far.remote_chip_id, far.chan))
+            for near, far in descriptor.ethernet_connections_to_remote_devices
+        ]
+        for cable in found:
+            if taken.isdisjoint(cable):
+                taken.update(cable)
+                cables.append(cable)
+    return cables
+
+
+def _connect(
+    merged: Descriptor, cables: list[tuple[_Port, _Port]], numbers: dict[_Key, int]
+) -> None:
+    for (near, near_channel), (far, far_channel) in cables:
+        end = End(chip=numbers[near], chan=near_channel)
+        if far in numbers:
+            merged.ethernet_connections.append((end, End(chip=numbers[far], chan=far_channel)))
+        elif isinstance(far, int):
+            remote = RemoteEnd(remote_chip_id=far, chan=far_channel)
+            merged.ethernet_connections_to_remote_devices.append((end, remote))
