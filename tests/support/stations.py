@@ -1,0 +1,82 @@
+"""Stations for tests, on real devices or with the scripted backend in place of ttnn."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from ttbench_backend.protocol import Request
+from ttbench_worker.devices.specs import resolve
+from ttbench_worker.station import Station, StationOptions
+
+ADDRESS = "00ff:c1:00.0"  # in a PCI domain that no real card is in
+_SCRIPT = Path(__file__).with_name("scripted_backend.py")
+_REDIRECT = f"""
+import sys
+from importlib.util import spec_from_file_location
+
+class Redirect:
+    def find_spec(name, path, target=None):
+        if name == "ttbench_backend.tenstorrent.device":
+            return spec_from_file_location(name, {str(_SCRIPT)!r})
+
+sys.meta_path.insert(0, Redirect)
+"""
+
+
+def install_script(folder, build="1"):
+    """A Python with this folder on its path has a `ttnn`, and runs the scripted backend."""
+    (folder / "ttnn").mkdir(parents=True, exist_ok=True)
+    (folder / "ttnn/__init__.py").touch()
+    (folder / "ttnn/_ttnn.so").write_text(build)
+    (folder / "sitecustomize.py").write_text(_REDIRECT)
+
+
+def order(do="nothing", **fields):
+    return Request(kind="spatter", config={"do": do}, options={}, seed=1, **fields)
+
+
+def wait_until(condition, timeout_s=60):
+    deadline = time.monotonic() + timeout_s
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.01)
+
+
+def family(pid):
+    process = psutil.Process(pid)
+    return [process, *process.children(recursive=True)]
+
+
+def all_ended(processes):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                return False
+    return True
+
+
+@pytest.fixture
+def stations(host):
+    """Makes a station for a SPEC, and releases it afterwards."""
+    made = []
+
+    def make(spec, **options):
+        (device,) = resolve(spec, host.settings)
+        made.append(Station(device, host.settings, StationOptions(**options)))
+        return made[-1]
+
+    yield make
+    for station in made:
+        station.release()
+
+
+@pytest.fixture
+def card(host, stations, tmp_path, monkeypatch):
+    """Makes a station for the host's one card, whose backend is scripted."""
+    host.add_chip(0, ADDRESS)
+    install_script(tmp_path / "site")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    return lambda **options: stations("tt:0", **{"stop_waits_s": (0.1, 0.1)} | options)
