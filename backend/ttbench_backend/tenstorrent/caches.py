@@ -44,5 +44,5 @@ class KernelCache:
 
 
 def _last_use_and_size(build: Path) -> tuple[float, int]:
-    files = [path.stat() for path in build.rglob("*")]
+    files = [path.stat() for path in build.rglob("*") if path.is_file()]
     return max((file.st_mtime for file in files), default=0), sum(file.st_size for file in files)

@@ -1,16 +1,14 @@
 // Copying between slots and the packed form that the dense buffer has in DRAM.
 
 // Collects what a gather of the side's rows, from iteration `first` on, left in its slots.
-__attribute__((noinline)) void pack(const Side& shared, uint32_t first, uint64_t* packed) {
+NO_INLINE void pack(const Side& shared, uint32_t first, uint64_t* packed) {
     const Side side = shared;
     uint32_t slot = side.slots, base = first * side.delta;
-    const auto copy = [&](const Entry entry) __attribute__((always_inline)) {
-        const uint32_t dram = (base + entry.index) * STRIDE;
-        const uint64_t* values = at<uint64_t>(Reads::place(slot, dram, entry.length));
-        uint32_t k = 0;
-        do {
-            *packed++ = values[k];
-        } while (++k < entry.length);
+    const auto copy = [&](const Entry entry) INLINE_LAMBDA {
+        const uint32_t l1 = Reads::place(slot, (base + entry.index) * STRIDE, entry.length);
+        for_each<8>(at<uint64_t>(l1), entry.length, [&](uint64_t value) INLINE_LAMBDA {
+            *packed++ = value;
+        });
         slot += entry.length * Reads::SLOT;
     };
     for (uint32_t row = 0; row < side.rows; row++, base += side.delta) {
@@ -19,16 +17,16 @@ __attribute__((noinline)) void pack(const Side& shared, uint32_t first, uint64_t
 }
 
 // Fills the side's slots for a scatter to either alignment.
-__attribute__((noinline)) void unpack(const Side& shared, const uint64_t* packed) {
+NO_INLINE void unpack(const Side& shared, const uint64_t* packed) {
     const Side side = shared;
     uint32_t slot = side.slots;
-    const auto copy = [&](const Entry entry) __attribute__((always_inline)) {
+    const auto copy = [&](const Entry entry) INLINE_LAMBDA {
         uint64_t* even = at<uint64_t>(Writes::place(slot, 0, entry.length));
         uint64_t* odd = at<uint64_t>(Writes::place(slot, ELEMENT, entry.length));
-        uint32_t k = 0;
-        do {
-            even[k] = odd[k] = *packed++;
-        } while (++k < entry.length);
+        for_each<8>(packed, entry.length, [&](uint64_t value) INLINE_LAMBDA {
+            *even++ = *odd++ = value;
+        });
+        packed += entry.length;
         slot += entry.length * Writes::SLOT;
     };
     for (uint32_t row = 0; row < side.rows; row++) {

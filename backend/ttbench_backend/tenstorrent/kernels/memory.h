@@ -49,28 +49,45 @@ struct Table {
     }
 };
 
-// Elements, in pages that take turns among the banks. An element's index fits 32 bits and so does
-// an address within a bank, but its offset in bytes may not, so that is never formed.
-template <uint32_t Stride>
-struct Array {
+// Elements, in pages that take turns among the banks.
+struct Paging {
     uint32_t address, page_elements;
     uint32_t reciprocal;  // of page_elements, in units of 2^-32: a division takes a card far longer
+};
+
+// The NoC address of an array's first page in each bank.
+struct Banks {
+    uint64_t starts[NUM_DRAM_BANKS];
+
+    FORCE_INLINE void find(const Paging& paging) {
+#pragma GCC unroll 16
+        for (uint32_t bank = 0; bank < NUM_DRAM_BANKS; bank++) {
+            starts[bank] = get_noc_addr_from_bank_id<true>(bank, paging.address);
+        }
+    }
+};
+
+// An element's index fits 32 bits, and so does an address within a bank. Its offset in bytes from
+// the start of the array may not, so that is never formed.
+template <uint32_t Stride>
+struct Array {
+    Paging paging;
+    const Banks* banks;
 
     FORCE_INLINE uint32_t page_of(uint32_t index) const {
-        return (uint64_t{index} * reciprocal) >> 32;
-    }
-
-    FORCE_INLINE uint32_t place_in_page(uint32_t index) const {
-        return index - page_of(index) * page_elements;
+        return (uint64_t{index} * paging.reciprocal) >> 32;
     }
 
     // The elements from this one to the end of its page.
     FORCE_INLINE uint32_t room(uint32_t index) const {
-        return page_elements - place_in_page(index);
+        return (page_of(index) + 1) * paging.page_elements - index;
     }
 
     FORCE_INLINE uint64_t locate(uint32_t index) const {
-        const InterleavedAddrGen<true> pages{address, page_elements * Stride, page_elements * Stride};
-        return pages.get_noc_addr(page_of(index), place_in_page(index) * Stride);
+        const uint32_t page = page_of(index);
+        const uint32_t in_other_banks = (page - page / NUM_DRAM_BANKS) * paging.page_elements;
+        const uint64_t start = banks->starts[page % NUM_DRAM_BANKS];
+        const uint32_t address = static_cast<uint32_t>(start) + (index - in_other_banks) * Stride;
+        return start >> 32 << 32 | address;
     }
 };

@@ -16,3 +16,6 @@ constexpr uint32_t ELEMENT = sizeof(uint64_t);
 static_assert(MAX_RUN * ELEMENT <= NOC_MAX_BURST_SIZE, "a run must fit one packet");
 static_assert(!COALESCE || STRIDE == ELEMENT, "only packed elements have neighbours");
 static_assert(L1_ALIGNMENT == 2 * ELEMENT, "a write slot holds a value once for each alignment");
+
+#define NO_INLINE __attribute__((noinline))
+#define INLINE_LAMBDA __attribute__((always_inline))

@@ -14,14 +14,14 @@
 #include "dense.h"
 
 struct Sparse {
-    Array<STRIDE> array;
+    Paging paging;
     Table pieces;
     uint32_t delta;
 };
 
 struct Arguments {
     Sparse source, destination;
-    Array<ELEMENT> outer;
+    Paging outer;
     Table dense, tasks, reports;
     uint32_t wrap;
 };
@@ -57,7 +57,8 @@ struct Workspace {
 };
 
 // Replaces each index by what the outer pattern holds there.
-void look_up(const Array<ELEMENT> outer, Entry* entries, uint32_t count, uint32_t slots) {
+void look_up(const Array<ELEMENT> outer, Entry* entries, uint32_t count, uint8_t* scratch) {
+    const uint32_t slots = address_of(scratch);
     Reads reads;
     for (uint32_t j = 0, slot = slots; j < count; j++, slot += Reads::SLOT) {
         const uint32_t index = entries[j].index;
@@ -72,7 +73,17 @@ void look_up(const Array<ELEMENT> outer, Entry* entries, uint32_t count, uint32_
 
 class Worker {
 public:
-    Worker(const Arguments& arguments, Workspace& l1) : args(arguments), l1(l1), task(l1.task) {}
+    Worker(const Arguments& arguments, Workspace& l1) : args(arguments), l1(l1), task(l1.task) {
+        if constexpr (READS) {
+            source_banks.find(args.source.paging);
+        }
+        if constexpr (WRITES) {
+            destination_banks.find(args.destination.paging);
+        }
+        if constexpr (INDIRECT) {
+            outer_banks.find(args.outer);
+        }
+    }
 
     // Returns the elements that it moved to their destination.
     uint32_t run(uint32_t task_number) {
@@ -81,13 +92,12 @@ public:
         loaded_piece = task.piece;
         uint32_t moved = 0;
         if constexpr (READS) {
-            moved = gather(side(args.source, task.read, l1.read_entries, l1.read_slots, new_piece));
+            moved = gather(side<Reads>(new_piece));
         } else {
             args.dense.load(task.dense_page, l1.packed, tile_bytes());
         }
         if constexpr (WRITES) {
-            moved = scatter(
-                side(args.destination, task.write, l1.write_entries, l1.write_slots, new_piece));
+            moved = scatter(side<Writes>(new_piece));
         } else {
             await_stores(l1.spare);
             args.dense.store(task.dense_page, l1.packed, tile_bytes());
@@ -99,20 +109,34 @@ private:
     const Arguments& args;
     Workspace& l1;
     const Task& task;
+    Banks source_banks, destination_banks, outer_banks;
     uint32_t loaded_piece = UINT32_MAX;
 
     uint32_t tile_bytes() const { return task.rows * task.columns * ELEMENT; }
 
-    FORCE_INLINE Side side(
-        const Sparse& sparse, const Piece& piece, Entry* entries, uint8_t* slots, bool load) {
-        if (load) {
+    template <class Way>
+    FORCE_INLINE Side side(bool new_piece) {
+        constexpr bool reading = std::is_same_v<Way, Reads>;
+        const Sparse& sparse = reading ? args.source : args.destination;
+        const Piece& piece = reading ? task.read : task.write;
+        Entry* const entries = reading ? l1.read_entries : l1.write_entries;
+        if (new_piece) {
             sparse.pieces.load(task.piece, entries, piece.entry_count * sizeof(Entry));
             if constexpr (INDIRECT) {
-                look_up(args.outer, entries, piece.entry_count, address_of(l1.read_slots));
+                look_up({args.outer, &outer_banks}, entries, piece.entry_count, l1.read_slots);
             }
         }
-        return {sparse.array, sparse.delta,      entries,      piece.entry_count, piece.span,
-                task.owned,   address_of(slots), task.columns, task.rows};
+        return {
+            .array = {sparse.paging, reading ? &source_banks : &destination_banks},
+            .delta = sparse.delta,
+            .entries = entries,
+            .entry_count = piece.entry_count,
+            .span = piece.span,
+            .owned = task.owned,
+            .slots = reading ? address_of(l1.read_slots) : address_of(l1.write_slots),
+            .columns = task.columns,
+            .rows = task.rows,
+        };
     }
 
     template <class Way>

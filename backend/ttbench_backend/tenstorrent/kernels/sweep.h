@@ -26,16 +26,16 @@ struct Side {
     uint32_t slots, columns, rows;
 };
 
-template <uint32_t Unroll, class Visit>
-FORCE_INLINE void for_each(const Entry* entry, uint32_t count, Visit visit) {
-    for (const Entry* end = entry + count / Unroll * Unroll; entry != end; entry += Unroll) {
+template <uint32_t Unroll, class Item, class Visit>
+FORCE_INLINE void for_each(const Item* item, uint32_t count, Visit visit) {
+    for (const Item* end = item + count / Unroll * Unroll; item != end; item += Unroll) {
 #pragma GCC unroll 8
         for (uint32_t j = 0; j < Unroll; j++) {
-            visit(entry[j]);
+            visit(item[j]);
         }
     }
-    for (const Entry* end = entry + count % Unroll; entry != end; entry++) {
-        visit(*entry);
+    for (const Item* end = item + count % Unroll; item != end; item++) {
+        visit(*item);
     }
 }
 
@@ -51,133 +51,169 @@ struct Ring {
     }
 };
 
-// How many iterations from `base` on lie wholly in one page that may be written, up to `most`.
-template <class Way>
-FORCE_INLINE uint32_t iterations_in_page(const Side& side, uint32_t base, uint32_t most) {
-    const uint32_t lowest = base + side.span.first, width = side.span.end - side.span.first;
-    uint32_t room = side.array.room(lowest);
-    if constexpr (Way::OWNED) {
-        if (lowest < side.owned.first || lowest >= side.owned.end) {
-            return 0;
-        }
-        room = std::min(room, side.owned.end - lowest);
-    }
-    if (width > room) {
-        return 0;
-    }
-    if (most == 1 || side.delta > room - width) {
-        return 1;
-    }
-    return side.delta ? std::min(most, (room - width) / side.delta + 1) : most;
-}
+// Where a sweep has come to.
+struct Cursor {
+    uint32_t base;  // the iteration times the delta
+    Ring ring;
+};
 
-// One iteration whose entries may lie in any page.
+// Each loop below does at least one iteration, and returns the elements that it moved. Each is a
+// function apart, and works on copies, so that all it needs stays in registers: to the compiler, a
+// store to the NoC might change anything in memory.
+
+// For iterations whose entries may lie in any page.
 template <class Way>
-FORCE_INLINE void move_across_pages(Way& way, const Side& side, uint32_t base, uint32_t slot) {
-    const auto move = [&](const Entry entry) __attribute__((always_inline)) {
-        uint32_t index = base + entry.index, left = entry.length;
-        uint32_t l1 = Way::place(slot, index * STRIDE, entry.length);
+NO_INLINE uint32_t move_across_pages(const Side& side, Cursor& cursor, uint32_t iterations) {
+    const Array<STRIDE> array = side.array;
+    const Range owned = side.owned;
+    uint32_t base = cursor.base, slot;
+    Way way;
+    const auto move = [&](const Entry entry) INLINE_LAMBDA {
+        const uint32_t own_slot = slot, start = base + entry.index;
         slot += entry.length * Way::SLOT;
+        uint32_t index = start, end = start + entry.length;
         if constexpr (Way::OWNED) {
-            const uint32_t first = std::max(index, side.owned.first);
-            const uint32_t end = std::min(index + left, side.owned.end);
-            if (first >= end) {
+            index = std::max(index, owned.first);
+            end = std::min(end, owned.end);
+            if (index >= end) {
                 return;
             }
-            l1 += (first - index) * ELEMENT;
-            index = first;
-            left = COALESCE ? end - first : 1;
         }
-        do {
-            const uint32_t part = COALESCE ? std::min(left, side.array.room(index)) : 1;
-            way.transfer(side.array.locate(index), l1, part);
-            index += part;
-            l1 += part * ELEMENT;
-            left -= part;
-        } while (left);
+        if constexpr (COALESCE) {
+            const uint32_t l1 = Way::place(own_slot, start * STRIDE, entry.length);
+            for (uint32_t part; index < end; index += part) {
+                part = std::min(end - index, array.room(index));
+                way.transfer(array.locate(index), l1 + (index - start) * ELEMENT, part);
+            }
+        } else {
+            const uint64_t dram = array.locate(start);
+            way.transfer(dram, Way::place(own_slot, dram, 1), 1);
+        }
     };
-    for_each<COALESCE ? 1 : 4>(side.entries, side.entry_count, move);
+    do {
+        slot = cursor.ring.row;
+        for_each<COALESCE ? 1 : 8>(side.entries, side.entry_count, move);
+        base += side.delta;
+        cursor.ring.advance();
+    } while (--iterations);
+    return way.finish();
 }
 
-// Iterations within one page, of a piece of any length. `origin` is where index 0 would be.
+// The page that an iteration lies in, and the address in its bank that index 0 would have.
+struct Window {
+    uint64_t page;
+    uint32_t origin;
+
+    FORCE_INLINE Window(const Side& side, uint32_t base) :
+        page(side.array.locate(base + side.span.first)),
+        origin(static_cast<uint32_t>(page) - side.span.first * STRIDE) {}
+};
+
+// For iterations within one page.
 template <class Way>
-FORCE_INLINE void move_listed(
-    Way& way, const Side& side, uint64_t page, uint32_t origin, uint32_t iterations, Ring& ring) {
-    way.aim(page, 1);
+NO_INLINE uint32_t move_listed(const Side& side, Cursor& cursor, uint32_t iterations) {
+    const Entry* const entries = side.entries;
+    const uint32_t entry_count = side.entry_count, step = side.delta * STRIDE;
+    Window window(side, cursor.base);
+    Ring ring = cursor.ring;
+    uint32_t slot;
+    Way way;
+    const auto move = [&](const Entry entry) INLINE_LAMBDA {
+        const uint32_t dram = window.origin + entry.index * STRIDE;
+        if constexpr (COALESCE) {
+            way.aim(window.page, entry.length);
+        }
+        way.issue(dram, Way::place(slot, dram, entry.length), entry.length);
+        slot += entry.length * Way::SLOT;
+    };
+    way.aim(window.page, 1);
     do {
-        uint32_t slot = ring.row;
-        const auto move = [&](const Entry entry) __attribute__((always_inline)) {
-            const uint32_t dram = origin + entry.index * STRIDE;
-            if constexpr (COALESCE) {
-                way.aim(page, entry.length);
-            }
-            way.issue(dram, Way::place(slot, dram, entry.length), entry.length);
-            slot += entry.length * Way::SLOT;
-        };
-        for_each<COALESCE ? 1 : 8>(side.entries, side.entry_count, move);
-        origin += side.delta * STRIDE;
+        slot = ring.row;
+        for_each<COALESCE ? 1 : 8>(entries, entry_count, move);
+        window.origin += step;
         ring.advance();
     } while (--iterations);
+    cursor.ring.row = ring.row;
+    return way.finish();
 }
 
-// The commonest piece is eight indices, which coalescing often makes one run. It fits in registers.
+// The commonest piece is eight indices, which coalescing often makes one run.
 constexpr uint32_t HELD = COALESCE ? 1 : 8;
 
-template <bool OneRow, class Way>
-FORCE_INLINE void move_held(
-    Way& way, const Side& side, uint64_t page, uint32_t origin, uint32_t iterations, Ring& ring) {
-    const uint32_t length = side.entries[0].length;
+// For iterations within one page, of a piece that fits in registers.
+template <class Way, bool OneRow>
+NO_INLINE uint32_t move_held(const Side& side, Cursor& cursor, uint32_t iterations) {
+    const uint32_t length = side.entries[0].length, step = side.delta * STRIDE;
     uint32_t offsets[HELD];
 #pragma GCC unroll 8
     for (uint32_t j = 0; j < HELD; j++) {
         offsets[j] = side.entries[j].index * STRIDE;
     }
-    way.aim(page, length);
+    Window window(side, cursor.base);
+    Ring ring = cursor.ring;
+    Way way;
+    way.aim(window.page, length);
     do {
 #pragma GCC unroll 8
         for (uint32_t j = 0; j < HELD; j++) {
-            const uint32_t dram = origin + offsets[j];
+            const uint32_t dram = window.origin + offsets[j];
             way.issue(dram, Way::place(ring.row + j * Way::SLOT, dram, length), length);
         }
-        origin += side.delta * STRIDE;
+        window.origin += step;
         if constexpr (!OneRow) {
             ring.advance();
         }
     } while (--iterations);
+    cursor.ring.row = ring.row;
+    return way.finish();
 }
 
+// Consecutive iterations that each lie wholly in one page that may be written, or that do not.
+struct Stretch {
+    uint32_t iterations;
+    bool in_page;
+};
+
 template <class Way>
-FORCE_INLINE void move_in_page(
-    Way& way, const Side& side, uint32_t base, uint32_t iterations, Ring& ring) {
-    const uint64_t page = side.array.locate(base + side.span.first);
-    const uint32_t origin = static_cast<uint32_t>(page) - side.span.first * STRIDE;
-    if (side.entry_count != HELD) {
-        move_listed(way, side, page, origin, iterations, ring);
-    } else if (side.rows == 1) {
-        move_held<true>(way, side, page, origin, iterations, ring);
-    } else {
-        move_held<false>(way, side, page, origin, iterations, ring);
+FORCE_INLINE Stretch next_stretch(const Side& side, uint32_t base, uint32_t most) {
+    const uint32_t lowest = base + side.span.first, width = side.span.end - side.span.first;
+    uint32_t room = side.array.room(lowest);
+    bool owned = true;
+    if constexpr (Way::OWNED) {
+        owned = lowest >= side.owned.first && lowest < side.owned.end;
+        room = std::min(room, (owned ? side.owned.end : side.owned.first) - lowest);
     }
+    const bool in_page = owned && width <= room;
+    const uint32_t slack = room - (in_page ? width : 1);  // how far `lowest` may go on
+    if (most == 1 || side.delta > slack) {
+        return {1, in_page};
+    }
+    return {side.delta ? std::min(most, slack / side.delta + 1) : most, in_page};
 }
 
 // Issues consecutive iterations, the first from the first row of slots. Returns the elements moved.
 template <class Way>
-__attribute__((noinline)) uint32_t sweep(const Side& shared, uint32_t first, uint32_t iterations) {
-    const Side side = shared;  // a copy, which stores to the NoC's registers cannot seem to change
+NO_INLINE uint32_t sweep(const Side& side, uint32_t first, uint32_t iterations) {
     const uint32_t row_bytes = side.columns * Way::SLOT;
-    Ring ring{side.slots, side.slots + side.rows * row_bytes, row_bytes, side.slots};
-    Way way;
-    for (uint32_t base = first * side.delta; iterations;) {
-        uint32_t done = iterations_in_page<Way>(side, base, iterations);
-        if (done) {
-            move_in_page(way, side, base, done, ring);
+    const Ring ring{side.slots, side.slots + side.rows * row_bytes, row_bytes, side.slots};
+    Cursor cursor{first * side.delta, ring};
+    if (side.span.end - side.span.first > side.array.paging.page_elements) {
+        return move_across_pages<Way>(side, cursor, iterations);
+    }
+    uint32_t moved = 0;
+    while (iterations) {
+        const auto [done, in_page] = next_stretch<Way>(side, cursor.base, iterations);
+        if (!in_page) {
+            moved += move_across_pages<Way>(side, cursor, done);
+        } else if (side.entry_count != HELD) {
+            moved += move_listed<Way>(side, cursor, done);
+        } else if (side.rows == 1) {
+            moved += move_held<Way, true>(side, cursor, done);
         } else {
-            move_across_pages(way, side, base, ring.row);
-            ring.advance();
-            done = 1;
+            moved += move_held<Way, false>(side, cursor, done);
         }
-        base += done * side.delta;
+        cursor.base += done * side.delta;
         iterations -= done;
     }
-    return way.finish();
+    return moved;
 }
