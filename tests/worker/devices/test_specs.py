@@ -125,6 +125,14 @@ def test_ttsim_takes_its_architecture_from_the_descriptor_beside_it(host, tmp_pa
     assert (device.name, device.fidelity) == ("box/sim:ttsim-wormhole", "simulated")
 
 
+def test_a_simulator_takes_a_cluster_of_its_own_architecture(host, tmp_path):
+    file = clusters.p150(tmp_path, 2)
+    device = one(f"sim:Blackhole:{file}", host)
+    assert (device.name, device.chips) == ("box/sim:blackhole:p150x2.yaml", ("0", "1"))
+    with pytest.raises(InvalidInput, match="not all wormhole"):
+        resolve(f"sim:wormhole:{file}", host.settings)
+
+
 def test_a_mocks_chips_may_be_named_by_id_or_address_through_any_path(host, tmp_path, monkeypatch):
     file = clusters.p150(tmp_path, 4)
     (tmp_path / "link.yaml").symlink_to(file)

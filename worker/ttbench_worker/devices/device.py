@@ -26,8 +26,9 @@ class Device:
     locks: tuple[Lock, ...]
     card: str | None = None
     arch: str | None = None
-    chips: tuple[str, ...] = ()  # PCI addresses, or a mock cluster's chip ids
-    file: Path | None = None  # ttsim's library, or a mock's cluster file
+    chips: tuple[str, ...] = ()  # PCI addresses, or the chip ids of `cluster`
+    library: Path | None = None  # ttsim's
+    cluster: Path | None = None  # the file that describes a mock's chips, or a simulated mesh's
     cores: tuple[int, ...] = ()  # the host cores that the SPEC names
 
     @property

@@ -14,7 +14,7 @@ from ttbench_worker.failures import ExecutorFailed
 # Only what is listed is passed on, so a credential under any other name stays behind.
 _PASSED = re.compile(
     r"PATH|HOME|USER|LOGNAME|LANG|TZ|TMPDIR|LD_PRELOAD|(DY)?LD_LIBRARY_PATH|PYTHON\w+"
-    r"|(LC|TT|TTNN|TTSIM|NUMBA|OMP|GOMP|KMP|MKL|OPENBLAS|MALLOC)_\w+"
+    r"|(LC|TT|TTNN|TTSIM|LOGURU|NUMBA|OMP|GOMP|KMP|MKL|OPENBLAS|MALLOC)_\w+"
 )
 _SECRET = re.compile("TOKEN|SECRET|PASSW|CREDENTIAL|_KEY|_URL")
 # Left over in a shell, each of these would change which device is opened, or what is measured.
@@ -45,13 +45,16 @@ def for_device(
     if device.kind == "cpu":
         return {**base, "NUMBA_CACHE_DIR": str(cache)}
     environment = {
-        "TT_LOGGER_LEVEL": "warning",  # the level at which a wait for a busy chip is reported
+        "TT_LOGGER_LEVEL": "warn",  # the level at which a wait for a busy chip is reported
+        "LOGURU_LEVEL": "WARNING",
         **base,
         "TT_METAL_CACHE": str(cache),
         "TT_METAL_LOGS_PATH": str(logs),
         "TT_METAL_INSPECTOR_RPC": "0",
         "OMPI_MCA_btl": "self",  # else ttnn's MPI listens on every interface
     }
+    if device.cluster:
+        environment["TT_METAL_MOCK_CLUSTER_DESC_PATH"] = str(device.cluster)
     if device.fidelity == "simulated":
         environment.pop(_MESH_GRAPH, None)
         return environment | (_wolfpine(device) if device.kind == "wolfpine" else _ttsim(device))
@@ -61,9 +64,7 @@ def for_device(
     if graph := _lone_chip_graph(device):
         name = f"tt_metal/fabric/mesh_graph_descriptors/{graph}_mesh_graph_descriptor.textproto"
         environment.setdefault(_MESH_GRAPH, str(metal_root(library) / name))
-    if device.kind == "mock":
-        environment["TT_METAL_MOCK_CLUSTER_DESC_PATH"] = str(device.file)
-    else:
+    if device.kind == "card":
         environment.setdefault("TT_METAL_OPERATION_TIMEOUT_SECONDS", "300")
     return environment
 
@@ -103,4 +104,4 @@ def _wolfpine(device: Device) -> dict[str, str]:
 def _ttsim(device: Device) -> dict[str, str]:
     fast = os.environ.get("TTBENCH_TTSIM_DISPATCH", "").lower() == "fast"
     mode = "TT_METAL_DISPATCH_TELEMETRY_DISABLE" if fast else "TT_METAL_SLOW_DISPATCH_MODE"
-    return {"TT_METAL_SIMULATOR": str(device.file), mode: "1"}
+    return {"TT_METAL_SIMULATOR": str(device.library), mode: "1"}

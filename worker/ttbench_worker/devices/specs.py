@@ -13,11 +13,11 @@ from ttbench_worker.devices.cores import allowed_cores, format_cores, parse_core
 from ttbench_worker.devices.device import Device, Lock, file_name
 from ttbench_worker.devices.locks import chip_lock
 
-SIMULATED_ARCHES = ("blackhole", "wormhole")
 _FORMS = (
     "cpu, cpu:CORES, tt:ADDRESS, tt:NUMBER, tt:all, sim:blackhole, sim:wormhole, "
     "sim:PATH/libttsim.so, mock:FILE.yaml or mock:FILE.yaml:CHIPS"
 )
+_SIMULATOR = re.compile(r"(blackhole|wormhole|.*?\.so)(?::(.+))?", re.IGNORECASE)
 _MOCK = re.compile(r"(.*?\.ya?ml)(?::(.*))?", re.IGNORECASE)
 _TWO_CHIP_BOARDS = ("n300", "p300")
 
@@ -79,27 +79,34 @@ def _card(chips: Sequence[sysfs.Chip], settings: Settings) -> Device:
 
 
 def _simulator(text: str, settings: Settings) -> list[Device]:
-    if (arch := text.lower()) in SIMULATED_ARCHES:
-        return [_simulated(settings, f"sim:{arch}", arch, library=None)]
-    if not text.endswith(".so"):
+    found = _SIMULATOR.fullmatch(text)
+    if not found:
         raise ValueError("use sim:blackhole, sim:wormhole or sim:PATH/libttsim.so")
-    path = _existing(text)
-    # ttnn reads the descriptor beside the path that it is given, so a link is not followed.
-    library = path.parent.resolve() / path.name
-    arch = _ttsim_arch(library.with_name("soc_descriptor.yaml"))
-    return [_simulated(settings, f"sim:ttsim-{arch}", arch, library)]
-
-
-def _simulated(settings: Settings, label: str, arch: str, library: Path | None) -> Device:
-    return Device(
+    library, arch = None, found[1].lower()
+    if arch.endswith(".so"):
+        path = _existing(found[1])
+        # ttnn reads the descriptor beside the path that it is given, so a link is not followed.
+        library = path.parent.resolve() / path.name
+        arch = _ttsim_arch(library.with_name("soc_descriptor.yaml"))
+    label, spec = f"sim:ttsim-{arch}" if library else f"sim:{arch}", f"sim:{library or arch}"
+    cluster = _existing(found[2]).resolve() if found[2] else None
+    chips = read_descriptor(cluster).chips if cluster else []
+    if any(chip.arch != arch for chip in chips):
+        raise ValueError(f"the file's chips are not all {arch}, as the simulator's are")
+    if cluster:
+        label, spec = f"{label}:{cluster.name}", f"{spec}:{cluster}"
+    device = Device(
         **_names(settings, label),
-        spec=f"sim:{library or arch}",
+        spec=spec,
         kind="ttsim" if library else "wolfpine",
         card="ttsim" if library else "wolfpine",
         locks=(_lock(settings, label, label),),
         arch=arch,
-        file=library,
+        chips=tuple(str(chip.id) for chip in chips),
+        library=library,
+        cluster=cluster,
     )
+    return [device]
 
 
 def _ttsim_arch(descriptor: Path) -> str:
@@ -138,7 +145,7 @@ def _mock(text: str, settings: Settings) -> list[Device]:
         locks=tuple(locks),
         arch=named[0].arch,
         chips=tuple(ids),
-        file=file,
+        cluster=file,
     )
     return [device]
 
@@ -146,7 +153,7 @@ def _mock(text: str, settings: Settings) -> list[Device]:
 def _existing(text: str) -> Path:
     path = Path(text).expanduser().absolute()
     if not path.is_file():
-        raise ValueError("there is no such file")
+        raise ValueError(f"there is no file {path}")
     return path
 
 

@@ -107,7 +107,7 @@ def try_device(station: Station, tell: Callable[[Finding], None]) -> Trial:
 def _check_pinning(device: Device, description: Description) -> Finding:
     """Compare what ttnn says it opened with what it was given."""
     chips = parse_descriptor(description.cluster or "").chips
-    if device.kind == "mock":
+    if device.cluster:
         right, seen = len(chips) == len(device.chips), f"{len(chips)} of the file's chips"
     else:
         addresses = sorted(chip.pci_address or "no address" for chip in chips if chip.pcie)

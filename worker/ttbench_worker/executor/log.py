@@ -12,7 +12,7 @@ MAX_FILE_BYTES = 4 << 20
 MAX_PENDING_BYTES = 64 << 10
 _RECENT_BYTES = 16 << 10
 _TAIL_LINES = 20
-_TAIL_CHARACTERS = 4000
+_TAIL_WIDTH = 300
 
 
 class ExecutorLog:
@@ -46,8 +46,8 @@ class ExecutorLog:
         return _text(self._recent)
 
     def tail(self) -> str:
-        lines = [line for line in self.recent().splitlines() if line.strip()]
-        return "\n".join(lines[-_TAIL_LINES:])[-_TAIL_CHARACTERS:]
+        lines = [line[:_TAIL_WIDTH] for line in self.recent().splitlines() if line.strip()]
+        return "\n".join(lines[-_TAIL_LINES:])
 
     def _pump(self, pipe: int) -> None:
         with selectors.DefaultSelector() as selector:
