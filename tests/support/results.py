@@ -5,7 +5,10 @@ from functools import cache
 
 from ttbench.kinds import get_kind
 from ttbench.models.results import Measurement
-from ttbench_store import results
+from ttbench.models.users import NewUser
+from ttbench_store import results, users
+from ttbench_store.tables.jobs import JobRow
+from ttbench_store.tables.users import UserRow
 
 START = datetime(2024, 1, 1, tzinfo=timezone.utc)
 CHIP = {"name": "lab/0000:01:00.0", "backend": "tenstorrent", "arch": "blackhole", "card": "p150a"}
@@ -46,3 +49,31 @@ def measurement(at=0, time_s=1e-3, **fields):
 def store(database, measurements):
     with database.write() as session:
         results.add(session, list(measurements))
+
+
+def store_job(database, measurements, state="succeeded", parent_id=None):
+    """Store a job that has these results, as cases 0, 1, 2..., and return its id."""
+    with database.write() as session:
+        if session.get(UserRow, "ada") is None:
+            users.add(session, NewUser(name="ada"), actor="ada")
+        job = JobRow(
+            user="ada",
+            kind="spatter",
+            labels={},
+            rank=0,
+            timeout_s=600,
+            warnings=[],
+            role="run",
+            parent_id=parent_id,
+            device_class="blackhole/p150a",
+            runtime="default",
+            state=state,
+            cases_total=len(measurements),
+            submitted_at=START,
+            queued_at=START,
+        )
+        session.add(job)
+        session.flush()
+        cases = enumerate(measurements)
+        results.add(session, [m.model_copy(update={"job_id": job.id, "case": n}) for n, m in cases])
+        return job.id

@@ -1,13 +1,10 @@
 """Reading results from JSON Lines, where nothing can be taken on trust."""
 
-import hashlib
-import io
+import codecs
 import math
-import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Annotated, Any, BinaryIO, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, ValidationError
 from pydantic_core import to_json
@@ -23,7 +20,7 @@ from ttbench.validation import invalid_input
 MAX_FILE_BYTES = 4 * 2**30
 MAX_LINE_BYTES = 2 * MAX_BODY_BYTES
 _SHORT_LINE = 2**16
-_REMEMBERED_BYTES = 2**24  # of lines whose configurations need not be checked again
+_REMEMBERED_BYTES = 2**23  # of configurations that need not be checked again
 _CLOCK_SKEW = timedelta(days=1)
 _NO_NUL = r"^[^\x00]*$"
 
@@ -82,47 +79,44 @@ class Terms:
     undated_at: datetime | None = None  # the time of lines that have none; else they are refused
 
 
-def read_results(file: BinaryIO, terms: Terms) -> Iterator[tuple[Measurement, dict[str, bytes]]]:
-    """Each result with its long patterns. An error names the line."""
-    configs = _Configs()
-    with io.TextIOWrapper(file, "utf-8", "surrogateescape") as text:
-        for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_BYTES + 1), ""), 1):
-            try:
-                if (result := _parse(line)) is not None:
-                    _check_origin(result, terms)
-                    _check_figures(result)
-                    _derive_figures(result)
-                    stored = configs.stored(result)
-                    vars(result).update(config=stored.config, job_id=None, imported=True)
-                    yield result, stored.blobs
-            except TTBenchError as error:
-                raise type(error)(str(error), field=f"line {number}") from None
+class Reader:
+    """Checks lines. Configurations repeat and are slow to check, so it keeps some."""
 
-
-class _Configs:
-    """A file repeats a few thousand configurations, and checking one costs more than a line."""
-
-    def __init__(self) -> None:
+    def __init__(self, terms: Terms) -> None:
+        self._terms = terms
         self._known: dict[bytes, Stored] = {}
-        self._bytes = 0
+        self._known_bytes = 0
 
-    def stored(self, result: _Line) -> Stored:
+    def read(self, line: bytes, number: int) -> tuple[Measurement, dict[str, bytes]] | None:
+        """The line's result with its long patterns, or None for a blank line."""
+        try:
+            if (result := _parse(line)) is None:
+                return None
+            _check_origin(result, self._terms)
+            _check_figures(result)
+            _derive_figures(result)
+            stored = self._stored(result)
+        except TTBenchError as error:
+            raise type(error)(str(error), field=f"line {number}") from None
+        vars(result).update(config=stored.config, job_id=None, imported=True)
+        return result, stored.blobs
+
+    def _stored(self, result: _Line) -> Stored:
         spelling = to_json([result.kind, result.config, result.options])
-        key = hashlib.sha256(spelling).digest()
-        if key not in self._known:
-            self._bytes += len(spelling)
-            if self._bytes > _REMEMBERED_BYTES:
-                self._known, self._bytes = {}, len(spelling)
-            self._known[key] = to_stored(result.kind, result.config, result.options)
-        return self._known[key]
+        if spelling not in self._known:
+            self._known_bytes += len(spelling)
+            if self._known_bytes > _REMEMBERED_BYTES:
+                self._known, self._known_bytes = {}, len(spelling)
+            self._known[spelling] = to_stored(result.kind, result.config, result.options)
+        return self._known[spelling]
 
 
-def _parse(line: str) -> _Line | None:
+def _parse(line: bytes) -> _Line | None:
     if len(line) > MAX_LINE_BYTES:
         raise TooLarge(f"it is over the limit of {MAX_LINE_BYTES:,} bytes for one line")
     if len(line) > _SHORT_LINE:
-        Tally().add(line.encode(errors="surrogateescape"))
-    if not (line := line.lstrip("\ufeff").strip()):
+        Tally().add(line)
+    if not (line := line.removeprefix(codecs.BOM_UTF8).strip()):
         return None
     try:
         return _Line.model_validate_json(line)
@@ -130,22 +124,26 @@ def _parse(line: str) -> _Line | None:
         raise _explain(error, line) from None
 
 
-def _explain(error: ValidationError, line: str) -> InvalidInput:
-    complaints = error.errors(include_input=False)
+def _explain(error: ValidationError, line: bytes) -> InvalidInput:
+    complaints: list[Any] = error.errors(include_input=False)
     first = complaints[0]
+    if first["type"] == "string_pattern_mismatch":
+        first["msg"] = "text cannot hold a NUL character"
     if first["loc"]:
-        if first["type"] == "string_pattern_mismatch":
-            first["msg"] = "text cannot hold a NUL character"
         return invalid_input(complaints)
-    if first["type"] == "string_unicode":
+    try:
+        text = line.decode()
+    except UnicodeDecodeError:
         return InvalidInput("this is not UTF-8 text: save the file as UTF-8, uncompressed")
-    if not line.startswith("{"):
+    if "\r" in text:
+        return InvalidInput("lines must end in LF or CRLF, not in a CR alone")
+    if not text.startswith("{"):
         return InvalidInput(
-            f"{line[:40]!r} is not a JSON object. Give one result a line, as `ttbench export` "
+            f"{text[:40]!r} is not a JSON object. Give one result a line, as `ttbench export` "
             "writes them, or give a Spatter table with its --suite"
         )
-    cause = re.sub(r"at line 1 ", "at ", first["msg"].removeprefix("Invalid JSON: "))
-    return InvalidInput(f"not one whole JSON object: {cause}")
+    cause = first["msg"].removeprefix("Invalid JSON: ").replace("at line 1 ", "at ")
+    return InvalidInput(f"not one whole JSON object, as each line must be: {cause}")
 
 
 def _check_origin(result: _Line, terms: Terms) -> None:

@@ -110,7 +110,7 @@ def _mark_of_job(session: Session, job_id: int) -> MarkRow | None:
 def _withdraw(session: Session, row: MarkRow, user: User, subject: str) -> None:
     if not (user.admin or user.name == row.user):
         raise Forbidden(f"only {row.user}, who marked {subject}, or an admin can unmark it")
-    audit.record(session, user.name, "unmark", subject, marked_by=row.user, note=row.note)
+    audit.record(session, user.name, "change.unmark", subject, marked_by=row.user, note=row.note)
 
 
 def _step(change: Row[Any]) -> dict[str, Any]:

@@ -13,8 +13,8 @@ from ttbench.models.filters import ResultFilter
 from ttbench.models.results import Result
 from ttbench_store.database import Database, Session
 from ttbench_store.paging import cut_page, read_cursor
-from ttbench_store.results.packing import unpack
 from ttbench_store.results.sql import unindexed
+from ttbench_store.results.unpacking import read_results
 from ttbench_store.tables.jobs import JobRow
 from ttbench_store.tables.results import ResultLabelRow, ResultRow, SeriesRow
 
@@ -36,9 +36,9 @@ def page(
 ) -> Page[Result]:
     before = read_cursor(cursor, POSITION) if cursor else None
     query = in_order(select(ResultRow.__table__), wanted, before)
-    rows = session.execute(query.limit(limit + 1)).all()
-    shown, rest = cut_page(rows, limit, lambda row: (row.created_at, row.id))
-    return Page[Result](items=unpack(session, shown), next=rest)
+    found = read_results(session, query.limit(limit + 1))
+    shown, rest = cut_page(found, limit, lambda result: (result.created_at, result.id))
+    return Page[Result](items=list(shown), next=rest)
 
 
 def pages_oldest_first(database: Database, wanted: ResultFilter) -> Iterator[list[Result]]:
@@ -47,7 +47,7 @@ def pages_oldest_first(database: Database, wanted: ResultFilter) -> Iterator[lis
     while True:
         query = in_order(select(ResultRow.__table__), wanted, position, oldest_first=True)
         with database.read() as session:
-            found = unpack(session, session.execute(query.limit(_EXPORT_PAGE)).all())
+            found = read_results(session, query.limit(_EXPORT_PAGE))
         if not found:
             return
         yield found

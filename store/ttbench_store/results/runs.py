@@ -7,8 +7,8 @@ from sqlalchemy import ColumnElement, select
 
 from ttbench.history.runs import Run, circumstances, unit_of
 from ttbench_store.database import Session
-from ttbench_store.results.packing import read_documents, unpack_samples
-from ttbench_store.results.sql import chunks
+from ttbench_store.results.sql import chunks, dictionaries
+from ttbench_store.results.unpacking import read_documents, unpack_samples
 from ttbench_store.tables.results import ResultRow, SeriesRow
 
 _RUNS = select(
@@ -35,10 +35,7 @@ def runs_by_id(session: Session, ids: Iterable[int]) -> dict[int, Run]:
 
 
 def runs_where(session: Session, condition: ColumnElement[bool]) -> list[Run]:
-    # A row's fields are much quicker to reach in a dictionary.
-    found = session.connection().execute(_RUNS.where(condition))
-    names = list(found.keys())
-    rows = [dict(zip(names, row, strict=True)) for row in found.all()]
+    rows = dictionaries(session, _RUNS.where(condition))
     documents = read_documents(
         session, (row[key] for row in rows for key in ("platform", "labels", "options"))
     )

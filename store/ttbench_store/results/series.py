@@ -18,9 +18,9 @@ from ttbench_store.database import Database, Session
 from ttbench_store.paging import cut_page, read_cursor
 from ttbench_store.results import changes, detection
 from ttbench_store.results.listing import in_order, series_conditions
-from ttbench_store.results.packing import read_documents, unpack, unpack_samples
 from ttbench_store.results.runs import figure
 from ttbench_store.results.sql import chunks
+from ttbench_store.results.unpacking import read_documents, read_results, unpack_samples
 from ttbench_store.tables.results import ResultRow, SeriesRow
 
 _POSITION: TypeAdapter[tuple[datetime, str]] = TypeAdapter(tuple[Time, Text])
@@ -87,7 +87,7 @@ def _with_latest() -> Select[Any]:
 
 def _describe(session: Session, rows: Sequence[Row[Any]]) -> list[Series]:
     query = select(ResultRow.__table__).where(ResultRow.id.in_([row.latest for row in rows]))
-    latest = {result.series: result for result in unpack(session, session.execute(query).all())}
+    latest = {result.series: result for result in read_results(session, query)}
     return [
         Series.model_validate(
             row._asdict()

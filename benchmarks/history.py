@@ -1,0 +1,217 @@
+"""Queries, comparison, import and export on a long history, over HTTP to a real API process.
+
+    python -m benchmarks.history [--size 1000000] [--database sqlite|postgresql]
+
+Two stores are served at once, one with a tenth of the results, and requests alternate between them.
+"""
+
+import argparse
+import sqlite3
+import tempfile
+import threading
+import time
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+from types import SimpleNamespace
+
+import httpx
+import numpy as np
+import psutil
+import psycopg
+
+from benchmarks.support import past_results
+from tests.support.results import hour
+from tests.support.servers import Postgres, postgres_programs
+from tests.support.stack import Cluster
+from ttbench_store.database import Database
+
+REQUESTS = 60
+COMPARISONS = 5
+
+
+@contextmanager
+def serve(url, folder):
+    with Cluster(folder, url, "memory://") as stack, closing(Database(url)) as database:
+        headers = {"Authorization": f"Bearer {stack.token}"}
+        with httpx.Client(base_url=stack.url, headers=headers, timeout=600) as http:
+            yield SimpleNamespace(
+                database=database, http=http, client=stack.client, pid=stack.api.pid
+            )
+
+
+@contextmanager
+def watched(store):
+    """Times a block, and finds the peak memory of the API with its children."""
+    api, done, found = psutil.Process(store.pid), threading.Event(), SimpleNamespace(mb=0)
+
+    def watch():
+        while not done.wait(0.2):
+            with suppress(psutil.NoSuchProcess):
+                family = [api, *api.children(recursive=True)]
+                found.mb = max(found.mb, sum(each.memory_info().rss for each in family) / 1e6)
+
+    threading.Thread(target=watch, daemon=True).start()
+    start = time.perf_counter()
+    yield found
+    found.seconds = time.perf_counter() - start
+    done.set()
+
+
+@contextmanager
+def other_writer(database):
+    """Finds the longest that a worker would have waited to write."""
+    done, waits = threading.Event(), [0.0]
+
+    def write():
+        while not done.wait(0.5):
+            start = time.perf_counter()
+            with database.write() as session:
+                session.connection()
+            waits.append(time.perf_counter() - start)
+
+    threading.Thread(target=write, daemon=True).start()
+    yield waits
+    done.set()
+
+
+def raw_load_rate(url, path, size):
+    """The peer: the same lines, unread, into one column with no index."""
+    start = time.perf_counter()
+    with path.open() as lines:
+        if url.startswith("sqlite"):
+            with closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as raw, raw:
+                raw.execute("CREATE TABLE lines (line text)")
+                raw.executemany("INSERT INTO lines VALUES (?)", zip(lines, strict=True))
+        else:
+            with psycopg.connect(url) as raw:
+                raw.execute("CREATE TABLE lines (line text)")
+                with raw.cursor().copy("COPY lines FROM STDIN") as copy:
+                    while chunk := lines.read(2**20):
+                        copy.write(chunk)
+    return size / (time.perf_counter() - start)
+
+
+def fill(store, path, size, scratch_url):
+    """Import the history, add jobs at both ends of it, and return a row of the table."""
+    with (
+        watched(store) as importing,
+        other_writer(store.database) as waits,
+        path.open("rb") as file,
+    ):
+        assert store.client.import_results(file).added == size
+    with watched(store) as exporting:
+        assert sum(chunk.count(b"\n") for chunk in store.client.export()) == size
+    last = size // past_results.CASES + 1
+    store.jobs = [past_results.add_job(store.database, run) for run in (-1, last, last + 1)]
+    store.last = last
+    rate = size / importing.seconds
+    return [
+        f"{size:,}",
+        f"{rate:,.0f}",
+        f"{rate / raw_load_rate(scratch_url, path, size):.3f}",
+        f"{importing.mb:.0f}",
+        f"{max(waits):.2f}",
+        f"{size / exporting.seconds:,.0f}",
+        f"{exporting.mb:.0f}",
+    ]
+
+
+def queries(store, middle):
+    ordinary = past_results.series_of(past_results.case_config(1234))
+    canary = past_results.series_of(past_results.CANARY)
+    deep = store.http.get("/v1/results", params={"until": hour(1), "limit": 1}).json()["next"]
+    filters = [
+        "kind=spatter", "kind=op", "kernel=scatter", "backend=cpu", "arch=wormhole", "card=n150",
+        "fidelity=simulated", f"device={past_results.RETIRED['name']}",
+        f"device={past_results.CHIPS[1]['name']}", "user=former", "user=user3", "verified=false",
+        "label=commit=0000002", "label=branch=main", "kernel=gather&user=user3&label=branch=main",
+    ]  # fmt: skip
+    results = {"no filter": ""} | {f"`{each}`": each for each in filters}
+    results |= {
+        "`job_id`, the oldest": f"job_id={store.jobs[0]}",
+        "`series`": f"series={canary}",
+        "`since`": f"since={middle:%Y-%m-%dT%H:%M}",
+        "`until`": f"until={middle:%Y-%m-%dT%H:%M}",
+        "a page 99% of the way down": f"cursor={deep}",
+    }
+    return {name: f"/v1/results?{query}" for name, query in results.items()} | {
+        "a page of series": "/v1/series",
+        "one series, of one case in 3,400": f"/v1/series/{ordinary}",
+        "one series, of 1% of all results": f"/v1/series/{canary}",
+    }
+
+
+def comparisons(store):
+    _, base, head = store.jobs
+    by_label = f"base=label:commit={store.last:07x}&head=label:commit={store.last + 1:07x}"
+    sides = {
+        "two jobs": f"base={base}&head={head}",
+        "`previous` and a job": f"base=previous&head={head}",
+        "two commits, by label": by_label,
+        "a label of 75% of all results, and a job": f"base=label:branch=main&head={head}",
+    }
+    return {name: f"/v1/compare?{query}" for name, query in sides.items()}
+
+
+def alternate(stores, paths, repeats, percentile):
+    """Rows of each request's milliseconds in both stores, after one request that is not timed."""
+    for name in paths[0]:
+        times = [[], []]
+        for _ in range(repeats + 1):
+            for store, by_name, taken in zip(stores, paths, times, strict=True):
+                start = time.perf_counter()
+                store.http.get(by_name[name]).raise_for_status()
+                taken.append(1000 * (time.perf_counter() - start))
+        small, large = (np.percentile(taken[1:], percentile) for taken in times)
+        yield [name, f"{small:.1f}", f"{large:.1f}", f"{large / small:.2f}"]
+
+
+def print_table(headers, rows):
+    for cells in [headers, ["---"] * len(headers), *rows]:
+        print(f"| {' | '.join(cells)} |")
+    print(flush=True)
+
+
+def measure(new_url, folder, files):
+    sizes = [f"{file.size:,}" for file in files]
+    with ExitStack() as stack:
+        stores = [stack.enter_context(serve(new_url(), folder)) for _ in files]
+        pairs = list(zip(stores, files, strict=True))
+        headers = ["Results", "Imported a second", "Of the raw load's rate", "Peak MB"]
+        headers += ["Longest wait to write (s)", "Exported a second", "Peak MB"]
+        print_table(headers, [fill(store, f.path, f.size, new_url()) for store, f in pairs])
+        paths = [queries(store, file.middle) for store, file in pairs]
+        rows = alternate(stores, paths, REQUESTS, 95)
+        print_table(["Pages of 100, p95 (ms)", *sizes, "Ratio"], rows)
+        rows = alternate(stores, list(map(comparisons, stores)), COMPARISONS, 50)
+        print_table(["Comparing 3,400 cases, median (ms)", *sizes, "Ratio"], rows)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--size", type=int, default=1_000_000, help="results in the larger store")
+    parser.add_argument("--database", choices=["sqlite", "postgresql"], help="else both")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        folder, files = Path(name), []
+        for size in (arguments.size // 10, arguments.size):
+            path = folder / f"{size}.jsonl"
+            files.append(
+                SimpleNamespace(path=path, size=size, middle=past_results.write(path, size))
+            )
+        if arguments.database != "postgresql":
+            print("## SQLite\n")
+            with tempfile.TemporaryDirectory() as scratch:
+                measure(lambda: f"sqlite:///{tempfile.mkdtemp(dir=scratch)}/db", folder, files)
+        if arguments.database == "sqlite":
+            return
+        if not postgres_programs():
+            print("not found: PostgreSQL (install postgresql)")
+            return
+        print("## PostgreSQL\n")
+        with Postgres(durable=True) as server:
+            measure(server.new_database, folder, files)
+
+
+if __name__ == "__main__":
+    main()
