@@ -53,8 +53,9 @@ class LimitReached(TTBenchError):
 
     status = 429
 
-    def __init__(self, message: str, *, retry_after: int = 1) -> None:
-        super().__init__(message)
+    def __init__(self, message: str, *, retry_after: int = 1, field: str | None = None) -> None:
+        """`field` names the limit: `rate`, `max_queued` or `max_devices`."""
+        super().__init__(message, field=field)
         self.retry_after = retry_after
 
 

@@ -2,9 +2,12 @@
 
 import socket
 from pathlib import Path
+from typing import Any, Literal
 
-from pydantic import Field, field_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import Field, ValidationError, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
+
+from ttbench.errors import InvalidInput
 
 
 class Settings(BaseSettings):
@@ -16,6 +19,18 @@ class Settings(BaseSettings):
     broker_url: str | None = Field(default=None, repr=False)
     data: Path = Field(default=Path("~/.local/share/ttbench"), validate_default=True)
     host_name: str = Field(default_factory=socket.gethostname)
+    log_format: Literal["json", "text"] | None = None  # by default text on a terminal, else JSON
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    def __init__(self, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            complaint = error.errors()[0]
+            name = f"TTBENCH_{complaint['loc'][0]}".upper()
+            raise InvalidInput(complaint["msg"], field=name) from None
+        except SettingsError as error:
+            raise InvalidInput(f"a TTBENCH_ variable is not valid JSON: {error}") from None
 
     @field_validator("data")
     @classmethod

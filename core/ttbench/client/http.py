@@ -1,5 +1,6 @@
 """The connection under `Client`: requests, problems and pages."""
 
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
@@ -17,6 +18,7 @@ M = TypeVar("M", bound=BaseModel)
 C = TypeVar("C", bound="Connection")
 
 PAGE_SIZE = 500
+_RATE_TRIES = 10
 _ERRORS = {error.status: error for error in errors.TTBenchError.__subclasses__()}
 
 
@@ -28,9 +30,8 @@ class Connection:
         settings = Settings()
         url, token = url or settings.url, token or settings.token
         if url is None:
-            if not settings.url_file.exists():
+            if (url := running_url(settings)) is None:
                 raise errors.Unavailable("no service found: run `ttbench up` or set TTBENCH_URL")
-            url = settings.url_file.read_text().strip()
             token = token or settings.token_file.read_text().strip()
         self.url = url.rstrip("/")
         headers = {"Authorization": f"Bearer {token.strip()}"} if token else {}
@@ -74,8 +75,17 @@ class Connection:
     def _request(
         self, method: str, path: str, params: Mapping[str, Any] | None = None, **request: Any
     ) -> httpx.Response:
-        with self._stream(method, path, params, **request) as response:
-            response.read()
+        """Waits out the limit on the rate of requests, where the body can be sent again."""
+        repeatable = isinstance(request.get("content", b""), bytes)
+        for tries_left in reversed(range(_RATE_TRIES)):
+            try:
+                with self._stream(method, path, params, **request) as response:
+                    response.read()
+                break
+            except errors.LimitReached as limit:
+                if not (limit.field == "rate" and repeatable and tries_left):
+                    raise
+                time.sleep(limit.retry_after)
         return response
 
     def _items(
@@ -91,6 +101,20 @@ class Connection:
                 return
             if limit is not None:
                 limit -= len(page["items"])
+
+
+def running_url(settings: Settings) -> str | None:
+    """The address of the data folder's `ttbench up`, which keeps that file locked while it runs."""
+    try:
+        with settings.url_file.open() as file:
+            import fcntl  # not on Windows, where there is no such file either
+
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return settings.url_file.read_text().strip() or None
+    except FileNotFoundError:
+        pass
+    return None
 
 
 def _error_of(response: httpx.Response) -> errors.TTBenchError:

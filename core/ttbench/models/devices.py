@@ -1,0 +1,50 @@
+"""Devices, as the service lists them."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ttbench.hardware import Description
+from ttbench.models.common import Time
+
+DeviceState = Literal[
+    "idle", "running", "probing", "busy", "reserved", "drained", "quarantined", "offline"
+]
+TAKING_WORK = ("idle", "running", "probing")
+
+
+class Reservation(BaseModel):
+    user: str
+    since: Time | None = Field(description="Null until the worker has let go of the chip")
+    until: Time
+
+
+class ReservationRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    seconds: float = Field(gt=0, le=86_400)
+
+
+class Device(BaseModel):
+    name: str
+    host: str
+    spec: str
+    aliases: list[str] = Field(description="Other spellings that `target.device` takes")
+    backend: Literal["cpu", "tenstorrent"]
+    arch: str
+    card: str
+    fidelity: Literal["measured", "simulated", "mock"]
+    device_class: str
+    state: DeviceState = Field(description="`busy` means that another process holds the chip")
+    reason: str | None
+    job_id: int | None
+    is_open: bool
+    runtimes: dict[str, dict[str, str]] = Field(description="Each one's software versions")
+    reservation: Reservation | None
+    slow: str | None = Field(default=None, description="How it lags its siblings, if it does")
+    description: Description
+    registered_at: Time
+
+    @property
+    def takes_work(self) -> bool:
+        return self.state in TAKING_WORK

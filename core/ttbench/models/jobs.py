@@ -1,0 +1,115 @@
+"""Jobs: as they are asked for, and as they stand."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ttbench.hardware import DEFAULT_RUNTIME
+from ttbench.kinds import MAX_CASES
+from ttbench.models.common import Labels, Text, Time
+
+State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+FINAL_STATES = ("succeeded", "failed", "cancelled")
+
+
+class Target(BaseModel):
+    """Which devices may run a job. With nothing given: a card, else the CPU, else a simulator."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    backend: Literal["cpu", "tenstorrent"] | None = None
+    arch: Text | None = None
+    card: Text | None = None
+    fidelity: Literal["measured", "simulated"] | None = None
+    device: Text | None = Field(default=None, description="A device's name, or its SPEC")
+    runtime: Text = Field(default=DEFAULT_RUNTIME, description="One of a worker's ttnn builds")
+    each: bool = Field(default=False, description="Make a child job for every matching device")
+
+
+class JobRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    kind: Text = "spatter"
+    cases: Annotated[list[Any], Field(min_length=1, max_length=MAX_CASES)]
+    target: Target = Target()
+    options: dict[str, Any] = {}
+    labels: Labels = {}
+    priority: int = Field(default=0, ge=-1000, le=1000, description="Higher goes first")
+    timeout_s: float = Field(default=600, gt=0, le=7 * 86_400, description="For each case")
+
+
+class Progress(BaseModel):
+    """Counts of cases. Those that failed are among the done."""
+
+    done: int
+    failed: int
+    total: int
+
+
+class Job(BaseModel):
+    id: int
+    kind: str
+    state: State
+    user: str
+    labels: dict[str, str]
+    priority: int
+    timeout_s: float
+    device_class: str = Field(description="What the target was resolved to")
+    runtime: str
+    device: str | None = Field(description="Where it runs, ran last, or has to run")
+    parent_id: int | None
+    children: list[int]
+    error: str | None
+    warnings: list[str]
+    waiting: str | None = Field(description="Why a queued job has not started")
+    cancel_requested: bool
+    attempts: int
+    progress: Progress
+    submitted_at: Time
+    started_at: Time | None
+    finished_at: Time | None
+
+    @property
+    def ended(self) -> bool:
+        return self.state in FINAL_STATES
+
+
+class QueueEntry(BaseModel):
+    job_id: int
+    user: str
+    priority: int
+    device_class: str
+    position: int = Field(description="From 1, among the jobs that wait for its class of device")
+    reason: str
+    estimated_wait_s: float | None = Field(description="Null where history gives no estimate")
+    estimated_run_s: float | None
+    submitted_at: Time
+
+
+class MemoryNeed(BaseModel):
+    host_bytes: int
+    device_bytes: int
+
+
+class CheckedCase(BaseModel):
+    name: str
+    config: dict[str, Any]
+    bytes: int = Field(description="Moved by one run")
+    memory_bytes: int = Field(description="Needed to run it on a CPU")
+    fits: dict[str, bool] = Field(description="By class of device")
+    memory: dict[str, MemoryNeed] = Field(description="By class of device")
+    refusals: dict[str, str] = Field(description="Why it does not fit, by class of device")
+    constraints: dict[str, Any] | None = Field(default=None, description="For an op, from ttnn")
+
+    @property
+    def possible(self) -> bool:
+        """False if ttnn finds it invalid or, where ttnn was not asked, if it fits no device."""
+        if self.constraints:
+            return bool(self.constraints["valid"])
+        return not self.fits or any(self.fits.values())
+
+
+class Check(BaseModel):
+    kind: str
+    cases: list[CheckedCase]
+    warnings: list[str]

@@ -1,0 +1,62 @@
+"""Users, their tokens, and the record of what admins did."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ttbench.models.common import Time
+
+UserName = Annotated[str, Field(pattern=r"^\w[\w.@+-]{0,63}$")]
+Weight = Annotated[float, Field(ge=0.001, le=1000)]
+Limit = Annotated[int, Field(ge=1, le=10**9)]
+
+
+class NewUser(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    name: UserName
+    admin: bool = False
+    weight: Weight = 1
+    max_queued: Limit = 1000
+    max_devices: Limit | None = Field(default=None, description="Null for no limit")
+
+
+class UserChange(BaseModel):
+    """What is left out stays as it is."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    admin: bool = False
+    weight: Weight = 1
+    max_queued: Limit = 1000
+    max_devices: Limit | None = None
+
+
+class User(BaseModel):
+    name: str
+    admin: bool
+    weight: float
+    max_queued: int
+    max_devices: int | None
+    used_s: float = Field(description="Device-seconds of ended work, halving every 7 days")
+    created_at: Time
+
+
+class Token(BaseModel):
+    id: int
+    user: str
+    created_at: Time
+    revoked_at: Time | None
+
+
+class IssuedToken(Token):
+    token: str = Field(repr=False, description="Shown this once: only its digest is stored")
+
+
+class AuditEntry(BaseModel):
+    id: int
+    at: Time
+    actor: str
+    action: str
+    subject: str
+    details: dict[str, Any]

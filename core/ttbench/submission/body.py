@@ -1,0 +1,80 @@
+"""Reading a job's JSON, within limits."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
+
+from ttbench.errors import InvalidInput, TooLarge
+from ttbench.models.jobs import JobRequest
+from ttbench.validation import validate
+
+T = TypeVar("T")
+
+MAX_BODY_BYTES = 128 * 2**20
+# Parsed, a value or a container takes many times its bytes, so each has a limit of its own.
+MAX_VALUES = 17_000_000
+MAX_CONTAINERS = 200_000
+
+
+class Tally:
+    """Counts a body's values as it arrives, to refuse it before anything is parsed."""
+
+    def __init__(self) -> None:
+        self._values = self._containers = 0
+
+    def add(self, chunk: bytes) -> None:
+        self._values += chunk.count(b",")
+        self._containers += chunk.count(b"[") + chunk.count(b"{")
+        if self._values > MAX_VALUES:
+            raise TooLarge(f"the body has more than {MAX_VALUES:,} values")
+        if self._containers > MAX_CONTAINERS:
+            raise TooLarge(f"the body nests or lists over {MAX_CONTAINERS:,} arrays and objects")
+
+
+def decode_job(body: bytes) -> dict[str, Any]:
+    """The body as a job's keys. A bare Spatter suite, or one bare case, becomes `cases`."""
+    try:
+        data = json.loads(body, parse_constant=_refuse_constant)
+    except RecursionError:
+        raise InvalidInput("the JSON is nested too deeply") from None
+    except UnicodeDecodeError as error:
+        raise InvalidInput(f"byte {error.start} is not UTF-8: save the file as UTF-8") from None
+    except ValueError as error:
+        raise InvalidInput(f"not valid JSON: {str(error).partition(';')[0]}") from None
+    if isinstance(data, list):
+        return {"cases": data}
+    if not isinstance(data, dict):
+        raise InvalidInput("send a job (a JSON object) or a Spatter suite (a JSON array)")
+    if "cases" not in data and any(key.lower().startswith("pattern") for key in data):
+        return {"cases": [data]}
+    return data
+
+
+def amend(body: bytes, **keys: Any) -> bytes | dict[str, Any]:
+    """The job with these keys set, but for those that are None. Objects are merged."""
+    keys = {key: _given(value) if isinstance(value, dict) else value for key, value in keys.items()}
+    if not (changes := _given(keys)):
+        return body
+    job = decode_job(body)
+    for key, value in changes.items():
+        both_objects = isinstance(value, dict) and isinstance(job.get(key), dict)
+        job[key] = job[key] | value if both_objects else value
+    return job
+
+
+def _given(values: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value not in (None, {})}
+
+
+def read_request(body: bytes) -> JobRequest:
+    return validate(JobRequest, decode_job(body))
+
+
+def apply_to_file(reader: Callable[..., T], path: str, *args: object) -> T:
+    """For a process that reads a large body on the API's behalf, and imports only this package."""
+    return reader(Path(path).read_bytes(), *args)
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is no JSON number")
