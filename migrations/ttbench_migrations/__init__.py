@@ -6,12 +6,10 @@ from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection
 
 from ttbench.errors import Conflict
-from ttbench_store.database import Database, is_sqlite
-
-_UPGRADE_LOCK = 0x7474_6265  # any number that no other program on the database takes
+from ttbench_store.database import Database, serialise
 
 
 def alembic_config(connection: Connection | None = None) -> Config:
@@ -23,8 +21,7 @@ def alembic_config(connection: Connection | None = None) -> Config:
 def upgrade(database: Database) -> None:
     """Bring the schema up to date, in one transaction. Safe to run twice at once."""
     with database.write() as session:
-        if not is_sqlite(session):
-            session.execute(select(func.pg_advisory_xact_lock(_UPGRADE_LOCK)))
+        serialise(session, "upgrade")
         if not _is_current(session.connection()):
             command.upgrade(alembic_config(session.connection()), "head")
 

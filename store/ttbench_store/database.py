@@ -1,10 +1,11 @@
 """Connections and transactions, on PostgreSQL or SQLite."""
 
-import logging
 import sqlite3
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timezone
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Connection, Engine, create_engine, event, exc, func, make_url, select
@@ -15,16 +16,16 @@ from ttbench.errors import InvalidInput, Unavailable
 from ttbench.models.common import to_utc
 from ttbench_store.schema import Table
 
-__all__ = ["Database", "Session", "insert", "is_sqlite", "now"]
-
-log = logging.getLogger(__name__)
+__all__ = ["Database", "Session", "insert", "is_sqlite", "now", "serialise"]
 
 _POOL = {"pool_size": 10, "max_overflow": 10, "pool_timeout": 15}
 
 
 class Database:
-    def __init__(self, url: str) -> None:
-        self.engine = _create_engine(url)
+    def __init__(self, url: str, *, stall_s: int = 120) -> None:
+        """PostgreSQL ends a transaction that stalls for `stall_s`, so that a frozen or cut-off
+        process cannot keep its locks."""
+        self.engine = _create_engine(url, stall_s)
         self._writer = self.engine.execution_options(writes=True)
 
     @contextmanager
@@ -57,6 +58,12 @@ def now(session: Session) -> datetime:
     return to_utc(session.execute(select(func.clock_timestamp())).scalar_one())
 
 
+def serialise(session: Session, name: str) -> None:
+    """Wait until no other transaction that gave this name runs. SQLite has one writer anyway."""
+    if not is_sqlite(session):
+        session.execute(select(func.pg_advisory_xact_lock(zlib.crc32(f"ttbench {name}".encode()))))
+
+
 def insert(session: Session, table: type[Table]) -> postgresql.Insert | sqlite.Insert:
     """An INSERT that takes `on_conflict_do_nothing` and `on_conflict_do_update`."""
     return sqlite.insert(table) if is_sqlite(session) else postgresql.insert(table)
@@ -75,7 +82,7 @@ def _reachable() -> Iterator[None]:
         raise Unavailable(f"the database is unavailable: {cause}") from error
 
 
-def _create_engine(text: str) -> Engine:
+def _create_engine(text: str, stall_s: int) -> Engine:
     try:
         url = make_url(text)
     except (exc.ArgumentError, ValueError):
@@ -86,6 +93,7 @@ def _create_engine(text: str) -> Engine:
             field="TTBENCH_DATABASE_URL",
         )
     if url.get_backend_name() == "sqlite":
+        Path(url.database or ".").parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         engine = create_engine(url, connect_args={"timeout": 30}, hide_parameters=True, **_POOL)
         event.listen(engine, "connect", _prepare_sqlite)
         event.listen(engine, "begin", _begin_sqlite)
@@ -100,6 +108,7 @@ def _create_engine(text: str) -> Engine:
             "keepalives_idle": 5,
             "keepalives_interval": 2,
             "tcp_user_timeout": 15_000,
+            "options": f"-c idle_in_transaction_session_timeout={stall_s}s",
             **url.query,
         },
         **_POOL,

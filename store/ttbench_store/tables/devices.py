@@ -16,7 +16,8 @@ class DeviceRow(Table):
     identity: Mapped[str] = mapped_column(unique=True)  # the lock that its worker holds
     host: Mapped[str]
     spec: Mapped[str]
-    device_class: Mapped[str] = mapped_column(index=True)
+    aliases: Mapped[list[Any]]
+    device_class: Mapped[str]
     description: Mapped[dict[str, Any]]
     runtimes: Mapped[dict[str, Any]]  # name to its software versions
     registered_at: Mapped[datetime]
@@ -27,9 +28,9 @@ class DeviceRow(Table):
     reason: Mapped[str | None]
     is_open: Mapped[bool]
     warm: Mapped[list[Any]]  # the programs that the open device ran last
-    wrong_answers: Mapped[int]  # in a row
 
     drained: Mapped[bool]
     reserved_by: Mapped[str | None] = mapped_column(ForeignKey("users.name"))
+    reserved_s: Mapped[float | None]
     reserved_from: Mapped[datetime | None]  # set when the worker has let go of the chip
     reserved_until: Mapped[datetime | None]

@@ -3,14 +3,15 @@
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ForeignKey, Index, LargeBinary, UniqueConstraint, text
+from sqlalchemy import ForeignKey, Index, LargeBinary, text
 from sqlalchemy.orm import Mapped, mapped_column
 
 from ttbench_store.schema import Table
 
 
-def _where(condition: str) -> dict[str, Any]:
-    return {"postgresql_where": text(condition), "sqlite_where": text(condition)}
+def _where_set(column: str) -> dict[str, Any]:
+    condition = text(f"{column} IS NOT NULL")
+    return {"postgresql_where": condition, "sqlite_where": condition}
 
 
 class JobRow(Table):
@@ -20,70 +21,88 @@ class JobRow(Table):
     user: Mapped[str] = mapped_column(ForeignKey("users.name"))
     kind: Mapped[str]
     labels: Mapped[dict[str, Any]]
-    priority: Mapped[int]
+    rank: Mapped[int]  # the priority negated, so that one ascending index gives the order
     timeout_s: Mapped[float]
     warnings: Mapped[list[Any]]
     idempotency_key: Mapped[str | None]
     body_digest: Mapped[str | None]
-    # A parent has a child for each chip, and is itself never claimed.
+    # `run`; `parent`, which has a child for each chip and is never claimed itself;
+    # or `check`, an unlisted question for a mock cluster.
+    role: Mapped[str]
     parent_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"))
-    role: Mapped[str]  # run, parent, or check: an unlisted question for a mock cluster
 
     device_class: Mapped[str]
     runtime: Mapped[str]
-    pinned_device: Mapped[str | None]  # the one that the target named
-    lane: Mapped[str | None]  # set only while a worker could claim it; see ttbench_store.lanes
-    programs: Mapped[str]  # a digest that jobs with the same programs share
-    estimate_s: Mapped[float | None]
+    pinned_device: Mapped[str | None]
+    resumes_on: Mapped[str | None]  # where a waiting job has begun, unless that device is gone
+    lane: Mapped[str | None]  # set only while a worker could claim it
+    shape: Mapped[str | None]
+    programs: Mapped[list[Any]] = mapped_column(default=list)
 
-    state: Mapped[str]
+    state: Mapped[str] = mapped_column(default="queued")
     error: Mapped[str | None]
     device: Mapped[str | None]  # where it runs, or ran last
-    claims: Mapped[int]  # the fence: only the latest claim may write
-    attempts: Mapped[int]
-    crashes: Mapped[int]
-    lost_leases: Mapped[int]
-    cancel_requested: Mapped[bool]
-    lease_until: Mapped[datetime | None]
+    claims: Mapped[int] = mapped_column(default=0)  # the fence: only the latest claim may write
+    attempts: Mapped[int] = mapped_column(default=0)
+    yielded: Mapped[bool] = mapped_column(default=False)  # so the next claim is no new attempt
+    crashes: Mapped[int] = mapped_column(default=0)
+    lost_leases: Mapped[int] = mapped_column(default=0)
+    cancel_requested: Mapped[bool] = mapped_column(default=False)
     cases_total: Mapped[int]
-    cases_done: Mapped[int]
-    cases_failed: Mapped[int]
-    log_bytes: Mapped[int]
-    run_s: Mapped[float]  # device time of the claims that have ended
+    cases_done: Mapped[int] = mapped_column(default=0)  # cases run in order, so also the next one
+    cases_failed: Mapped[int] = mapped_column(default=0)
+    log_length: Mapped[int] = mapped_column(default=0)
+    run_s: Mapped[float] = mapped_column(default=0)  # device time of the claims that have ended
 
     submitted_at: Mapped[datetime]
     queued_at: Mapped[datetime]
     claimed_at: Mapped[datetime | None]
+    held_until: Mapped[datetime | None]  # the lease's end; once released, when that was
     started_at: Mapped[datetime | None]
     finished_at: Mapped[datetime | None]
 
     __table_args__ = (
-        UniqueConstraint("user", "idempotency_key"),
-        Index(
-            "ix_jobs_lane",
-            "lane",
-            "user",
-            text("priority DESC"),
-            "id",
-            **_where("lane IS NOT NULL"),
-        ),
+        Index("ix_jobs_lane", "lane", "user", "rank", "id", **_where_set("lane")),
         Index("ix_jobs_state", "state", "id"),
         Index("ix_jobs_user", "user", "id"),
-        Index("ix_jobs_user_state", "user", "state"),
-        Index("ix_jobs_programs", "programs", "id"),
-        Index("ix_jobs_parent", "parent_id", **_where("parent_id IS NOT NULL")),
-        Index("ix_jobs_host_time", "device", "finished_at"),
+        Index("ix_jobs_user_state", "user", "state", "id"),
+        Index("ix_jobs_shape", "shape", "state", "id"),
+        Index("ix_jobs_held", "held_until", **_where_set("held_until")),
+        Index("ix_jobs_resumes", "resumes_on", **_where_set("resumes_on")),
+        Index("ix_jobs_parent", "parent_id", **_where_set("parent_id")),
+        Index(
+            "ix_jobs_idempotency",
+            "user",
+            "idempotency_key",
+            unique=True,
+            **_where_set("idempotency_key"),
+        ),
+        {"sqlite_autoincrement": True},  # an ended check is deleted, and its id must not return
     )
+
+    @property
+    def priority(self) -> int:
+        return -self.rank
 
 
 class CaseRow(Table):
-    """A settled case, kept until its job ends."""
+    """A case, as it was settled for the job's device."""
 
     __tablename__ = "cases"
 
     job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
     number: Mapped[int] = mapped_column(primary_key=True)
     case: Mapped[dict[str, Any]]
+    answer: Mapped[dict[str, Any] | None]  # of a check
+
+
+class AnswerRow(Table):
+    """What a mock cluster said of a case."""
+
+    __tablename__ = "answers"
+
+    key: Mapped[str] = mapped_column(primary_key=True)
+    answer: Mapped[dict[str, Any]]
 
 
 class LogRow(Table):

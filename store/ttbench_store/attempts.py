@@ -1,0 +1,112 @@
+"""What a worker reads and writes of the job that it holds. Every write passes the fence."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+from sqlalchemy import bindparam, func, select
+
+from ttbench.kinds import Case
+from ttbench.models.results import Measurement
+from ttbench_store import job_logs, lifecycle, results
+from ttbench_store.claims import Claim
+from ttbench_store.database import Session, now
+from ttbench_store.tables.devices import DeviceRow
+from ttbench_store.tables.jobs import CaseRow, JobRow
+from ttbench_store.workers import Post
+
+_CASE_BATCH = 64
+_CASES = (
+    select(CaseRow.case)
+    .where(CaseRow.job_id == bindparam("job"), CaseRow.number >= bindparam("first"))
+    .order_by(CaseRow.number)
+    .limit(_CASE_BATCH)
+)
+_FENCED = (
+    select(JobRow)
+    .where(JobRow.id == bindparam("job"), JobRow.claims == bindparam("fence"))
+    .with_for_update(key_share=True)
+)
+_NEIGHBOURS = select(func.count()).where(
+    JobRow.held_until >= bindparam("since"),
+    JobRow.id != bindparam("job"),
+    JobRow.device.in_(
+        select(DeviceRow.name).where(
+            DeviceRow.host == bindparam("host"), DeviceRow.name != bindparam("device")
+        )
+    ),
+)
+
+
+class ClaimLost(Exception):
+    """The job has ended or been requeued, and this worker may write no more of it."""
+
+
+def next_cases(session: Session, claim: Claim, first: int) -> list[Case]:
+    return [Case(**case) for case in session.scalars(_CASES, {"job": claim.job_id, "first": first})]
+
+
+def renew(session: Session, post: Post, claim: Claim) -> bool:
+    """Extend the lease, and say whether someone has asked to cancel the job."""
+    job = _fenced(session, claim)
+    job.held_until = now(session) + post.lease
+    return job.cancel_requested
+
+
+def record(
+    session: Session, claim: Claim, result: Measurement, took_s: float, line: str, output: str
+) -> None:
+    """Store a case's result, with the database's time and its neighbours, and end the job after
+    its last. Safe to repeat when the reply to a commit is lost."""
+    job, time = _fenced(session, claim), now(session)
+    if job.cases_done != result.case:
+        return
+    device = result.device
+    during = {"since": time - timedelta(seconds=took_s), "host": device.host, "device": device.name}
+    device.neighbours = session.scalar(_NEIGHBOURS, {"job": job.id, **during})
+    result.created_at = time
+    results.add(session, [result])
+    job_logs.note(session, job, time, line, output)
+    if not result.verified:
+        job.cases_failed += 1
+        job.error = job.error or f"case {result.case}: {result.error}"
+    _advance(session, job, time)
+
+
+def answer(session: Session, claim: Claim, number: int, constraints: dict[str, Any]) -> None:
+    job = _fenced(session, claim)
+    if job.cases_done == number:
+        session.get_one(CaseRow, (job.id, number)).answer = constraints
+        _advance(session, job, now(session))
+
+
+def hand_back(session: Session, claim: Claim, why: str, output: str = "") -> None:
+    """Requeue the job, or end it if it was cancelled. This counts toward no bound."""
+    job, time = _fenced(session, claim), now(session)
+    job_logs.note(session, job, time, f"left {job.device}: {why}", output)
+    lifecycle.requeue(session, job, time, yielded=True)
+
+
+def crash(session: Session, claim: Claim, cause: str, output: str = "") -> None:
+    job, time = _fenced(session, claim), now(session)
+    headline = cause.partition("\n")[0]
+    job_logs.note(session, job, time, f"case {job.cases_done}: {headline}", output)
+    lifecycle.crash(session, job, time, cause)
+
+
+def _fenced(session: Session, claim: Claim) -> JobRow:
+    job = session.scalar(_FENCED, {"job": claim.job_id, "fence": claim.fence})
+    if job is None or job.state != "running":
+        raise ClaimLost
+    return job
+
+
+def _advance(session: Session, job: JobRow, time: datetime) -> None:
+    job.cases_done += 1
+    job.lost_leases = 0
+    if job.cases_done < job.cases_total:
+        lifecycle.update_parent(session, job, time)
+    elif job.cases_failed:
+        count = f"{job.cases_failed} of {job.cases_total} cases failed"
+        lifecycle.end(session, job, time, "failed", f"{count}; {job.error}")
+    else:
+        lifecycle.end(session, job, time, "succeeded")

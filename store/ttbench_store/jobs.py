@@ -1,0 +1,110 @@
+"""Reading and cancelling jobs."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from sqlalchemy import select
+
+from ttbench.errors import NotFound
+from ttbench.models.common import Page
+from ttbench.models.devices import Device
+from ttbench.models.jobs import FINAL_STATES, Job, Progress
+from ttbench.models.users import User
+from ttbench.scheduling.reasons import why_waiting
+from ttbench_store import audit, devices, lifecycle, users
+from ttbench_store.database import Session, now
+from ttbench_store.paging import newest_first
+from ttbench_store.tables.jobs import JobRow
+
+Mark = tuple[str, int, bool]  # changes whenever there is news of a job
+
+
+def get(session: Session, job_id: int) -> Job:
+    return to_models(session, [_listed(session, job_id)])[0]
+
+
+def get_many(session: Session, ids: Collection[int]) -> list[Job]:
+    return to_models(session, session.scalars(select(JobRow).where(JobRow.id.in_(ids))).all())
+
+
+def page(
+    session: Session,
+    limit: int,
+    cursor: str | None = None,
+    *,
+    user: str | None = None,
+    state: str | None = None,
+) -> Page[Job]:
+    query = select(JobRow).where(JobRow.role != "check")
+    if user is not None:
+        query = query.where(JobRow.user == user)
+    if state is not None:
+        query = query.where(JobRow.state == state)
+    rows, following = newest_first(session, query, JobRow.id, limit, cursor)
+    return Page(items=to_models(session, rows), next=following)
+
+
+def marks(session: Session, ids: Collection[int]) -> dict[int, Mark]:
+    query = select(JobRow.id, JobRow.state, JobRow.cases_done, JobRow.cancel_requested)
+    rows = session.execute(query.where(JobRow.id.in_(ids)))
+    return {job_id: (state, done, cancelling) for job_id, state, done, cancelling in rows}
+
+
+def mark_of(job: Job) -> Mark:
+    return job.state, job.progress.done, job.cancel_requested
+
+
+def cancel(session: Session, job_id: int, caller: User) -> Job:
+    """A queued job ends now, and a running one when its worker has stopped it."""
+    job = _listed(session, job_id)
+    users.require_owner(caller, job.user, f"cancel job {job_id}")
+    family = JobRow.parent_id if job.role == "parent" else JobRow.id
+    unended = session.scalars(
+        select(JobRow)
+        .where(family == job_id, JobRow.state.not_in(FINAL_STATES))
+        .order_by(JobRow.id)
+        .with_for_update(key_share=True)
+        .execution_options(populate_existing=True)
+    ).all()
+    time = now(session)
+    for member in unended:
+        member.cancel_requested = job.cancel_requested = True
+        if member.state == "queued":
+            lifecycle.end(session, member, time, "cancelled")
+    if unended and caller.name != job.user:
+        audit.record(session, caller.name, "job.cancel", str(job_id), owner=job.user)
+    return to_models(session, [job])[0]
+
+
+def to_models(
+    session: Session, rows: Sequence[JobRow], fleet: Sequence[Device] | None = None
+) -> list[Job]:
+    """`fleet` saves reading the devices again, for a caller that has them."""
+    children = defaultdict(list)
+    if parents := [row.id for row in rows if row.role == "parent"]:
+        query = select(JobRow.parent_id, JobRow.id).where(JobRow.parent_id.in_(parents))
+        for parent_id, child_id in session.execute(query.order_by(JobRow.id)):
+            children[parent_id].append(child_id)
+    lanes = {row.lane for row in rows if row.lane}
+    if lanes and fleet is None:
+        fleet = devices.all_devices(session)
+    reasons: dict[str | None, str] = {lane: why_waiting(lane, fleet or []) for lane in lanes}
+    return [_job(row, children[row.id], reasons.get(row.lane)) for row in rows]
+
+
+def _listed(session: Session, job_id: int) -> JobRow:
+    job = session.get(JobRow, job_id)
+    if job is None or job.role == "check":
+        raise NotFound(f"there is no job {job_id}")
+    return job
+
+
+def _job(row: JobRow, children: list[int], waiting: str | None) -> Job:
+    derived = {
+        "device": row.pinned_device or row.device,
+        "children": children,
+        "waiting": waiting,
+        "progress": Progress(done=row.cases_done, failed=row.cases_failed, total=row.cases_total),
+    }
+    stored = {name: getattr(row, name) for name in Job.model_fields if name not in derived}
+    return Job.model_validate(stored | derived)

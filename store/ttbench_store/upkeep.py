@@ -1,0 +1,55 @@
+"""Recovery that any API or worker may do, at any time."""
+
+import time
+from datetime import timedelta
+
+from sqlalchemy import select
+
+from ttbench.errors import Unavailable
+from ttbench_store import job_logs, lifecycle, reservations
+from ttbench_store.database import Database, Session, now
+from ttbench_store.tables.devices import DeviceRow
+from ttbench_store.tables.jobs import JobRow
+
+# After an outage every lease looks expired. Workers get this long to renew theirs.
+OUTAGE_GRACE_S = 10
+
+
+class Janitor:
+    def __init__(self, database: Database, keep_logs: timedelta | None = None) -> None:
+        self._database, self._keep_logs = database, keep_logs
+        self._not_before = 0.0
+
+    def sweep(self) -> None:
+        try:
+            with self._database.write() as session:
+                moment = now(session)  # fails while an outage lasts, which renews the grace
+                if time.monotonic() >= self._not_before:
+                    recover(session)
+                if self._keep_logs:
+                    job_logs.prune(session, moment - self._keep_logs)
+        except Unavailable:
+            self._not_before = time.monotonic() + OUTAGE_GRACE_S
+            raise
+
+
+def recover(session: Session) -> None:
+    """Requeue jobs whose leases ran out, end reservations, and free jobs from lost devices."""
+    time = now(session)
+    expired = select(JobRow).where(JobRow.state == "running", JobRow.held_until < time)
+    for job in session.scalars(expired.with_for_update(key_share=True, skip_locked=True)).all():
+        lifecycle.lose_lease(session, job, time)
+    reservations.expire(session, time)
+
+    serving = select(DeviceRow.name).where(
+        DeviceRow.alive_until > time,
+        DeviceRow.condition.in_(["ready", "suspect"]),
+        DeviceRow.reserved_by.is_(None),
+        ~DeviceRow.drained,
+    )
+    stranded = select(JobRow).where(
+        JobRow.resumes_on.not_in(serving), JobRow.resumes_on.is_not(None)
+    )
+    for job in session.scalars(stranded.with_for_update(key_share=True, skip_locked=True)).all():
+        job.resumes_on = None
+        job.lane = lifecycle.lane_of(job)

@@ -1,0 +1,140 @@
+"""What a worker says of itself and of its device."""
+
+import itertools
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from datetime import timedelta
+from typing import Literal
+
+from sqlalchemy import select, update
+
+from ttbench.errors import Conflict
+from ttbench.hardware import DEFAULT_RUNTIME, Description
+from ttbench.text import printable
+from ttbench_store import devices, lifecycle
+from ttbench_store.database import Session, now, serialise
+from ttbench_store.tables.devices import DeviceRow
+from ttbench_store.tables.jobs import JobRow
+
+Condition = Literal["ready", "suspect", "busy", "quarantined"]
+
+
+@dataclass(frozen=True)
+class Post:
+    """A worker's place at its device."""
+
+    device: str
+    worker: str
+    lease: timedelta
+
+
+@dataclass(frozen=True)
+class Orders:
+    """How the device stands, by what its worker and others have written."""
+
+    condition: str
+    drained: bool
+    reserved: bool
+    handed_over: bool
+
+
+class Replaced(Conflict):
+    """Another worker has registered this device, or it was removed."""
+
+
+def register(
+    session: Session,
+    *,
+    name: str,
+    identity: str,
+    spec: str,
+    aliases: Sequence[str] = (),
+    runtimes: Mapping[str, Description],
+    lease_s: float,
+    doubt: str | None = None,
+) -> Post:
+    """Take the device's row over, and requeue the job that a predecessor left running.
+    With a `doubt`, the device needs a probe first."""
+    serialise(session, "claims")
+    time = now(session)
+    row = session.scalar(select(DeviceRow).where(DeviceRow.identity == identity))
+    if row is None:
+        row = DeviceRow(name=_free_name(session, name), identity=identity, registered_at=time)
+        row.host, row.condition, row.drained = name.partition("/")[0], "ready", False
+    else:
+        requeue_orphans(session, row.name)
+    post = Post(row.name, secrets.token_hex(8), timedelta(seconds=lease_s))
+    row.spec, row.aliases, row.worker = spec, list(aliases), post.worker
+    row.alive_until, row.is_open, row.warm = time + post.lease, False, []
+    if doubt:
+        row.condition, row.reason = "suspect", doubt
+    _describe(row, runtimes)
+    session.add(row)
+    return post
+
+
+def known(session: Session, identity: str) -> tuple[dict[str, Description], Orders] | None:
+    """What is stored of a device, for a worker that may not or cannot open it now."""
+    row = session.scalar(select(DeviceRow).where(DeviceRow.identity == identity))
+    if row is None:
+        return None
+    description = devices.get(session, row.name).description
+    runtimes = {name: replace(description, software=each) for name, each in row.runtimes.items()}
+    return runtimes, _orders(row)
+
+
+def describe(session: Session, post: Post, runtimes: Mapping[str, Description]) -> None:
+    _describe(own_row(session, post), runtimes)
+
+
+def heartbeat(session: Session, post: Post, *, is_open: bool, warm: Sequence[str]) -> None:
+    row = own_row(session, post)
+    row.alive_until, row.is_open, row.warm = now(session) + post.lease, is_open, list(warm)
+
+
+def orders(session: Session, post: Post) -> Orders:
+    return _orders(own_row(session, post))
+
+
+def set_condition(session: Session, post: Post, condition: Condition, reason: str | None) -> None:
+    row = own_row(session, post)
+    row.condition, row.reason = condition, reason and printable(reason)
+
+
+def leave(session: Session, post: Post) -> None:
+    session.execute(
+        update(DeviceRow)
+        .where(DeviceRow.name == post.device, DeviceRow.worker == post.worker)
+        .values(alive_until=now(session), is_open=False, warm=[])
+    )
+
+
+def own_row(session: Session, post: Post) -> DeviceRow:
+    row = session.get(DeviceRow, post.device)
+    if row is None or row.worker != post.worker:
+        raise Replaced(f"{post.device} was removed, or another worker now serves it")
+    return row
+
+
+def requeue_orphans(session: Session, device: str) -> None:
+    """For a worker that holds no job: any that runs on its device has lost its worker."""
+    running = select(JobRow).where(JobRow.state == "running", JobRow.device == device)
+    for job in session.scalars(running.with_for_update(key_share=True)).all():
+        lifecycle.lose_lease(session, job, now(session))
+
+
+def _describe(row: DeviceRow, runtimes: Mapping[str, Description]) -> None:
+    description = runtimes[DEFAULT_RUNTIME]
+    row.device_class, row.description = description.device_class, asdict(description)
+    row.runtimes = {name: each.software for name, each in runtimes.items()}
+
+
+def _orders(row: DeviceRow) -> Orders:
+    return Orders(row.condition, row.drained, bool(row.reserved_by), bool(row.reserved_from))
+
+
+def _free_name(session: Session, name: str) -> str:
+    """Two data folders on a host can each have a `cpu`. The second becomes `cpu~2`."""
+    names = itertools.chain([name], (f"{name}~{number}" for number in itertools.count(2)))
+    return next(each for each in names if session.get(DeviceRow, each) is None)
