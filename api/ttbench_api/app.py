@@ -1,0 +1,75 @@
+"""The application: its routes, and what runs beside them."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from datetime import timedelta
+
+from fastapi import APIRouter, Depends, FastAPI
+
+from ttbench import __version__
+from ttbench.errors import Unavailable
+from ttbench_api import problems
+from ttbench_api.auth import authenticate
+from ttbench_api.body_limit import BodyLimit
+from ttbench_api.intake import Intake
+from ttbench_api.rate_limit import RateLimit
+from ttbench_api.routes import check, devices, hardware, health, history, jobs, results, users
+from ttbench_api.settings import ApiSettings
+from ttbench_api.waker import Waker
+from ttbench_api.watcher import Watcher
+from ttbench_store.database import Database
+from ttbench_store.upkeep import Janitor
+
+log = logging.getLogger(__name__)
+
+_SWEEP_S = 2
+
+
+def create_app(settings: ApiSettings) -> FastAPI:
+    database = Database(settings.database)
+    waker, watcher = Waker(database, settings.broker), Watcher(database)
+    janitor = Janitor(database, keep_logs=timedelta(days=settings.log_retention_days))
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        app.state.intake = Intake()
+        waker.start()
+        tasks = [asyncio.create_task(watcher.run()), asyncio.create_task(_keep_sweeping(janitor))]
+        yield
+        for task in tasks:
+            task.cancel()
+        waker.stop()
+        database.close()
+
+    app = FastAPI(
+        title="ttbench",
+        summary="Verified benchmarks on shared Tenstorrent machines",
+        version=__version__,
+        lifespan=lifespan,
+        redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.database, app.state.waker, app.state.watcher = database, waker, watcher
+    app.state.rate_limit = RateLimit(settings.request_rate, settings.request_burst)
+    app.add_middleware(BodyLimit)
+    problems.install(app)
+
+    v1 = APIRouter(prefix="/v1", dependencies=[Depends(authenticate)], responses=problems.RESPONSES)
+    for module in (jobs, check, results, history, devices, hardware, users):
+        v1.include_router(module.router)
+    app.include_router(v1)
+    app.include_router(health.router)
+    return app
+
+
+async def _keep_sweeping(janitor: Janitor) -> None:
+    while True:
+        await asyncio.sleep(_SWEEP_S)
+        try:
+            await asyncio.to_thread(janitor.sweep)
+        except Unavailable as error:
+            log.warning("%s", error)
+        except Exception:
+            log.exception("could not requeue expired jobs")

@@ -1,0 +1,79 @@
+"""Every error as an RFC 9457 problem."""
+
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel, Field
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from ttbench.errors import InvalidInput, LimitReached, TTBenchError, Unauthorized, Unavailable
+from ttbench.text import printable
+from ttbench.validation import invalid_input
+
+MEDIA_TYPE = "application/problem+json"
+_MAX_DETAIL = 4000
+
+
+class Problem(BaseModel):
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+    field: str | None = Field(default=None, description="The input at fault: `cases[2].count`")
+
+
+RESPONSES: dict[int | str, dict[str, Any]] = {
+    status: {"description": what, "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}
+    for status, what in [("4XX", "A fault in the request"), (503, "The database is unavailable")]
+}
+
+
+def install(app: FastAPI) -> None:
+    @app.exception_handler(TTBenchError)
+    async def ours(_request: Request, error: TTBenchError) -> JSONResponse:
+        return _response(error.status, str(error), error.field, _headers(error))
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(request: Request, error: RequestValidationError) -> JSONResponse:
+        # The first step of a location is where the input came: body, query, path or header.
+        complaints = [{**each, "loc": each["loc"][1:]} for each in error.errors()]
+        if complaints[0]["type"] == "json_invalid":
+            return await ours(request, InvalidInput("the body is not valid JSON"))
+        return await ours(request, invalid_input(complaints))
+
+    @app.exception_handler(HTTPException)
+    async def starlettes(_request: Request, error: HTTPException) -> JSONResponse:
+        return _response(error.status_code, error.detail, None, error.headers)
+
+    @app.exception_handler(ClientDisconnect)
+    async def hung_up(_request: Request, _error: ClientDisconnect) -> JSONResponse:
+        return _response(400, "the body was cut short")
+
+    @app.exception_handler(Exception)
+    async def unexpected(_request: Request, _error: Exception) -> JSONResponse:
+        return _response(500, "a fault in ttbench: the API's log has the details")
+
+
+def _headers(error: TTBenchError) -> dict[str, str]:
+    if isinstance(error, LimitReached):
+        return {"Retry-After": str(error.retry_after)}
+    if isinstance(error, Unavailable):
+        return {"Retry-After": "1"}
+    return {"WWW-Authenticate": "Bearer"} if isinstance(error, Unauthorized) else {}
+
+
+def _response(
+    status: int, detail: str, field: str | None = None, headers: Mapping[str, str] | None = None
+) -> JSONResponse:
+    problem = Problem(
+        title=HTTPStatus(status).phrase,
+        status=status,
+        detail=printable(detail[:_MAX_DETAIL]),
+        field=field and printable(field[:_MAX_DETAIL]),
+    )
+    return JSONResponse(problem.model_dump(), status, headers, media_type=MEDIA_TYPE)

@@ -1,0 +1,114 @@
+"""Submitting, following and cancelling jobs."""
+
+import logging
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi.responses import PlainTextResponse, StreamingResponse
+
+from ttbench.models.common import Page, Text
+from ttbench.models.jobs import Job, QueueEntry, State
+from ttbench.submission.planning import plan_job
+from ttbench_api import intake
+from ttbench_api.auth import Caller
+from ttbench_api.dependencies import Cursor, JobIntake, JobWaker, JobWatcher, Limit, RowId, Store
+from ttbench_api.transactions import ask, tell
+from ttbench_store import devices, job_logs, jobs, queue, submissions
+from ttbench_store.submissions import Idempotency
+
+log = logging.getLogger(__name__)
+router = APIRouter(tags=["jobs"])
+
+_KEEP_ALIVE_S = 15
+
+
+@router.post("/jobs", status_code=202, openapi_extra=intake.OPENAPI_BODY)
+async def submit_job(
+    request: Request,
+    response: Response,
+    caller: Caller,
+    database: Store,
+    reader: JobIntake,
+    waker: JobWaker,
+    idempotency_key: Annotated[Text | None, Header()] = None,
+) -> Job:
+    """Queue a job, or a bare Spatter suite."""
+    async with intake.receive(request) as body:
+        key = Idempotency(idempotency_key, body.digest) if idempotency_key else None
+        job = key and await ask(database, submissions.repeated, caller.name, key)
+        if not job:
+            fleet = await ask(database, devices.all_devices)
+            plan = await reader.read(plan_job, body, fleet)
+            job = await tell(database, submissions.submit, caller.name, plan, key, fleet)
+            waker.wake_for(job.id)
+            log.info("submitted by %s", caller.name, extra={"job_id": job.id})
+    response.headers["Location"] = f"/v1/jobs/{job.id}"
+    return job
+
+
+@router.get("/jobs")
+def list_jobs(
+    database: Store,
+    user: Text | None = None,
+    state: State | None = None,
+    limit: Limit = 50,
+    cursor: Cursor = None,
+) -> Page[Job]:
+    with database.read() as session:
+        return jobs.page(session, limit, cursor, user=user, state=state)
+
+
+@router.get("/jobs/{id}")
+async def get_job(
+    id: RowId,
+    database: Store,
+    watcher: JobWatcher,
+    wait: Annotated[float, Query(ge=0, le=3600, description="Seconds to wait for its end")] = 0,
+) -> Job:
+    return await watcher.until_ended(await ask(database, jobs.get, id), wait)
+
+
+@router.get(
+    "/jobs/{id}/events",
+    responses={200: {"content": {"text/event-stream": {}}}},
+    response_class=StreamingResponse,
+)
+async def job_events(id: RowId, database: Store, watcher: JobWatcher) -> StreamingResponse:
+    """Server-sent events, each holding the job: now, at each change, and last at its end."""
+
+    async def events(job: Job) -> AsyncIterator[str]:
+        while True:
+            yield f"data: {job.model_dump_json()}\n\n"
+            if job.ended:
+                return
+            while (news := await watcher.news(job, _KEEP_ALIVE_S)) is None:
+                yield ": waiting\n\n"
+            job = news
+
+    return StreamingResponse(
+        events(await ask(database, jobs.get, id)),
+        media_type="text/event-stream",
+        headers={"Cache-Control": "no-store", "X-Accel-Buffering": "no"},
+    )
+
+
+@router.get("/jobs/{id}/log", response_class=PlainTextResponse)
+def job_log(id: RowId, database: Store) -> PlainTextResponse:
+    with database.read() as session:
+        text = job_logs.read(session, jobs.get(session, id).id)
+    return PlainTextResponse(text, headers={"X-Content-Type-Options": "nosniff"})
+
+
+@router.post("/jobs/{id}/cancel")
+def cancel_job(id: RowId, caller: Caller, database: Store) -> Job:
+    """For its owner or an admin. A job that has ended stays as it is."""
+    with database.write() as session:
+        return jobs.cancel(session, id, caller)
+
+
+@router.get("/queue")
+def list_queue(database: Store, limit: Limit = 50, cursor: Cursor = None) -> Page[QueueEntry]:
+    """Waiting jobs, the next to start first."""
+    with database.read() as session:
+        return queue.page(session, limit, cursor)

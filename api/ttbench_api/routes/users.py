@@ -1,0 +1,76 @@
+"""Users, their tokens, and the record of what admins did."""
+
+from fastapi import APIRouter
+
+from ttbench.models.common import Page, Text
+from ttbench.models.users import AuditEntry, IssuedToken, NewUser, Token, User, UserChange
+from ttbench_api.auth import Admin, Caller
+from ttbench_api.dependencies import Cursor, Limit, RowId, Store
+from ttbench_store import audit, users
+from ttbench_store.paging import slice_page
+
+router = APIRouter(tags=["users"])
+
+
+@router.get("/me")
+async def get_me(caller: Caller) -> User:
+    return caller
+
+
+@router.get("/users")
+def list_users(database: Store, limit: Limit = 1000, cursor: Cursor = None) -> Page[User]:
+    with database.read() as session:
+        items, following = slice_page(users.everyone(session), limit, cursor)
+    return Page(items=items, next=following)
+
+
+@router.post("/users", status_code=201)
+def add_user(body: NewUser, admin: Admin, database: Store) -> IssuedToken:
+    with database.write() as session:
+        return users.add(session, body, admin.name)
+
+
+@router.patch("/users/{name}")
+def change_user(name: Text, body: UserChange, admin: Admin, database: Store) -> User:
+    with database.write() as session:
+        return users.change(session, name, body, admin.name)
+
+
+@router.get("/users/{name}/tokens")
+def list_tokens(
+    name: Text, caller: Caller, database: Store, limit: Limit = 1000, cursor: Cursor = None
+) -> Page[Token]:
+    users.require_owner(caller, name, "list these tokens")
+    with database.read() as session:
+        items, following = slice_page(users.tokens(session, name), limit, cursor)
+    return Page(items=items, next=following)
+
+
+@router.post("/users/{name}/tokens", status_code=201)
+def add_token(name: Text, caller: Caller, database: Store, rotate: bool = False) -> IssuedToken:
+    """With `rotate`, the user's other tokens stop working."""
+    users.require_owner(caller, name, "issue this token")
+    with database.write() as session:
+        return users.issue_token(session, name, caller.name, rotate=rotate)
+
+
+@router.delete("/users/{name}/tokens", status_code=204)
+def revoke_tokens(name: Text, caller: Caller, database: Store) -> None:
+    users.require_owner(caller, name, "revoke these tokens")
+    with database.write() as session:
+        users.revoke_tokens(session, name, caller.name)
+
+
+@router.delete("/users/{name}/tokens/{id}", status_code=204)
+def revoke_token(name: Text, id: RowId, caller: Caller, database: Store) -> None:
+    users.require_owner(caller, name, "revoke this token")
+    with database.write() as session:
+        users.revoke_tokens(session, name, caller.name, id)
+
+
+@router.get("/audit")
+def list_audit(
+    _admin: Admin, database: Store, limit: Limit = 50, cursor: Cursor = None
+) -> Page[AuditEntry]:
+    with database.read() as session:
+        return audit.page(session, limit, cursor)

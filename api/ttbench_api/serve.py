@@ -1,0 +1,35 @@
+"""Running the API under uvicorn."""
+
+import socket
+
+import uvicorn
+
+from ttbench.errors import Conflict
+from ttbench_api.app import create_app
+from ttbench_api.settings import ApiSettings
+from ttbench_migrations import require_current
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        raise Conflict(f"cannot listen on {host}:{port}: {error.strerror}") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def make_server(settings: ApiSettings) -> uvicorn.Server:
+    """Run it with `run([listener])`."""
+    app = create_app(settings)
+    require_current(app.state.database)
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_graceful_shutdown=2,  # clients that wait or stream would hold it for minutes
+        timeout_keep_alive=75,
+    )
+    return uvicorn.Server(config)

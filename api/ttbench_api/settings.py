@@ -1,0 +1,12 @@
+"""The API's settings, read from `TTBENCH_*` variables."""
+
+from pydantic import Field, PositiveFloat
+
+from ttbench.settings import Settings
+
+
+class ApiSettings(Settings):
+    # Each user's requests, in each API process.
+    request_rate: PositiveFloat = 100
+    request_burst: PositiveFloat = 200
+    log_retention_days: float = Field(default=90, gt=0, le=36_500)
