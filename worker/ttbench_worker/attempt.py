@@ -1,0 +1,144 @@
+"""Running a claimed job, case by case, until it ends or has to leave the device."""
+
+import logging
+import secrets
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from threading import Event
+
+from ttbench import arrays
+from ttbench.hardware import DEFAULT_RUNTIME, Description
+from ttbench.kinds import Case
+from ttbench_backend.protocol import Outcome, Request
+from ttbench_store import attempts, blobs, claims
+from ttbench_store.claims import Claim
+from ttbench_store.workers import Post
+from ttbench_worker.failures import CaseTimedOut, DeviceBusy, ExecutorFailed, Interrupted
+from ttbench_worker.health import AMONG_LAST, WRONG_ANSWERS, Health
+from ttbench_worker.link import Link
+from ttbench_worker.measurement import measurement, summary
+from ttbench_worker.station import Station
+
+log = logging.getLogger(__name__)
+
+_YIELD_CHECK_S = 0.25
+
+
+@dataclass(kw_only=True)
+class Attempt:
+    link: Link
+    post: Post
+    station: Station
+    health: Health
+    claim: Claim
+    time_slice_s: float
+    stopping: Event  # leave after this case
+    interrupt: Event = field(default_factory=Event)  # leave now
+    description: Description | None = None
+
+    def run(self) -> None:
+        """Raises `ClaimLost` if the job has passed to someone else."""
+        self.station.take_log()  # what came before is not this job's
+        try:
+            self.description = self.station.open(self.claim.runtime, self.interrupt.is_set)
+            self._run_cases()
+        except Interrupted:
+            self.health.suspect(f"job {self.claim.job_id} was stopped in mid-case")
+            self._hand_back("stopped in mid-case")
+        except DeviceBusy as busy:
+            self.health.busy(str(busy))
+            self._hand_back(str(busy))
+        except ExecutorFailed as failure:
+            self.health.suspect(f"its executor died during job {self.claim.job_id}")
+            if self.description is None and self.claim.runtime == DEFAULT_RUNTIME:
+                self._hand_back(str(failure))  # none of the job ran, and the probe opens it alike
+            else:
+                self.link.write(attempts.crash, self.claim, str(failure), self.station.take_log())
+
+    def _run_cases(self) -> None:
+        checked_at = time.monotonic()
+        for number, case in self._cases():
+            trouble = self._check(number, case) if self.claim.is_check else self._run(number, case)
+            if number + 1 == self.claim.cases_total:
+                return
+            if self.interrupt.is_set() or self.stopping.is_set():
+                trouble = "asked to stop"
+            elif not trouble and time.monotonic() - checked_at > _YIELD_CHECK_S:
+                checked_at = time.monotonic()
+                trouble = self.link.read(
+                    claims.reason_to_yield, self.post, self.claim, self.time_slice_s
+                )
+            if trouble:
+                self._hand_back(trouble)
+                return
+
+    def _cases(self) -> Iterator[tuple[int, Case]]:
+        number = self.claim.next_case
+        while batch := self.link.read(attempts.next_cases, self.claim, number):
+            yield from enumerate(batch, number)
+            number += len(batch)
+
+    def _run(self, number: int, case: Case) -> str | None:
+        """Record the case's result, and say why the device can run no more, if it cannot."""
+        request, began = self._request(case), time.monotonic()
+        try:
+            outcome = self.station.run(
+                request,
+                runtime=self.claim.runtime,
+                timeout_s=self.claim.timeout_s,
+                interrupted=self.interrupt.is_set,
+            )
+        except CaseTimedOut as timeout:
+            self.health.suspect(f"a case of job {self.claim.job_id} timed out")
+            self._record(number, case, Outcome(verified=False, error=str(timeout)), began)
+            return "it needs a probe"
+        except ExecutorFailed as failure:
+            if not failure.unrecoverable:
+                raise
+            # Tried again elsewhere, the same case could hang chip after chip.
+            self._record(number, case, Outcome(verified=False, error=str(failure)), began)
+            self.health.broken(f"ttnn gave up on the chip during job {self.claim.job_id}")
+            return "ttnn gave up on the chip"
+        self._record(number, case, outcome, began)
+        if self.health.keeps_being_wrong(outcome):
+            wrong = f"{WRONG_ANSWERS} of its last {AMONG_LAST} answers were wrong"
+            self.health.quarantine(f"{wrong}, the last in job {self.claim.job_id}")
+            return wrong
+        return None
+
+    def _check(self, number: int, case: Case) -> None:
+        try:
+            answer = self.station.check(
+                self._request(case),
+                runtime=self.claim.runtime,
+                timeout_s=self.claim.timeout_s,
+                interrupted=self.interrupt.is_set,
+            )
+        except (ExecutorFailed, CaseTimedOut) as failure:
+            answer = {"error": str(failure)}
+        self.link.write(attempts.answer, self.claim, number, answer)
+
+    def _request(self, case: Case) -> Request:
+        digests = arrays.references(case.config).values()
+        return Request(
+            kind=self.claim.kind,
+            config=case.config,
+            options=case.options,
+            seed=secrets.randbits(63),
+            blobs=self.link.read(blobs.get, digests) if digests else {},
+        )
+
+    def _record(self, number: int, case: Case, outcome: Outcome, began: float) -> None:
+        assert self.description is not None
+        took_s, sensors = time.monotonic() - began, self.station.sensors()
+        result = measurement(
+            self.claim, number, case, outcome, self.post.device, self.description, sensors
+        )
+        line = summary(result)
+        self.link.write(attempts.record, self.claim, result, took_s, line, self.station.take_log())
+        log.log(logging.DEBUG if result.verified else logging.WARNING, "%s", line)
+
+    def _hand_back(self, why: str) -> None:
+        log.info("leaves the device: %s", why)
+        self.link.write(attempts.hand_back, self.claim, why, self.station.take_log())

@@ -1,0 +1,73 @@
+"""Deciding whether a device may take work."""
+
+import logging
+from collections import deque
+
+from ttbench_backend.protocol import Outcome
+from ttbench_store import workers
+from ttbench_store.workers import Condition, Post
+from ttbench_worker.failures import DeviceBusy
+from ttbench_worker.link import Link
+from ttbench_worker.station import Station
+
+log = logging.getLogger(__name__)
+
+WRONG_ANSWERS = 3
+AMONG_LAST = 20
+
+
+class Health:
+    def __init__(self, link: Link, post: Post, station: Station, *, may_reset: bool) -> None:
+        self._link, self._post, self._station = link, post, station
+        self._may_reset = may_reset
+        self._wrong: deque[bool] = deque(maxlen=AMONG_LAST)
+
+    def suspect(self, reason: str) -> None:
+        """No job is claimed until a probe has passed."""
+        self._set("suspect", reason)
+
+    def busy(self, reason: str) -> None:
+        self._set("busy", reason)
+
+    def probe(self) -> None:
+        try:
+            failure = self._station.probe()
+        except DeviceBusy as busy:
+            self.busy(str(busy))
+            return
+        if failure is None:
+            self._set("ready", None)
+        else:
+            self.broken(failure)
+
+    def broken(self, reason: str) -> None:
+        """Quarantine the device, unless a reset is allowed and a probe then passes."""
+        self.quarantine(reason)
+        if not self._may_reset:
+            return
+        try:
+            failure = self._station.reset() or self._station.probe()
+        except DeviceBusy as busy:
+            failure = str(busy)
+        if failure is None:
+            self._set("ready", None)
+        else:
+            self.quarantine(f"{reason}; a reset did not help: {failure}")
+
+    def quarantine(self, reason: str) -> None:
+        self._station.close()
+        self._wrong.clear()
+        self._set("quarantined", reason)
+
+    def keeps_being_wrong(self, outcome: Outcome) -> bool:
+        """Count an answer. One judged by a tolerance is left out: it can miss on a sound chip,
+        and a user's choice of precision must not quarantine anything."""
+        if (outcome.verified or outcome.wrong_answer) and outcome.max_abs_error is None:
+            self._wrong.append(outcome.wrong_answer)
+        return sum(self._wrong) >= WRONG_ANSWERS
+
+    def _set(self, condition: Condition, reason: str | None) -> None:
+        log.log(
+            logging.WARNING if reason else logging.INFO, "%s: %s", condition, reason or "probed"
+        )
+        self._link.write(workers.set_condition, self._post, condition, reason)

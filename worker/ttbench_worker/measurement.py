@@ -1,0 +1,81 @@
+"""Turning an executor's outcome into a result."""
+
+from collections.abc import Mapping
+from datetime import datetime, timezone
+from math import prod
+from typing import Any
+
+from ttbench.hardware import Description, dram_peak_share
+from ttbench.kinds import Case
+from ttbench.models.results import Measurement, ResultDevice
+from ttbench.text import printable
+from ttbench_backend.protocol import Outcome
+from ttbench_store.claims import Claim
+
+_DEVICE_KEYS = ("backend", "arch", "card", "mesh")
+
+
+def measurement(
+    claim: Claim,
+    number: int,
+    case: Case,
+    outcome: Outcome,
+    device: str,
+    description: Description,
+    sensors: Mapping[str, Any],
+) -> Measurement:
+    facts = {key: getattr(description, key) for key in _DEVICE_KEYS}
+    return Measurement(
+        job_id=claim.job_id,
+        case=number,
+        kind=claim.kind,
+        name=case.name,
+        labels=claim.labels,
+        user=claim.user,
+        created_at=datetime.now(timezone.utc),
+        config=case.config,
+        options=case.options,
+        verified=outcome.verified,
+        error=outcome.error and printable(outcome.error),
+        fidelity="measured" if description.fidelity == "measured" else "simulated",
+        cache=outcome.cache,
+        bytes=case.bytes,
+        cores=outcome.cores,
+        max_abs_error=outcome.max_abs_error,
+        pcc=outcome.pcc,
+        device=ResultDevice(name=device, host=device.partition("/")[0], **facts, **sensors),
+        software=description.software | outcome.software,
+        **_figures(case, outcome, description),
+    )
+
+
+def summary(result: Measurement) -> str:
+    """The result as a line of its job's log."""
+    if not result.verified:
+        return f"case {result.case} failed: {result.error}"
+    if result.time_s is not None:
+        figure = f"{result.time_s:.6g} s"
+    else:
+        figure = (
+            f"{result.device_cycles} cycles, simulated" if result.device_cycles else "simulated"
+        )
+    return f"case {result.case} verified: {figure}, cache {result.cache or 'not used'}"
+
+
+def _figures(case: Case, outcome: Outcome, description: Description) -> dict[str, Any]:
+    """Whatever a backend says: no figure without a checked answer, and no simulated time."""
+    if not outcome.verified:
+        return {}
+    if description.fidelity != "measured" or not outcome.samples_s:
+        return {"device_cycles": outcome.device_cycles}
+    best_s = min(outcome.samples_s)
+    bandwidth = case.bytes / best_s / 1e6 if best_s else None
+    chips = prod(case.config.get("mesh") or [1])
+    return {
+        "device_cycles": outcome.device_cycles,
+        "samples_s": outcome.samples_s,
+        "time_s": best_s,
+        "bandwidth_mb_s": bandwidth,
+        "flops": outcome.operations / best_s if outcome.operations and best_s else None,
+        "peak_share": dram_peak_share(description.card, bandwidth, chips),
+    }

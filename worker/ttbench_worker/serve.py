@@ -1,0 +1,126 @@
+"""A worker's process: Celery's consumer, the timer, the heartbeat, and an orderly end."""
+
+import logging
+import signal
+import time
+from collections.abc import Callable
+from queue import Empty, SimpleQueue
+from threading import Event, Thread
+
+from celery import Celery
+
+from ttbench import wakeups
+from ttbench.errors import TTBenchError, Unavailable
+from ttbench_migrations import require_current
+from ttbench_store import workers
+from ttbench_store.database import Database
+from ttbench_store.upkeep import Janitor
+from ttbench_worker.devices.device import Device
+from ttbench_worker.link import Link
+from ttbench_worker.settings import WorkerSettings
+from ttbench_worker.startup import take_post
+from ttbench_worker.station import Station
+from ttbench_worker.worker import Worker
+
+log = logging.getLogger(__name__)
+
+_STALL_S = 5  # its transactions take milliseconds, and one of them holds up every claim
+_LEAVING_S = 100  # longer than the signals that stop a card's executor take
+
+
+def serve(
+    device: Device, settings: WorkerSettings, on_ready: Callable[[], None] | None = None
+) -> None:
+    """Serve the device until a signal, or the idle limit. A second signal stops the case now."""
+    station = Station(device, settings, settings.station_options)
+    station.hold()
+    link = Link(Database(settings.database, stall_s=_STALL_S))
+    require_current(link.database)
+    app, queue = wakeups.celery_app(settings.broker), wakeups.queue_name(device.identity)
+    wakeups.prepare_queue(app, queue)
+    worker, post = take_post(link, station, settings)
+    log.info("serving %s", post.device)
+
+    threads = _Threads()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: threads.news.put(None))
+    janitor = Janitor(link.database)
+    threads.repeat(worker.beat, min(1, settings.lease_s / 5))
+    threads.repeat(janitor.sweep, settings.lease_s / 5)
+    threads.repeat(worker.tick, settings.poll_s)
+    threads.repeat(lambda: _consume(app, queue, threads.guarded(worker.look_for_work)), 1)
+    if on_ready:
+        on_ready()
+
+    failure = _await_end(threads, worker, settings.idle_exit_s)
+    log.info("stopping")
+    grace_s = 0 if failure else settings.stop_grace_s
+
+    def leave() -> None:
+        worker.stop(grace_s)
+        threads.finish.set()
+        link.write(workers.leave, post)
+
+    leaving = Thread(target=leave, daemon=True)
+    leaving.start()
+    deadline = time.monotonic() + grace_s + _LEAVING_S  # the database may never answer
+    while leaving.is_alive() and time.monotonic() < deadline:
+        leaving.join(0.1)
+        if not threads.news.empty():
+            worker.interrupt()
+    if failure:
+        raise failure
+
+
+def _await_end(threads: "_Threads", worker: Worker, idle_exit_s: float | None) -> Exception | None:
+    while idle_exit_s is None or worker.idle_s <= idle_exit_s:
+        try:
+            return threads.news.get(timeout=0.5)
+        except Empty:
+            continue
+    return None
+
+
+def _consume(app: Celery, queue: str, look_for_work: Callable[[], None]) -> None:
+    """Run Celery's worker. The timer finds the work while it is down, so no fault here is fatal."""
+    app.set_current()
+    app.task(name=wakeups.TASK, shared=False)(look_for_work)
+    controller = app.WorkController(
+        hostname=queue,
+        queues=[queue],
+        pool_cls="solo",
+        concurrency=1,
+        without_gossip=True,
+        without_heartbeat=True,
+        without_mingle=True,
+    )
+    controller.start()
+
+
+class _Threads:
+    """Background threads, and the news that ends them: None for a signal, or an error."""
+
+    def __init__(self) -> None:
+        self.news: SimpleQueue[Exception | None] = SimpleQueue()  # safe in a signal handler
+        self.finish = Event()
+
+    def guarded(self, call: Callable[[], None]) -> Callable[[], None]:
+        def guarded_call() -> None:
+            try:
+                call()
+            except Unavailable as error:
+                log.debug("%s", error)
+            except TTBenchError as error:
+                self.news.put(error)
+            except Exception:
+                log.exception("unexpected fault")
+
+        return guarded_call
+
+    def repeat(self, call: Callable[[], None], pause_s: float) -> None:
+        def loop() -> None:
+            while not self.finish.is_set():
+                self.guarded(call)()
+                self.finish.wait(pause_s)
+
+        Thread(target=loop, daemon=True).start()

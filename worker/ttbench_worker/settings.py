@@ -1,0 +1,29 @@
+"""A worker's settings, read from `TTBENCH_*` variables."""
+
+from pydantic import NonNegativeFloat, PositiveFloat
+
+from ttbench.settings import Settings
+from ttbench_worker.station import StationOptions
+
+
+class WorkerSettings(Settings):
+    lease_s: PositiveFloat = 30
+    poll_s: PositiveFloat = 1  # how often to look for work with no wake-up
+    time_slice_s: NonNegativeFloat = 60
+    stop_grace_s: NonNegativeFloat = 30  # how long a case may go on after SIGTERM
+    idle_close_s: NonNegativeFloat | None = None
+    idle_exit_s: NonNegativeFloat | None = None
+    require_open: bool = False  # end, rather than wait or quarantine, if the device does not open
+    open_timeout_s: PositiveFloat = StationOptions.open_timeout_s
+    stop_waits_s: tuple[NonNegativeFloat, NonNegativeFloat] | None = None
+    reset_command: str | None = None
+    runtimes: dict[str, str] = {}  # noqa: RUF012 - Pydantic copies defaults
+
+    @property
+    def station_options(self) -> StationOptions:
+        return StationOptions(
+            runtimes=self.runtimes,
+            open_timeout_s=self.open_timeout_s,
+            stop_waits_s=self.stop_waits_s,
+            reset_command=self.reset_command,
+        )
