@@ -1,8 +1,10 @@
 import pytest
 from hypothesis import settings
 
-from tests.support.needs import need, need_program
+from tests.support.needs import need, need_program, need_simulator
 from tests.support.servers import Postgres, Redis, postgres_programs
+from tests.support.service import Service
+from tests.support.stack import Embedded
 from ttbench_migrations import upgrade
 from ttbench_store.database import Database
 
@@ -39,3 +41,22 @@ def database(database_url):
     upgrade(database)
     yield database
     database.close()
+
+
+@pytest.fixture
+def service(database, database_url, tmp_path):
+    with Service(database, database_url, tmp_path) as service:
+        yield service
+
+
+@pytest.fixture(scope="session")
+def cpu_stack(tmp_path_factory):
+    with Embedded(tmp_path_factory.mktemp("cpu"), "cpu") as stack:
+        yield stack
+
+
+@pytest.fixture(scope="session")
+def sim_stack(tmp_path_factory):
+    need_simulator()
+    with Embedded(tmp_path_factory.mktemp("sim"), "sim:blackhole", "sim:wormhole") as stack:
+        yield stack

@@ -6,6 +6,7 @@ import typer
 
 from ttbench.errors import TTBenchError
 from ttbench_cli.commands import (
+    demo,
     devices,
     doctor,
     hardware,
@@ -31,7 +32,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _module in (jobs, spatter, results, history, devices, hardware, doctor, server, users):
+for _module in (jobs, spatter, results, history, devices, hardware, doctor, demo, server, users):
     app.add_typer(_module.app)
 
 

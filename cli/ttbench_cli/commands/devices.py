@@ -1,3 +1,126 @@
+"""Commands about devices."""
+
+import time
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from ttbench_cli.durations import parse_duration
+from ttbench_cli.options import AsJson
+from ttbench_cli.terminal import complain, print_json, print_table, say
+
+if TYPE_CHECKING:
+    from ttbench.models.devices import Device
+
 app = typer.Typer()
+devices = typer.Typer()
+app.add_typer(devices, name="devices")
+
+Name = Annotated[str, typer.Argument(help="A device's name, or a SPEC that only one device has.")]
+
+
+@devices.callback(invoke_without_command=True)
+def list_devices(context: typer.Context, as_json: AsJson = False) -> None:
+    """List devices, or reserve, drain or remove one."""
+    if context.invoked_subcommand:
+        return
+    from ttbench_cli.service import connect
+
+    with connect() as client:
+        found = sorted(client.devices(), key=lambda device: device.name)
+    if as_json:
+        print_json(found)
+        return
+    rows = ((d.name, d.device_class, d.fidelity, d.state, _note(d)) for d in found)
+    headers = ("device", "class", "fidelity", "state", "note")
+    print_table(headers, rows, "No devices. Start `ttbench up` or `ttbench worker --device SPEC`.")
+
+
+@devices.command()
+def show(name: Name) -> None:
+    """Print all that is known of a device, as JSON."""
+    from ttbench_cli.service import connect
+
+    with connect() as client:
+        print_json(client.device(name))
+
+
+@devices.command()
+def reserve(
+    name: Name,
+    duration: Annotated[
+        str, typer.Option("--for", metavar="TIME", help="Such as 30m; at most 24h.")
+    ],
+    as_json: AsJson = False,
+) -> None:
+    """Borrow a device. This returns once its worker has let go of it."""
+    from ttbench import Client
+
+    with Client() as client:
+        device = client.reserve_device(name, parse_duration(duration, "--for"))
+        if device.job_id:
+            complain(f"waiting for job {device.job_id} to finish its case")
+        while device.reservation and not device.reservation.since:
+            time.sleep(0.25)
+            device = client.device(device.name)
+    _print_state(device, as_json)
+    if not device.reservation:
+        raise typer.Exit(1)
+    if device.spec.startswith("tt:") and not as_json:
+        say(f"On {device.host}: export TT_VISIBLE_DEVICES={device.spec.removeprefix('tt:')}")
+
+
+@devices.command()
+def release(name: Name, as_json: AsJson = False) -> None:
+    """End a reservation early."""
+    from ttbench_cli.service import connect
+
+    with connect() as client:
+        _print_state(client.release_device(name), as_json)
+
+
+@devices.command()
+def drain(name: Name, as_json: AsJson = False) -> None:
+    """Let the running case finish, then close the device and give it no work. For admins."""
+    from ttbench_cli.service import connect
+
+    with connect() as client:
+        _print_state(client.drain_device(name), as_json)
+
+
+@devices.command()
+def resume(name: Name, as_json: AsJson = False) -> None:
+    """End a drain, or probe a quarantined device. For admins."""
+    from ttbench_cli.service import connect
+
+    with connect() as client:
+        _print_state(client.resume_device(name), as_json)
+
+
+@devices.command()
+def remove(name: Name) -> None:
+    """Forget a device whose worker has stopped. Its results stay. For admins."""
+    from ttbench_cli.service import connect
+
+    with connect() as client:
+        client.remove_device(name)
+    say(f"{name} is removed")
+
+
+def _print_state(device: "Device", as_json: bool) -> None:
+    if as_json:
+        print_json(device)
+    else:
+        say(f"{device.name} is {device.state}" + (f": {note}" if (note := _note(device)) else ""))
+
+
+def _note(device: "Device") -> str:
+    lent = device.reservation
+    notes = [
+        device.job_id and f"job {device.job_id}",
+        lent and f"for {lent.user} until {lent.until.astimezone():%Y-%m-%d %H:%M}",
+        device.reason,
+        device.slow,
+        len(device.runtimes) > 1 and f"runtimes {', '.join(sorted(device.runtimes))}",
+    ]
+    return "; ".join(str(note) for note in notes if note)

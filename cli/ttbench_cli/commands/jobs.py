@@ -1,3 +1,163 @@
+"""Commands about jobs."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from ttbench_cli.options import AsJson, Label, parse_pairs
+from ttbench_cli.terminal import complain, print_json, say
+
+if TYPE_CHECKING:
+    from ttbench import Client
+    from ttbench.models.jobs import Job
+
 app = typer.Typer()
+
+File = Annotated[
+    str,
+    typer.Argument(metavar="FILE", help="A job or a Spatter suite: a file, a suite's name, or -."),
+]
+JobId = Annotated[int, typer.Argument(metavar="JOB", min=0)]
+Wait = Annotated[bool, typer.Option("--wait", help="Follow the job, and print its results.")]
+
+
+@app.command()
+def submit(
+    file: File,
+    wait: Wait = False,
+    device: Annotated[str | None, typer.Option(help="A device's name or SPEC.")] = None,
+    runtime: Annotated[str | None, typer.Option(help="One of the worker's ttnn builds.")] = None,
+    each: Annotated[bool, typer.Option("--each", help="Run on every matching device.")] = False,
+    label: Label = None,
+    priority: Annotated[int | None, typer.Option(help="Higher goes first.")] = None,
+    timeout: Annotated[float | None, typer.Option(help="Seconds for each case.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Queue a job, and print its id. With --wait, exit with 1 unless it succeeds."""
+    from ttbench import Client
+    from ttbench.spatter.suites import read_suite
+    from ttbench.submission.body import amend
+
+    body = amend(
+        read_suite(file),
+        target={"device": device, "runtime": runtime, "each": each or None},
+        labels=parse_pairs(label),
+        priority=priority,
+        timeout_s=timeout,
+    )
+    with Client() as client:
+        job = client.submit(body)
+        _warn(job.warnings)
+        if wait:
+            _report(client, job, wait=True, as_json=as_json)
+        elif as_json:
+            print_json(job)
+        else:
+            complain(f"queued for {job.device or job.device_class}")
+            say(str(job.id))
+
+
+@app.command()
+def check(file: File, as_json: AsJson = False) -> None:
+    """Say what a job would need, without running it. Exit with 1 if a case can run nowhere."""
+    from ttbench.spatter.suites import read_suite
+    from ttbench_cli.job_tables import print_check
+    from ttbench_cli.service import connect
+
+    body = read_suite(file)
+    with connect() as client:
+        checked = client.check(body)
+    _warn(checked.warnings)
+    if as_json:
+        print_json(checked)
+    else:
+        print_check(checked)
+    if not all(case.possible for case in checked.cases):
+        raise typer.Exit(1)
+
+
+@app.command()
+def jobs(
+    user: Annotated[str | None, typer.Option(help="Only this user's.")] = None,
+    state: Annotated[str | None, typer.Option(help="Only those in this state.")] = None,
+    limit: Annotated[int, typer.Option(min=1)] = 30,
+    as_json: AsJson = False,
+) -> None:
+    """List jobs, newest first, with the place in the queue of those that wait."""
+    from ttbench_cli.job_tables import places_of, print_jobs
+    from ttbench_cli.service import connect
+
+    with connect() as client:
+        listed = list(client.jobs(user=user, state=state, limit=limit))
+        places = places_of(client, listed)
+    if as_json:
+        print_json([{**job.model_dump(mode="json"), "queue": places.get(job.id)} for job in listed])
+    else:
+        print_jobs(listed, places)
+
+
+@app.command()
+def show(job_id: JobId, wait: Wait = False, as_json: AsJson = False) -> None:
+    """Show a job and its results."""
+    from ttbench_cli.service import connect
+
+    with connect() as client:
+        job = client.job(job_id)
+        _warn(job.warnings)
+        _report(client, job, wait=wait, as_json=as_json)
+
+
+@app.command()
+def logs(job_id: JobId, as_json: AsJson = False) -> None:
+    """Print a job's log."""
+    from ttbench_cli.service import connect
+
+    with connect() as client:
+        text = client.log(job_id)
+    if as_json:
+        print_json({"job_id": job_id, "log": text})
+    else:
+        say(text.rstrip("\n") or "The log is empty: the job has not started, or its log expired.")
+
+
+@app.command()
+def cancel(
+    job_ids: Annotated[list[int], typer.Argument(metavar="JOB...", min=0)], as_json: AsJson = False
+) -> None:
+    """Cancel jobs. Cases that have ended keep their results."""
+    from ttbench_cli.service import connect
+
+    with connect() as client:
+        cancelled = [client.cancel(job_id) for job_id in job_ids]
+    if as_json:
+        print_json(cancelled)
+        return
+    for job in cancelled:
+        outcome = "is cancelled" if job.state == "cancelled" else f"had already {job.state}"
+        say(f"job {job.id} {outcome if job.ended else 'is being stopped'}")
+
+
+def _report(client: "Client", job: "Job", *, wait: bool, as_json: bool) -> None:
+    from ttbench_cli.job_tables import print_job
+    from ttbench_cli.progress import follow
+
+    if wait:
+        try:
+            job = follow(client, job)
+        except KeyboardInterrupt:
+            complain(f"job {job.id} goes on: `ttbench cancel {job.id}` stops it")
+            raise
+    results = sorted(client.results(job_id=job.id), key=lambda each: (each.job_id, each.case))
+    if as_json:
+        print_json({**job.model_dump(mode="json"), "results": results})
+    else:
+        print_job(job, results)
+    if wait and job.state != "succeeded":
+        complain(f"job {job.id} {job.state}" + (f": {job.error}" if job.error else ""))
+        raise typer.Exit(1)
+
+
+def _warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        complain(f"warning: {warning}")

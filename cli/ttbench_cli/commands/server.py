@@ -1,3 +1,145 @@
+"""Commands that run the service."""
+
+import os
+import time
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from ttbench_cli.durations import parse_duration
+from ttbench_cli.options import parse_pairs
+from ttbench_cli.terminal import say
+
 app = typer.Typer()
+db = typer.Typer(help="Look after the database.", no_args_is_help=True)
+app.add_typer(db, name="db")
+
+DEFAULT_PORT = 8000
+_SPECS = "cpu, cpu:2-3, tt:0, tt:all, tt:A,B, sim:blackhole, sim:wormhole or mock:FILE.yaml"
+
+Port = Annotated[int, typer.Option(min=0, max=65_535, help="0 takes any free port.")]
+Data = Annotated[Path | None, typer.Option(metavar="DIR", help="In place of TTBENCH_DATA.")]
+Supervised = Annotated[bool, typer.Option("--supervised", hidden=True)]
+
+
+@app.command()
+def up(
+    port: Port = DEFAULT_PORT,
+    data: Data = None,
+    device: Annotated[
+        list[str] | None, typer.Option(metavar="SPEC", help=f"{_SPECS}. May be repeated.")
+    ] = None,
+) -> None:
+    """Run the whole service on this host, with no servers to set up."""
+    from ttbench import Client
+    from ttbench.logs import start_logging
+    from ttbench.settings import Settings
+    from ttbench_cli import embedded, supervisor
+
+    _override(data=data)
+    settings = Settings()
+    start_logging("up", settings.model_copy(update={"log_format": settings.log_format or "text"}))
+    supervisor.interrupt_on_sigterm()
+    with embedded.running(settings, device or [], port) as stack:
+        try:
+            with Client(stack.url, stack.token) as client:
+                for each in client.devices():
+                    say(f"{each.name}: {each.state}, {each.device_class}, {each.fidelity}")
+            say(f"Serving {stack.url}; the admin's token is in {settings.token_file}")
+            while True:
+                time.sleep(0.2)
+                for child in stack.children:
+                    child.revive()
+        except KeyboardInterrupt:
+            return
+
+
+@app.command()
+def api(
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Port = DEFAULT_PORT,
+    fd: Annotated[int | None, typer.Option(hidden=True)] = None,
+    supervised: Supervised = False,
+) -> None:
+    """Serve the HTTP API and the dashboard."""
+    import logging
+    import socket
+
+    from ttbench.logs import start_logging
+    from ttbench_api.serve import listen, make_server
+    from ttbench_api.settings import ApiSettings
+    from ttbench_cli.supervisor import tether
+
+    settings = ApiSettings()
+    start_logging("api", settings)
+    server = make_server(settings)
+    listener = listen(host, port) if fd is None else socket.socket(fileno=fd)
+    if supervised:
+        tether()()
+    else:
+        logging.getLogger(__name__).info("listening on %s:%d", *listener.getsockname()[:2])
+    server.run([listener])
+
+
+@app.command()
+def worker(
+    device: Annotated[str, typer.Option(metavar="SPEC", help=f"{_SPECS}.")],
+    runtime: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=PYTHON", help="Offer another ttnn build. May be repeated."),
+    ] = None,
+    idle_close: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Let go of a chip that has idled this long.")
+    ] = None,
+    idle_exit: Annotated[
+        str | None, typer.Option(metavar="TIME", help="End after idling this long.")
+    ] = None,
+    reset_command: Annotated[
+        str | None,
+        typer.Option(metavar="COMMAND", help="Try this, such as `tt-smi -r`, on a failed chip."),
+    ] = None,
+    data: Data = None,
+    supervised: Supervised = False,
+) -> None:
+    """Serve a device: claim its jobs and run them."""
+    import json
+
+    from ttbench.logs import start_logging
+    from ttbench_cli import supervisor
+    from ttbench_worker.devices.specs import resolve
+    from ttbench_worker.serve import serve
+    from ttbench_worker.settings import WorkerSettings
+
+    _override(
+        data=data,
+        runtimes=runtime and json.dumps(parse_pairs(runtime, "--runtime")),
+        idle_close_s=idle_close and parse_duration(idle_close, "--idle-close"),
+        idle_exit_s=idle_exit and parse_duration(idle_exit, "--idle-exit"),
+        reset_command=reset_command,
+    )
+    settings = WorkerSettings()
+    devices = resolve(device, settings)
+    start_logging(devices[0].name if len(devices) == 1 else device, settings)
+    if len(devices) == 1:
+        serve(devices[0], settings, supervisor.tether() if supervised else None)
+    else:
+        supervisor.supervise({each.name: ["worker", "--device", each.spec] for each in devices})
+
+
+@db.command()
+def upgrade(data: Data = None) -> None:
+    """Create the schema, or bring it up to date."""
+    import ttbench_migrations
+    from ttbench.settings import Settings
+    from ttbench_store.database import Database
+
+    _override(data=data)
+    ttbench_migrations.upgrade(Database(Settings().database))
+    say("The schema is current.")
+
+
+def _override(**settings: object) -> None:
+    """Flags become variables, so that child processes get them too."""
+    given = {name: value for name, value in settings.items() if value is not None}
+    os.environ.update({f"TTBENCH_{name.upper()}": str(value) for name, value in given.items()})

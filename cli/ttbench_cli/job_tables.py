@@ -1,0 +1,108 @@
+"""Jobs and checks, laid out for people."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+
+from rich.filesize import decimal
+
+from ttbench.client import Client
+from ttbench.kinds import get_kind
+from ttbench.models.jobs import Check, CheckedCase, Job, QueueEntry
+from ttbench.models.results import Result
+from ttbench_cli.durations import format_duration
+from ttbench_cli.result_table import print_results
+from ttbench_cli.terminal import print_table, say
+
+_DEEPEST_PLACE = 5000
+
+
+def places_of(client: Client, jobs: Sequence[Job]) -> dict[int, QueueEntry]:
+    wanted = {job.id for job in jobs if job.waiting}
+    places = {}
+    for entry in client.queue(limit=_DEEPEST_PLACE) if wanted else []:
+        if entry.job_id in wanted:
+            places[entry.job_id] = entry
+            if len(places) == len(wanted):
+                break
+    return places
+
+
+def print_jobs(jobs: Sequence[Job], places: Mapping[int, QueueEntry]) -> None:
+    rows = (
+        (
+            job.id,
+            job.user,
+            job.state,
+            f"{job.progress.done}/{job.progress.total}",
+            job.device or job.device_class,
+            local_time(job.submitted_at),
+            _note(job, places.get(job.id)),
+        )
+        for job in jobs
+    )
+    headers = ("job", "user", "state", "cases", "device", "submitted", "note")
+    print_table(headers, rows, "No jobs. Try `ttbench submit stream --wait`.")
+
+
+def print_job(job: Job, results: Sequence[Result]) -> None:
+    took = job.started_at and job.finished_at and job.finished_at - job.started_at
+    facts = {
+        "device": job.device or job.device_class,
+        "user": job.user,
+        "submitted": local_time(job.submitted_at),
+        "took": took and format_duration(took.total_seconds()),
+        "attempts": job.attempts > 1 and job.attempts,
+        "labels": " ".join(f"{key}={value}" for key, value in job.labels.items()),
+        "children": " ".join(map(str, job.children)),
+        "waits": job.waiting,
+        "error": job.error,
+    }
+    say(f"job {job.id} {job.state}, {job.progress.done} of {job.progress.total} cases done")
+    for name, value in facts.items():
+        if value:
+            say(f"  {name:<10} {value}")
+    if results:
+        say("")
+        print_results(results)
+
+
+def print_check(check: Check) -> None:
+    kind = get_kind(check.kind)
+    rows = (
+        (
+            number,
+            case.name or kind.summary(case.config),
+            case.bytes,
+            decimal(case.memory_bytes),
+            ", ".join(name for name, fits in case.fits.items() if fits) or None,
+        )
+        for number, case in enumerate(check.cases)
+    )
+    print_table(("case", "what", "bytes moved", "memory on a CPU", "fits"), rows, "")
+    for number, case in enumerate(check.cases):
+        for name, reason in case.refusals.items():
+            say(f"case {number} does not fit {name}: {reason}")
+        if case.constraints:
+            say(f"case {number} {_constraints(case)}")
+
+
+def local_time(time: datetime) -> str:
+    return f"{time.astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def _note(job: Job, place: QueueEntry | None) -> str:
+    if place is None:
+        return job.waiting or (job.error or "").partition("\n")[0][:100]
+    estimate = format_duration(place.estimated_wait_s)
+    return f"#{place.position}{f', in about {estimate}' if estimate else ''}: {place.reason}"
+
+
+def _constraints(case: CheckedCase) -> str:
+    found = case.constraints or {}
+    if not found["valid"]:
+        return f"is not valid: {found['reason']}"
+    output = ", ".join(f"{key} {value}" for key, value in found["output"].items())
+    return (
+        f"is valid: peak L1 {found['peak_l1_bytes']:,} bytes a core, "
+        f"DRAM {found['dram_bytes_per_chip']:,} bytes a chip; output {output}"
+    )

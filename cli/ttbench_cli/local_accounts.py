@@ -1,0 +1,51 @@
+"""The client's calls about users, made on the database itself."""
+
+import os
+from typing import Any
+
+from ttbench.models.users import AuditEntry, IssuedToken, NewUser, Token, User, UserChange
+from ttbench.settings import Settings
+from ttbench.text import printable
+from ttbench.validation import validate
+from ttbench_migrations import require_current, upgrade
+from ttbench_store import audit, users
+from ttbench_store.database import Database
+
+
+class LocalAccounts:
+    def __init__(self, settings: Settings) -> None:
+        self._database = Database(settings.database)
+        (require_current if settings.database_url else upgrade)(self._database)
+        self._actor = f"uid {os.getuid()} on {settings.host_name}"
+
+    def close(self) -> None:
+        self._database.close()
+
+    def users(self) -> list[User]:
+        with self._database.read() as session:
+            return users.everyone(session)
+
+    def add_user(self, name: str, **settings: Any) -> IssuedToken:
+        with self._database.write() as session:
+            return users.add(session, validate(NewUser, {"name": name, **settings}), self._actor)
+
+    def change_user(self, name: str, **settings: Any) -> User:
+        with self._database.write() as session:
+            wanted = validate(UserChange, settings)
+            return users.change(session, printable(name), wanted, self._actor)
+
+    def tokens(self, user: str) -> list[Token]:
+        with self._database.read() as session:
+            return users.tokens(session, printable(user))
+
+    def add_token(self, user: str, *, rotate: bool = False) -> IssuedToken:
+        with self._database.write() as session:
+            return users.issue_token(session, printable(user), self._actor, rotate=rotate)
+
+    def revoke_tokens(self, user: str, token_id: int | None = None) -> None:
+        with self._database.write() as session:
+            users.revoke_tokens(session, printable(user), self._actor, token_id)
+
+    def audit(self, *, limit: int) -> list[AuditEntry]:
+        with self._database.read() as session:
+            return audit.page(session, limit).items
