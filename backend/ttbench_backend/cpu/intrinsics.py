@@ -14,23 +14,23 @@ _INT = ir.IntType(32)
 
 
 @_intrinsic
-def move(_: Any, target: Any, to: Any, source: Any, at: Any) -> Any:
-    """`target[to] = source[at]`, as one whole load and one whole store.
+def move(_: Any, target: Any, source: Any) -> Any:
+    """`*target = *source`, as one whole load and one whole store.
 
     A relaxed atomic access is an ordinary instruction, but LLVM never drops it or merges it with
     another, however soon its result is overwritten. It also cannot tear when threads collide.
     """
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        value = builder.load_atomic(builder.gep(values[2], [values[3]]), "monotonic", 8)
-        builder.store_atomic(value, builder.gep(values[0], [values[1]]), "monotonic", 8)
+        value = builder.load_atomic(values[1], "monotonic", 8)
+        builder.store_atomic(value, values[0], "monotonic", 8)
 
-    return types.void(target, to, source, at), emit
+    return types.void(target, source), emit
 
 
 @_intrinsic
 def keep_rolled(_: Any) -> Any:
-    """Keep LLVM from unrolling the loop round this, which is slower on patterns of usual length."""
+    """Keep LLVM from unrolling the loop round this: its way costs more than short patterns gain."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         nothing = builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)

@@ -40,6 +40,7 @@ _CALL_WORDS = len(Call._fields)
 KERNEL_SIGNATURE = types.void(*[_ARRAY] * 5, *[_NUMBER] * 6)
 REPEAT_SIGNATURE = types.void(*[_ARRAY] * 3, *[_NUMBER] * 5)
 
+_GROUP = 4  # moves in one turn of the inner loop
 _SPINS_BEFORE_YIELDING = 1 << 13
 
 
@@ -63,13 +64,19 @@ def make_kernel(name: str) -> Callable[..., None]:
         read = read_delta * (first % wrap if reads == DENSE else first)
         write = write_delta * (first % wrap if writes == DENSE else first)
         dense_end = length * wrap
+        grouped = length - length % _GROUP
         for _ in range(first, stop):
-            sources = intrinsics.advanced(source, read)
-            targets = intrinsics.advanced(target, write)
-            for j in range(length):
-                at = _index(reads, read_pattern, inner_pattern, j)
-                to = _index(writes, write_pattern, inner_pattern, j)
-                intrinsics.move(targets, to, sources, at)
+            reading = (intrinsics.advanced(source, read), read_pattern, inner_pattern)
+            writing = (intrinsics.advanced(target, write), write_pattern, inner_pattern)
+            j = 0
+            while j < grouped:
+                for k in range(_GROUP):
+                    intrinsics.move(_place(writes, writing, j + k), _place(reads, reading, j + k))
+                j += _GROUP
+                intrinsics.keep_rolled()
+            while j < length:
+                intrinsics.move(_place(writes, writing, j), _place(reads, reading, j))
+                j += 1
                 intrinsics.keep_rolled()
             read += read_delta
             write += write_delta
@@ -105,10 +112,11 @@ def repeat(
         elapsed_ns[run] = intrinsics.nanoseconds(clock) - start
 
 
-def _index(side: int, pattern: Any, inner_pattern: Any, j: int) -> Any:
+def _place(side: int, arrays: Any, j: int) -> Any:
+    row, pattern, inner_pattern = arrays
     if side == DENSE:
-        return j
-    return pattern[j] if side == DIRECT else pattern[inner_pattern[j]]
+        return intrinsics.advanced(row, j)
+    return intrinsics.advanced(row, pattern[j if side == DIRECT else inner_pattern[j]])
 
 
 def _meet(arrivals: Any, threads: int, meeting: int) -> None:
@@ -122,5 +130,5 @@ def _meet(arrivals: Any, threads: int, meeting: int) -> None:
                 intrinsics.yield_core()
 
 
-register_jitable(_index)
+register_jitable(_place)
 register_jitable(_meet)

@@ -13,6 +13,7 @@ from ttbench_backend.cpu.programs import Program, RepeatFunction
 _CLOCK = time.CLOCK_MONOTONIC_RAW  # on macOS the plain one counts whole microseconds
 _CLOCK_TICK_S = time.clock_getres(_CLOCK)
 _CACHE_LINE_WORDS = 16
+_EVERYONE = 1 << 62
 
 
 class Stage(NamedTuple):
@@ -44,8 +45,11 @@ class Team:
 
         self._hire(threads - 1)
         helping = [self._helpers[thread - 1].submit(work, thread) for thread in range(1, threads)]
-        work(0)
-        wait(helping)
+        try:
+            work(0)
+        finally:
+            arrivals.fill(_EVERYONE)  # if interrupted, leave no helper waiting for this thread
+            wait(helping)
         return [max(ns / 1e9, _CLOCK_TICK_S) for ns in elapsed_ns[0, : stages[-1].runs].tolist()]
 
     def _hire(self, helpers: int) -> None:
