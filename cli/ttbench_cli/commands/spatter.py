@@ -1,3 +1,40 @@
+"""Commands for people who come from Spatter."""
+
+import os
+
 import typer
 
+from ttbench_cli.options import AsJson, parse_pairs
+from ttbench_cli.terminal import print_json, print_table
+
 app = typer.Typer()
+
+
+@app.command(
+    add_help_option=False,
+    context_settings={"ignore_unknown_options": True, "allow_extra_args": True},
+)
+def spatter(context: typer.Context) -> None:
+    """Run Spatter's flags or a suite, and print Spatter's table."""
+    from ttbench.spatter.flags import parse_flags
+
+    flags = parse_flags(context.args)  # before the slow imports, so that --help is quick
+
+    from ttbench.spatter.invocation import read_invocation
+    from ttbench_cli.spatter_run import run_and_report
+
+    labels = parse_pairs([flag.value or "" for flag in flags if flag.name == "--label"])
+    raise typer.Exit(run_and_report(read_invocation(flags, labels, os.environ)))
+
+
+@app.command()
+def suites(as_json: AsJson = False) -> None:
+    """List the shipped suites, which run by name: ttbench spatter -f NAME."""
+    from ttbench.spatter.suites import list_suites
+
+    listed = list_suites()
+    if as_json:
+        print_json(listed)
+    else:
+        rows = [(s.name, len(s.cases), f"{s.data_bytes:,}", s.description) for s in listed]
+        print_table(["name", "cases", "largest data (bytes)", "description"], rows, "No suites.")

@@ -42,6 +42,8 @@ def _shortage(
     ]:
         if available is not None and needed > available:
             return f"needs {needed:,} bytes of {memory} memory, and {available:,} are available"
+    if device.backend == "tenstorrent" and config["count"] > chip_needs.MAX_COUNT:
+        return "has more iterations than a chip counts in 32 bits"
     if device.fidelity == "simulated":
         seconds = chip_needs.simulated_seconds(config, options, device)
         if seconds > timeout_s:

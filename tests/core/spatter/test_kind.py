@@ -98,6 +98,12 @@ def test_the_count_that_would_fit_is_the_largest(device, count):
     assert fit(device, STREAM | {"count": largest + 1}).refusal is not None
 
 
+def test_a_chip_counts_in_32_bits():
+    case = {"pattern": [0], "delta": 0, "count": 2**32}
+    assert fit(CARD, case).refusal.endswith(f"32 bits; a count of {2**32 - 1} would fit")
+    assert fit(CPU, case).refusal is None
+
+
 def test_only_a_simulator_is_judged_by_the_timeout():
     case = STREAM | {"count": 10**5}
     assert "the timeout is 60 s" in fit(WOLFPINE, case, timeout_s=60).refusal

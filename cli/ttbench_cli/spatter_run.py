@@ -1,0 +1,55 @@
+"""Running the job of `ttbench spatter`, and reporting on it."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+from ttbench.client import Client
+from ttbench.models.jobs import Job, JobRequest, Target
+from ttbench.spatter.invocation import Invocation
+from ttbench.spatter.report import note_lines, table_lines
+from ttbench_cli.progress import follow
+from ttbench_cli.service import connect
+from ttbench_cli.terminal import complain, print_json, say
+
+_SPEC = re.compile(r"cpu($|:)|(tt|sim|mock):", re.IGNORECASE)
+
+
+def run_and_report(run: Invocation) -> int:
+    """Return the exit status."""
+    for warning in [*run.warnings, *run.suite.warnings]:
+        complain(f"warning: {warning}")
+    with connect(start_devices=devices_to_start(run.request.target)) as client:
+        job = _run(client, run.request)
+        results = {result.case: result for result in client.results(job_id=job.id)}
+    if run.as_json:
+        print_json([results[case] for case in sorted(results)])
+    elif results:
+        for line in table_lines(run, results):
+            say(line)
+    for line in note_lines(run, results) if results else []:
+        complain(line)
+    if job.state != "succeeded":
+        complain(f"error: job {job.id} {job.state}" + (f": {job.error}" if job.error else ""))
+    return int(job.state != "succeeded")
+
+
+def devices_to_start(target: Target) -> list[str]:
+    """The SPECs for an embedded stack, should no service be there. With none, it has its own."""
+    if target.device is None:
+        return {"cpu": ["cpu"], "tenstorrent": ["tt:all"], None: []}[target.backend]
+    if _SPEC.match(target.device):
+        return [target.device]
+    name = target.device.split("/", 1)[-1]
+    return [f"tt:{name}" if re.match("[0-9a-fA-F]{4}:", name) else name]
+
+
+def _run(client: Client, request: JobRequest) -> Job:
+    body = request.model_dump(exclude={"cases"}) | {"cases": request.cases}
+    # On a thread, as Ctrl-C in the middle of submitting would lose the id of a job that then runs.
+    with ThreadPoolExecutor(1) as pool:
+        submitted = pool.submit(client.submit, body)
+        try:
+            return follow(client, submitted.result())
+        except KeyboardInterrupt:
+            complain(f"job {client.cancel(submitted.result().id).id} is cancelled")
+            raise
