@@ -9,15 +9,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ttbench.analysis.evidence import step_evidence
-from ttbench.analysis.robust import Floats
 from ttbench.analysis.outliers import clip_outliers
+from ttbench.analysis.proposals import MIN_END_LENGTH, MIN_LENGTH, propose_steps
+from ttbench.analysis.robust import Floats, deviation
 from ttbench.errors import InvalidInput
 
-MIN_LENGTH = 3
-_PROPOSAL_PENALTY = 10.0
-_REQUIRED_EVIDENCE = 24.0
-_BLOCK = 400  # PELT is quadratic where nothing changes, so it sees one block at a time
-_OVERLAP = 100
+_REQUIRED_EVIDENCE = 21.0
+_BRIEF_LEVEL_PRICE = 50.0  # over a level's length: a few outliers together can pass for a short one
+_STANDARD_ERRORS = 3.0
+_SLIGHT_SHARE = 0.02
+_SLIGHT_DEVIATIONS = 3.0
+_TAIL_POWER = (
+    4.0  # makes `leaning` the log likelihood ratio under Student's t, 3 degrees of freedom
+)
+_CLEAN_GAP = 2.0
+_ROUNDING = 1e-13
+_LARGEST = 1e300  # beyond it, sums overflow
 _REACH = 200  # points on each side of a step that its test reads
 _NEARBY = 15  # points past each end of those that help to gauge the noise
 _LEVEL_POINTS = 50  # points on each side of a step that give its levels
@@ -38,17 +45,19 @@ class Change:
 def detect_changes(values: Sequence[float | None] | NDArray[np.number]) -> list[Change]:
     """The lasting steps of a series, in order. None, NaN and infinities count as gaps."""
     figures = _as_series(values)
-    positions = np.flatnonzero(np.isfinite(figures))
+    positions = np.flatnonzero(np.abs(figures) < _LARGEST)
     figures = figures[positions]
-    if len(figures) < 2 * MIN_LENGTH or figures.min() == figures.max():
+    if len(figures) < 2 * MIN_END_LENGTH or figures.min() == figures.max():
         return []
-    signal = clip_outliers(_additive(figures))
-    steps = _sharpen(signal, _prune(signal, _propose(signal)))
+    signal = _additive(figures)
+    calm = clip_outliers(signal)
+    steps = _sharpen(signal, _prune(calm, propose_steps(calm)))
     changes = []
     for start, step, end in zip([0, *steps], steps, [*steps[1:], len(figures)], strict=False):
-        before, after = _levels(figures, start, step, end)
-        ratio = after / before if before else math.inf
-        if before != after:
+        old, new = _sides(figures, start, step, end)
+        if _stands_out(old, new):
+            before, after = float(np.median(old)), float(np.median(new))
+            ratio = after / before if before else math.inf
             finite = ratio if math.isfinite(ratio) else None
             changes.append(Change(int(positions[step]), finite, before, after))
     return changes
@@ -72,32 +81,6 @@ def _additive(figures: Floats) -> Floats:
     return scaled
 
 
-def _propose(signal: Floats) -> list[int]:
-    """Too many steps rather than too few, at least MIN_LENGTH apart."""
-    from ruptures import KernelCPD  # takes about a second, so not at the top
-
-    proposed = _exact_steps(signal)
-    for start in range(0, max(len(signal) - _OVERLAP, 1), _BLOCK - _OVERLAP):
-        block = signal[start : start + _BLOCK]
-        if np.ptp(block) > 0:
-            noise = max(np.median(np.abs(np.diff(block))), 1e-4 * np.ptp(block))
-            search = KernelCPD(kernel="linear", min_size=MIN_LENGTH)
-            ends = search.fit_predict((block - block[0]) / noise, pen=_PROPOSAL_PENALTY)
-            proposed += [start + int(end) for end in ends[:-1]]
-    steps = [0]
-    for step in sorted(proposed):
-        if step - steps[-1] >= MIN_LENGTH:
-            steps.append(step)
-    return steps[1:]
-
-
-def _exact_steps(signal: Floats) -> list[int]:
-    """Where one repeated value gives way to another, by however little."""
-    moves = np.flatnonzero(np.diff(signal)) + 1
-    lasting = np.diff([0, *moves, len(signal)]) >= MIN_LENGTH
-    return [int(move) for move in moves[lasting[:-1] & lasting[1:]]]
-
-
 def _prune(signal: Floats, steps: list[int]) -> list[int]:
     """Drops the weakest step and tests its neighbours again, until all that are left convince."""
     left = dict(zip(steps, [0, *steps], strict=False))
@@ -107,8 +90,12 @@ def _prune(signal: Floats, steps: list[int]) -> list[int]:
 
     def tested(step: int) -> tuple[float, int, int, int]:
         start, end = max(left[step], step - _REACH), min(right[step], step + _REACH)
+        if _is_clean(signal[start:step], signal[step:end]):
+            return math.inf, step, left[step], right[step]
         nearby = np.append(jitter[max(start - _NEARBY, 0) : start], jitter[end : end + _NEARBY])
-        return step_evidence(signal[start:end], step - start, nearby), step, left[step], right[step]
+        evidence = step_evidence(signal[start:end], step - start, nearby)
+        shorter = min(step - start, end - step)
+        return evidence - _BRIEF_LEVEL_PRICE / shorter, step, left[step], right[step]
 
     queue = sorted(tested(step) for step in steps)
     while queue and queue[0][0] < _REQUIRED_EVIDENCE:
@@ -123,21 +110,42 @@ def _prune(signal: Floats, steps: list[int]) -> list[int]:
     return sorted(left)
 
 
+def _is_clean(old: Floats, new: Floats) -> bool:
+    """The gap between two levels dwarfs their ranges, which convinces however few the points."""
+    gap = max(new.min() - old.max(), old.min() - new.max())
+    return bool(gap > _CLEAN_GAP * max(np.ptp(old), np.ptp(new)))
+
+
 def _sharpen(signal: Floats, steps: list[int]) -> list[int]:
-    """Moves each step to where it best parts its two levels, giving far points little say."""
+    """Moves each step to the median of where it may be, giving far points little say."""
     sharp = [0]
     for step, end in zip(steps, [*steps[1:], len(signal)], strict=False):
-        before, after = _levels(signal, sharp[-1], step, end)
-        start = max(sharp[-1], step - _LEVEL_POINTS)
-        stretch = signal[start : min(end, step + _LEVEL_POINTS)]
+        old, new = _sides(signal, sharp[-1], step, end)
+        before, after = np.median(old), np.median(new)
         width = abs(after - before) or 1.0
+        stretch = np.append(old, new)
         leaning = np.log(np.hypot(stretch - before, width) / np.hypot(stretch - after, width))
-        costs = np.cumsum(leaning)[MIN_LENGTH - 1 : -MIN_LENGTH]
-        sharp.append(start + MIN_LENGTH + int(np.argmin(costs)))
+        first, last = min(len(old), MIN_LENGTH), len(stretch) - min(len(new), MIN_LENGTH)
+        costs = np.cumsum(leaning)[first - 1 : last]
+        belief = np.cumsum(np.exp(_TAIL_POWER * (costs.min() - costs)))
+        sharp.append(step - len(old) + first + int(np.searchsorted(belief, belief[-1] / 2)))
     return sharp[1:]
 
 
-def _levels(series: Floats, start: int, step: int, end: int) -> tuple[float, float]:
-    before = series[max(start, step - _LEVEL_POINTS) : step]
-    after = series[step : min(end, step + _LEVEL_POINTS)]
-    return float(np.median(before)), float(np.median(after))
+def _sides(series: Floats, start: int, step: int, end: int) -> tuple[Floats, Floats]:
+    """The points just before a step and just after it, within its two levels."""
+    first, last = max(start, step - _LEVEL_POINTS), min(end, step + _LEVEL_POINTS)
+    return series[first:step], series[step:last]
+
+
+def _stands_out(old: Floats, new: Floats) -> bool:
+    """A last check on the figures as they were, outliers and all.
+
+    A cluster of outliers has too wide a spread to be a level. And a long series proves many steps
+    that are both small and lost in the noise, which nobody wants.
+    """
+    level, size = abs(np.median(old)), abs(np.median(new) - np.median(old))
+    old_noise, new_noise = deviation(old), deviation(new)
+    error = math.hypot(old_noise / math.sqrt(len(old)), new_noise / math.sqrt(len(new)))
+    slight = min(_SLIGHT_SHARE * level, _SLIGHT_DEVIATIONS * max(old_noise, new_noise))
+    return bool(size > max(_STANDARD_ERRORS * error, slight, _ROUNDING * level))

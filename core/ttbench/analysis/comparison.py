@@ -64,7 +64,9 @@ def compare_cases(
     factors = np.exp(np.minimum(margins, _LOG_LIMIT))
     return [
         Estimate(ratio, ratio / factor, ratio * factor, _verdict(ratio, factor, threshold), count)
-        for ratio, factor, count in zip(ratios.tolist(), factors.tolist(), runs.tolist(), strict=True)
+        for ratio, factor, count in zip(
+            ratios.tolist(), factors.tolist(), runs.tolist(), strict=True
+        )
     ]
 
 

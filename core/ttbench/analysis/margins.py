@@ -16,7 +16,7 @@ _ONE_CASE_MARGIN = math.log(1.65)
 _SMALL_SUITE_MARGIN = math.log(1.9)
 _WIDEST_SUITE_MARGIN = math.log(2.5)
 _SCATTER_CASES = 6
-_HALF_TRUST_RUNS = 6
+_HALF_TRUST_RUNS = 7
 _FEWEST_RUNS = 4
 _RESTLESS = 0.12  # a machine this noisy gets the full margin, however long its history
 _NEAREST_TO_SIGMA = 2.6  # from the median of `_deviations`' moves, for normal noise
@@ -37,7 +37,7 @@ def between_runs(
     blind = _without_history(log_ratios, z * scatter)
 
     unrest = np.maximum(deviations, max(scatter, float(np.median(deviations))))
-    doubt = np.maximum(1 / (1 + (runs / _HALF_TRUST_RUNS) ** 2), (unrest / _RESTLESS) ** 2)
+    doubt = np.maximum(1 / (1 + (runs / _HALF_TRUST_RUNS) ** 3), (unrest / _RESTLESS) ** 2)
     caution = np.minimum(np.maximum(doubt * blind, _SPIKE_ALLOWANCE * spikes), blind)
     return np.maximum(z * deviations, caution), runs.tolist()
 

@@ -2,18 +2,17 @@
 
 import numpy as np
 
+from ttbench.analysis.proposals import MIN_LENGTH
 from ttbench.analysis.robust import Floats, running_quantile
 
-LEVEL_WINDOW = 9
-"""The running median keeps a level that lasts 5 points, or 3 at either end of the series."""
-
+_LEVEL_WINDOW = 2 * MIN_LENGTH - 1  # the widest running median that keeps every lasting level
 _NOISE_WINDOW = 51
-_UPPER_QUARTILES = 2.5
+_UPPER_QUARTILES = 2.0
 
 
 def clip_outliers(signal: Floats) -> Floats:
-    """Pulls each point to within about three deviations of the running median."""
-    level = running_quantile(signal, LEVEL_WINDOW, 0.5)
+    """Pulls each point to within about two deviations of the running median."""
+    level = running_quantile(signal, _LEVEL_WINDOW, 0.5)
     distances = np.abs(signal - level)
     usual = running_quantile(distances, _NOISE_WINDOW, 0.75)
     limit = np.maximum(_UPPER_QUARTILES * usual, _tick(distances))

@@ -9,6 +9,11 @@ MAD_TO_SIGMA = 1.4826
 """Turns the median absolute deviation of normal noise into its standard deviation."""
 
 
+def deviation(values: Floats) -> float:
+    """The standard deviation, judged from the middle half so that outliers have no say."""
+    return MAD_TO_SIGMA * float(np.median(np.abs(values - np.median(values))))
+
+
 def row_medians(table: Floats) -> Floats:
     """The lower median along the last axis, leaving out NaN. NaN where there is nothing else."""
     middles = np.maximum(np.isfinite(table).sum(axis=-1, keepdims=True) - 1, 0) // 2

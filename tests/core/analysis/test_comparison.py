@@ -1,0 +1,111 @@
+import math
+
+import numpy as np
+import pytest
+
+from ttbench.analysis import CaseSamples, Estimate, compare_cases
+from ttbench.errors import InvalidInput
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+STEADY = np.exp(0.01 * np.random.default_rng(0).standard_normal(30)).tolist()
+
+
+def verdicts(cases, **settings):
+    return [estimate.verdict for estimate in compare_cases(cases, **settings)]
+
+
+def case(ratio, history=()):
+    return CaseSamples([1.01, 1.0, 1.02], [ratio, 1.01 * ratio, 3 * ratio], history)
+
+
+def test_with_no_history_only_large_changes_are_called():
+    cases = [case(2), case(0.5), case(1.01), case(1.3)]
+    assert verdicts(cases) == ["slower", "faster", "same", "too_noisy"]
+
+
+@pytest.mark.parametrize("count", [1, 2, 5, 6, 3400])
+@pytest.mark.parametrize("history", [[], [1.0], [1.0, 2.0], STEADY])
+def test_one_doubling_is_caught_from_single_samples(count, history):
+    others = np.exp(0.05 * np.random.default_rng(0).standard_normal(count - 1))
+    found = verdicts([CaseSamples([1.0], [head], history) for head in [2.0, *others]])
+    assert found[0] == "slower"
+    assert history == STEADY or "slower" not in found[1:]
+
+
+@pytest.mark.parametrize(
+    "history",
+    [
+        STEADY,
+        STEADY * 9,
+        [*(3 * figure for figure in STEADY[:15]), *STEADY[15:]],
+        [*STEADY[:15], 5.0, *STEADY[15:]],
+        [None, math.nan, 0.0, *STEADY],
+    ],
+    ids=["steady", "long", "step", "outlier", "gaps"],
+)
+def test_a_quiet_history_shows_small_changes(history):
+    assert verdicts([case(1.1, history)]) == ["slower"]
+
+
+def test_two_builds_that_take_turns_are_not_noise():
+    turns = [figure * (2 - index % 2) for index, figure in enumerate(STEADY)]
+    assert verdicts([case(2, turns)]) == ["slower"]
+
+
+def test_a_history_of_spikes_excuses_another():
+    spiky = [figure * (1.3 if index % 7 == 3 else 1) for index, figure in enumerate(STEADY)]
+    assert verdicts([case(1.3, spiky), case(2, spiky)]) == ["too_noisy", "slower"]
+
+
+def test_scattered_samples_widen_the_interval():
+    assert verdicts([CaseSamples([1, 3, 4], [1.2, 3, 4], STEADY)]) == ["too_noisy"]
+    assert verdicts([CaseSamples([1, 3, 4], [1.0, 3, 4], STEADY)]) == ["too_noisy"]
+
+
+def test_more_cases_widen_the_interval():
+    one, many = (compare_cases([case(1, STEADY)] * count)[0] for count in (1, 1000))
+    assert many.low < one.low < one.ratio == 1 < one.high < many.high
+    assert one.history_runs == 30
+
+
+@pytest.mark.parametrize("count", [1, 4, 30])
+def test_reruns_on_a_machine_with_two_speeds_rarely_fail(count):
+    rng = np.random.default_rng(count)
+    shape = (61, count)
+    runs = np.where(rng.random(shape) < 0.2, 1.4, 1) * np.exp(0.03 * rng.standard_normal(shape))
+    failures = sum(
+        "slower" in verdicts([CaseSamples([x[run - 1]], [x[run]], x[:run]) for x in runs.T])
+        for run in range(1, len(runs))
+    )
+    assert failures <= 3
+
+
+def test_cycles_compare_exactly():
+    cases = [CaseSamples([1000], [head], exact=True) for head in (1000, 1001, 999)]
+    assert compare_cases(cases, threshold=0)[1] == Estimate(1.001, 1.001, 1.001, "slower", 0)
+    assert verdicts(cases, threshold=0) == ["same", "slower", "faster"]
+    assert verdicts(cases) == ["same"] * 3
+
+
+def test_extreme_figures_give_finite_estimates():
+    for estimate in compare_cases([CaseSamples([5e-324], [1e308]), CaseSamples([1e308], [5e-324])]):
+        assert 0 < estimate.low <= estimate.high < math.inf
+
+
+def test_no_cases():
+    assert compare_cases([]) == []
+
+
+@pytest.mark.parametrize(
+    ("head", "settings", "field"),
+    [
+        ([math.nan, 0.0], {}, "cases[0].head"),
+        ([1.0], {"threshold": math.nan}, "threshold"),
+        ([1.0], {"confidence": 95}, "confidence"),
+    ],
+)
+def test_bad_input_names_its_field(head, settings, field):
+    with pytest.raises(InvalidInput) as raised:
+        compare_cases([CaseSamples([1.0], head)], **settings)
+    assert raised.value.field == field
