@@ -68,12 +68,12 @@ def unset_operator_file(session: Session, actor: str) -> None:
 
 
 def _devices(session: Session) -> dict[str, list[DeviceRow]]:
-    """The devices of each cluster, the last to register first."""
+    """The devices of each cluster, those seen last first."""
     grouped = defaultdict(list)
-    for row in session.scalars(select(DeviceRow).order_by(DeviceRow.registered_at.desc())):
+    for row in session.scalars(select(DeviceRow).order_by(DeviceRow.alive_until.desc())):
         if _has_descriptor(row):
             real = row.description["fidelity"] == "measured"
-            grouped[CARDS if real else _MOCK_CHIPS.sub("", row.name)].append(row)
+            grouped[CARDS if real else f"{row.host}/{_MOCK_CHIPS.sub('', row.spec)}"].append(row)
     return grouped
 
 

@@ -1,7 +1,26 @@
 """Op cases for tests."""
 
+import os
+
+from ttbench.hardware import Description
 from ttbench.kinds import get_kind
 from ttbench_backend.protocol import Request
+
+CPU = Description(
+    backend="cpu", arch="x86_64", card="CPU", fidelity="measured", cores=2, host_memory_bytes=2**33
+)
+CARD = Description(
+    backend="tenstorrent",
+    arch="blackhole",
+    card="p150a",
+    fidelity="measured",
+    cores=130,
+    host_memory_bytes=2**33,
+    grid=(13, 10),
+    dram_bytes=2**35,
+    l1_bytes=1_400_000,
+    circular_buffers=64,
+)
 
 
 def tensor(*shape, **more):
@@ -49,3 +68,16 @@ def settled(given, device):
 
 def op_request(given, device, seed=1):
     return Request(kind="op", config=settled(given, device).config, options={}, seed=seed)
+
+
+def install_ops(folder, expressions, monkeypatch):
+    """Give the processes started from now on a package with an entry point for each op."""
+    metadata = folder / "extra_ops-1.dist-info"
+    metadata.mkdir(parents=True)
+    (metadata / "METADATA").write_text("Name: extra-ops\nVersion: 1\n")
+    entries = "".join(f"{name} = extra_{name}:OP\n" for name in expressions)
+    (metadata / "entry_points.txt").write_text(f"[ttbench.ops]\n{entries}")
+    imports = "import os, sys\nimport numpy as np\nfrom ttbench.ops import Op, copied\n"
+    for name, expression in expressions.items():
+        (folder / f"extra_{name}.py").write_text(f"{imports}OP = {expression}\n")
+    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
