@@ -9,6 +9,7 @@ from ttbench.spatter.workload import ELEMENT_BYTES
 _CHUNK_ELEMENTS = 1 << 15  # of the unwrapped run, unless one iteration has more
 # A pattern is also held as it arrived, and as the verifier or a copy on its way sees it.
 _OTHER_PATTERN_COPIES = 3
+_EXECUTOR_BYTES = 200_000_000  # Python, NumPy and Numba, which count against a cgroup's limit too
 
 
 def threads(config: Mapping[str, Any], options: Mapping[str, Any]) -> int:
@@ -35,4 +36,4 @@ def arrays(config: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, i
 
 def host_bytes(config: Mapping[str, Any], options: Mapping[str, Any]) -> int:
     other_copies = _OTHER_PATTERN_COPIES * sizes_of(config).indices
-    return ELEMENT_BYTES * (sum(arrays(config, options).values()) + other_copies)
+    return _EXECUTOR_BYTES + ELEMENT_BYTES * (sum(arrays(config, options).values()) + other_copies)

@@ -33,7 +33,7 @@ def assert_verified(cpu, request):
     assert min(outcome.samples_s) > 0
 
 
-@settings(max_examples=300, deadline=None, derandomize=True, database=None)
+@settings(max_examples=300)
 @given(request=cases(5000))
 def test_any_case_agrees_with_the_reference(cpu, request):
     assert_verified(cpu, request)

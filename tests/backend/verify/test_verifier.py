@@ -65,7 +65,7 @@ def part_of(whole, rng):
     return whole[first : rng.randrange(first, len(whole)) + 1]
 
 
-@settings(max_examples=150, deadline=None, derandomize=True, database=None)
+@settings(max_examples=150)
 @given(cases(12), st.booleans(), st.sampled_from([5, 40, moves.BLOCK]), st.randoms())
 def test_exactly_the_allowed_values_are_accepted(request, ordered, block, rng):
     workload = workload_of(request)
