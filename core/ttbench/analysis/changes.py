@@ -4,6 +4,7 @@ import heapq
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,7 +43,7 @@ class Change:
     after: float
 
 
-def detect_changes(values: Sequence[float | None] | NDArray[np.number]) -> list[Change]:
+def detect_changes(values: Sequence[float | None] | NDArray[Any]) -> list[Change]:
     """The lasting steps of a series, in order. None, NaN and infinities count as gaps."""
     figures = _as_series(values)
     positions = np.flatnonzero(np.abs(figures) < _LARGEST)

@@ -48,4 +48,5 @@ def _whitened_products(columns: Floats) -> Floats:
 def _fit(products: Floats, column: int) -> Floats:
     """The inner products of what is left once least squares has taken out one column."""
     shared = products[:, column]
-    return products - shared[:, :, None] * shared[:, None, :] / shared[:, column, None, None]
+    explained: Floats = shared[:, :, None] * shared[:, None, :] / shared[:, column, None, None]
+    return products - explained
