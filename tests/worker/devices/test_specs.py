@@ -38,6 +38,11 @@ def test_every_spelling_of_a_chip_is_one_device(box, spec):
     assert (device.card, device.arch, device.fidelity) == ("p150a", "blackhole", "measured")
 
 
+def test_a_chip_keeps_its_number_and_its_typed_spelling_as_aliases(box):
+    assert one("tt:c1:00.0", box).aliases == ("tt:1", "tt:c1:00.0")
+    assert [d.aliases for d in resolve("tt:all", box.settings)] == [("tt:5",), ("tt:0",), ("tt:1",)]
+
+
 def test_a_mesh_is_the_same_in_any_order(box):
     assert one("tt:1,5", box) == one(f"tt:{A},{C}", box)
 

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -30,6 +30,7 @@ class Device:
     library: Path | None = None  # ttsim's
     cluster: Path | None = None  # the file that describes a mock's chips, or a simulated mesh's
     cores: tuple[int, ...] = ()  # the host cores that the SPEC names
+    aliases: tuple[str, ...] = field(default=(), compare=False)  # other spellings of the SPEC
 
     @property
     def backend(self) -> BackendName:

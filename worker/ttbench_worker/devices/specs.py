@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TypedDict
 
@@ -34,9 +35,11 @@ def resolve(spec: str, settings: Settings) -> list[Device]:
     try:
         if resolver is None or not (rest.strip() or (kind.lower(), colon) == ("cpu", "")):
             raise ValueError(f"use {_FORMS}")
-        return resolver(rest.strip(), settings)
+        devices = resolver(rest.strip(), settings)
     except (ValueError, OSError, RuntimeError, InvalidInput) as error:  # Runtime: ~nobody, loops
         raise InvalidInput(f"device {spec[:300]!r}: {error}") from error
+    typed = set() if rest.strip().lower() == "all" else {spec.strip()}
+    return [replace(d, aliases=tuple(sorted({*d.aliases, *typed} - {d.spec}))) for d in devices]
 
 
 def has_cards() -> bool:
@@ -75,6 +78,7 @@ def _card(chips: Sequence[sysfs.Chip], settings: Settings) -> Device:
         card=chips[0].card,
         arch=chips[0].arch,
         chips=tuple(chip.address for chip in chips),
+        aliases=("tt:" + ",".join(map(str, sorted(chip.number for chip in chips))),),
     )
 
 
