@@ -20,9 +20,11 @@ import psutil
 import psycopg
 
 from benchmarks.support import past_results
+from benchmarks.support.tables import print_table
 from tests.support.results import hour
 from tests.support.servers import Postgres, postgres_programs
 from tests.support.stack import Cluster
+from ttbench.settings import Settings
 from ttbench_store.database import Database
 
 REQUESTS = 60
@@ -31,7 +33,8 @@ COMPARISONS = 5
 
 @contextmanager
 def serve(url, folder):
-    with Cluster(folder, url, "memory://") as stack, closing(Database(url)) as database:
+    broker = Settings(data=folder, broker_url=None).broker
+    with Cluster(folder, url, broker) as stack, closing(Database(url)) as database:
         headers = {"Authorization": f"Bearer {stack.token}"}
         with httpx.Client(base_url=stack.url, headers=headers, timeout=600) as http:
             yield SimpleNamespace(
@@ -164,12 +167,6 @@ def alternate(stores, paths, repeats, percentile):
                 taken.append(1000 * (time.perf_counter() - start))
         small, large = (np.percentile(taken[1:], percentile) for taken in times)
         yield [name, f"{small:.1f}", f"{large:.1f}", f"{large / small:.2f}"]
-
-
-def print_table(headers, rows):
-    for cells in [headers, ["---"] * len(headers), *rows]:
-        print(f"| {' | '.join(cells)} |")
-    print(flush=True)
 
 
 def measure(new_url, folder, files):

@@ -7,7 +7,7 @@ from ttbench.models.results import Result
 from ttbench_cli.terminal import print_table, say
 
 _COLUMNS: dict[str, Callable[[Result], object]] = {
-    "job": lambda result: "imported" if result.imported else result.job_id,
+    "job": lambda result: result.job_id,
     "case": lambda result: result.case,
     "name": lambda result: result.name or None,
     "config": lambda result: get_kind(result.kind).summary(result.config),
@@ -45,5 +45,6 @@ def _by_job(results: Iterable[Result]) -> list[Result]:
 
 
 def _status(result: Result) -> str:
-    verdict = "verified" if result.verified else "FAILED"
+    taken_as = "imported" if result.imported else "verified"  # this service did not check it
+    verdict = taken_as if result.verified else "FAILED"
     return f"{verdict}, simulated" if result.fidelity == "simulated" else verdict

@@ -13,6 +13,18 @@ from ttbench_store.tables.users import UserRow
 START = datetime(2024, 1, 1, tzinfo=timezone.utc)
 CHIP = {"name": "lab/0000:01:00.0", "backend": "tenstorrent", "arch": "blackhole", "card": "p150a"}
 CPU = {"name": "lab/cpu", "backend": "cpu", "arch": "x86_64", "card": "Some CPU"}
+SPATTER_SUITE = """[{"name": "dense", "pattern": "UNIFORM:8:1", "count": 1024},
+{"kernel": "Scatter", "pattern": "UNIFORM:2048:2", "count": 10}]"""
+SPATTER_TABLE = """
+Running Spatter version 2.1.0
+Compiler: GNU ver. 12.2.0
+Backend: OpenMP
+Aggregate Results? NO
+
+config         bytes          time(s)        bw(MB/s)
+0              65536          4e-06          16384
+1              163840         2e-05          8192
+"""
 
 
 def hour(number):

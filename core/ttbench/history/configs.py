@@ -42,7 +42,7 @@ def to_stored(kind: str, config: dict[str, Any], options: Mapping[str, Any]) -> 
             raise ValueError("its kernel's name is too long")
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)[:200]
-        raise InvalidInput(f"not that of a {kind} result: {cause}", field="config") from None
+        raise InvalidInput(f"not that of any {kind} case: {cause}", field="config") from None
     return stored
 
 

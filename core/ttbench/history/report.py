@@ -110,7 +110,7 @@ def markdown(comparison: Comparison) -> str:
 def escape(text: str) -> str:
     """Markdown that shows this text on one line, and links or notifies nobody."""
     text = html.escape(" ".join(printable(text).split()), quote=False)
-    text = re.sub(r"[\\`*_\[\]|~$]|^[-+=]|(?<=\d)[.)](?= )|:(?=\S)|(?<=www)\.", r"\\\g<0>", text)
+    text = re.sub(r"[\\`*_\[\]|~$]|^[-+=]|(?<=\d)[.)](?!\S)|:(?=\S)|(?<=www)\.", r"\\\g<0>", text)
     # GitHub finds mentions and issue numbers after it has read the escapes.
     return re.sub("[@#]", r"\\\g<0><!---->", text)
 

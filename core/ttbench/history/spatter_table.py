@@ -60,7 +60,7 @@ def _check_rows(rows: list[Row], cases: list[Case]) -> None:
     for row in rows:
         place = f"config {row.case} of the table"
         if row.case >= len(cases):
-            raise InvalidInput(f"the suite has only {len(cases)} cases", field=place)
+            raise InvalidInput(f"the suite ends at case {len(cases) - 1}", field=place)
         if row.bytes != cases[row.case].bytes:
             raise InvalidInput(
                 f"it moved {row.bytes:,} bytes, and that case of the suite moves "

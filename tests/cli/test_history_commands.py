@@ -1,0 +1,101 @@
+import json
+import sys
+
+import pytest
+
+from tests.support.results import (
+    SPATTER_SUITE,
+    SPATTER_TABLE,
+    config,
+    measurement,
+    store,
+    store_job,
+)
+from ttbench_cli.main import main
+
+pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+
+NAME = "[red]<script>|\x1b[2J"
+
+
+@pytest.fixture
+def ttbench(service, monkeypatch, capsys):
+    """Runs a command in this process, and gives its status and all that it printed."""
+    monkeypatch.setenv("TTBENCH_URL", service.url)
+    monkeypatch.setenv("TTBENCH_TOKEN", service.token)
+
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["ttbench", *map(str, words)])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        return ending.value.code, "".join(capsys.readouterr())
+
+    return run
+
+
+def test_results_label_simulated_rows_and_give_the_cause_of_a_failure(ttbench, database):
+    simulated = measurement(0, None, fidelity="simulated", device_cycles=4321, name=NAME)
+    job = store_job(database, [simulated, measurement(1, None, verified=False, error="bad index")])
+    store(database, [measurement(2)])
+    status, text = ttbench("results", "--job", job)
+    assert status == 0 and "MB/s" not in text and "\x1b" not in text
+    first, second = text.splitlines()[1:3]
+    assert all(word in first for word in ("4321", "simulated", r"[red]<script>|\x1b[2J"))
+    assert "FAILED" in second and f"Job {job}, case 1: bad index" in text
+    assert "65.536" in ttbench("results", "--verified")[1]
+    assert "newest 2: raise --limit" in ttbench("results", "--limit", 2)[1]
+    assert [r["error"] for r in json.loads(ttbench("results", "--failed", "--json")[1])] == [
+        "bad index"
+    ]
+
+
+def test_the_gate_s_exit_status(ttbench, database):
+    store(database, [measurement(n, 1e-3 + n % 3 * 1e-6) for n in range(30)])
+    base, same = (store_job(database, [measurement(at)]) for at in (30, 31))
+    slower = store_job(database, [measurement(32, 1.5e-3, name=NAME, software={"ttnn": "2"})])
+    broken = store_job(database, [measurement(33, None, verified=False, error="bad index")])
+    other = store_job(database, [measurement(34, config=config(count=5))])
+    gate = ("compare", "--fail-on-regression", base)
+    assert [ttbench(*gate, head)[0] for head in (same, slower, broken, other, 99)] == [
+        0,
+        1,
+        1,
+        2,
+        2,
+    ]
+    assert ttbench(*gate, slower, "--threshold", "60%")[0] == 0
+    assert "write 5%" in ttbench(*gate, slower, "--threshold", "5")[1]
+    assert "no longer verifies: bad index" in ttbench(*gate, broken)[1]
+    status, text = ttbench("compare", base, slower)
+    assert status == 0 and "Differs in ttnn: (none) -> 2" in text and "\x1b" not in text
+    markdown = ttbench("compare", base, slower, "--format", "markdown")[1]
+    assert r"| 0 | \[red\]&lt;script&gt;\|\\x1b\[2J" in markdown and "| slower |" in markdown
+
+
+def test_changes_are_listed_and_marked(ttbench, database):
+    store(
+        database,
+        [measurement(n, 1e-3 * (1 + n // 15), labels={"v": str(n // 15)}) for n in range(30)],
+    )
+    assert "2 ms" in ttbench("series")[1]
+    row = ttbench("changes")[1].splitlines()[1]
+    assert "+100.0% slower" in row and "label.v: 0 -> 1" in row
+    assert ttbench("expect", row.split()[0], "--note", "new kernel")[0] == 0
+    assert "by admin: new kernel" in ttbench("changes")[1]
+    assert "No changes" in ttbench("changes", "--unexpected")[1]
+    assert "either" in ttbench("expect")[1]
+
+
+def test_import_and_export_through_files(ttbench, tmp_path):
+    table, suite, out = (tmp_path / name for name in ("out.txt", "suite.json", "all.jsonl"))
+    table.write_text(SPATTER_TABLE)
+    suite.write_text(SPATTER_SUITE)
+    status, text = ttbench("import", table)
+    assert status == 1 and "line 2" in text and "--suite" in text
+    assert "added: 2." in ttbench("import", table, "--suite", suite, "--label", "a=b")[1]
+    assert "verified" not in ttbench("results")[1]
+    assert ttbench("export", "--label", "a=b", "-o", out) == (0, "")
+    assert ttbench("export", "--since", "never", "-o", out)[0] == 1
+    assert json.loads(ttbench("import", out, "--json")[1]) == {"added": 0, "duplicates": 2}
+    ttbench("export", "-o", tmp_path / "all.CSV")
+    assert (tmp_path / "all.CSV").read_text().startswith("id,job_id,")
