@@ -2,21 +2,29 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import ttnn
 from numpy.lib.recfunctions import structured_to_unstructured
+from numpy.typing import NDArray
 
 from ttbench.arrays import Indices
 from ttbench.spatter.chip_needs import RISCS, TILE_ELEMENTS
 from ttbench.spatter.workload import ELEMENT_BYTES, Access, Workload
 from ttbench_backend.tenstorrent.chip import Chip
 from ttbench_backend.tenstorrent.spatter.dram import Array, Table
-from ttbench_backend.tenstorrent.spatter.pieces import cut_pattern
-from ttbench_backend.tenstorrent.spatter.plan import choose_tiling, share_by_address, share_evenly
+from ttbench_backend.tenstorrent.spatter.pieces import Pieces, cut_pattern
+from ttbench_backend.tenstorrent.spatter.plan import (
+    Plan,
+    choose_tiling,
+    share_by_address,
+    share_evenly,
+)
 from ttbench_backend.tenstorrent.spatter.program import Variant, build_program
 from ttbench_backend.verify import Share, Words
 
+# The kernel's `Report`.
 _REPORT = np.dtype(
     [("tasks", np.uint32, 2), ("started", np.int64), ("ended", np.int64), ("moved", np.uint32)],
     align=True,
@@ -33,26 +41,18 @@ class Report:
     moved: int  # elements, to be compared modulo 2^32
 
 
+@dataclass(frozen=True)
 class _Sparse:
     """One sparse side: the kernel's `Sparse`."""
 
-    def __init__(
-        self,
-        chip: Chip,
-        array: Array,
-        access: Access,
-        columns: int,
-        *,
-        coalesce: bool,
-        inner: Indices | None,
-    ) -> None:
-        stored = access.indices if inner is None else inner
-        self.array = array
-        self.pieces = cut_pattern(stored, access.indices, columns, coalesce=coalesce)
-        self._table = Table(chip, self.pieces.entries)
-        # A delta can pass 32 bits only when the count is 1, and then it has no effect.
-        self.delta = access.delta % 2**32
-        self.arguments = [*array.arguments, *self._table.arguments, self.delta]
+    array: Array
+    pieces: Pieces
+    table: Table  # of the pieces' entries
+    delta: int
+
+    @property
+    def arguments(self) -> list[int]:
+        return [*self.array.arguments, *self.table.arguments, self.delta]
 
 
 class Launch:
@@ -69,42 +69,26 @@ class Launch:
         one_owner: bool = False,
     ) -> None:
         """`source` is the sparse array, or a scatter's dense buffer, which is still on the host."""
-        self._chip, self._variant, self._workload = chip, variant, workload
+        self._chip, self._variant = chip, variant
         # gs has no dense buffer. It passes through L1 as if through one that never wraps.
         wrap = workload.count if workload.kernel == "gs" else workload.wrap
         self._tiling = choose_tiling(
             workload.count, workload.length, wrap, variant.workers, TILE_ELEMENTS
         )
-        self._read = self._write = self._outer = self._dense = None
-        if isinstance(source, Array):
-            self._read = self._sparse(source, workload.reads(), workload.pattern_gather)
-        if writes := workload.writes():
+        reads, writes = workload.reads(), workload.writes()
+        self._read = self._write = None
+        if reads and isinstance(source, Array):
+            self._read = self._sparse(source, reads, workload.pattern_gather)
+        if writes:
             destination = Array(chip, writes.elements, variant.stride, poison)
             self._write = self._sparse(destination, writes, workload.pattern_scatter)
-        if variant.indirect:
-            outer = workload.pattern.view(np.uint64)
-            self._outer = Array(
-                chip, len(outer), ELEMENT_BYTES, poison, lambda out: np.copyto(out, outer)
-            )
+        self._outer = _outer_pattern(chip, workload.pattern, poison) if variant.indirect else None
 
-        if one_owner and self._write:
-            grain = ttnn.get_dram_alignment() // ELEMENT_BYTES
-            plan = share_by_address(
-                self._tiling, self._write.pieces, self._write.delta, variant.workers, grain
-            )
-        else:
-            plan = share_evenly(self._tiling, variant.workers)
+        plan = self._plan(one_owner)
         self._tasks = plan.tasks
-
-        if not isinstance(source, Array):
-            self._dense = Table(chip, self._tiling.cut(source))
-        elif not self._write:
-            self._tasks["dense_page"] = np.arange(len(self._tasks))
-            self._dense = Table(chip, np.full((len(self._tasks), self._tiling.elements), poison))
+        self._dense = self._dense_table(source, poison)
         self._task_table = Table(chip, self._task_records())
-        reports = np.zeros(variant.workers, _REPORT)
-        reports["tasks"] = np.column_stack([plan.bounds[:-1], plan.bounds[1:]])
-        self._reports = Table(chip, reports)
+        self._reports = Table(chip, _blank_reports(plan))
         self._program = build_program(variant, chip.description, self._arguments())
 
     def run(self) -> None:
@@ -131,18 +115,32 @@ class Launch:
             last, left = first + (rounds - 1) * self._tiling.wrap, piece * self._tiling.columns
             yield Share(range(last, last + rows), range(left, left + columns)), page
 
-    def _sparse(self, array: Array, access: Access | None, inner: Indices) -> _Sparse:
-        assert access
-        return _Sparse(
-            self._chip,
-            array,
-            access,
-            self._tiling.columns,
-            coalesce=self._variant.coalesce,
-            inner=inner if self._variant.indirect else None,
+    def _sparse(self, array: Array, access: Access, inner: Indices) -> _Sparse:
+        stored = inner if self._variant.indirect else access.indices
+        pieces = cut_pattern(
+            stored, access.indices, self._tiling.columns, coalesce=self._variant.coalesce
         )
+        # A delta can pass 32 bits only when the count is 1, and then it has no effect.
+        return _Sparse(array, pieces, Table(self._chip, pieces.entries), access.delta % 2**32)
 
-    def _task_records(self) -> Words:
+    def _plan(self, one_owner: bool) -> Plan:
+        workers, write = self._variant.workers, self._write
+        if not (one_owner and write):
+            return share_evenly(self._tiling, workers)
+        grain = ttnn.get_dram_alignment() // ELEMENT_BYTES
+        return share_by_address(self._tiling, write.pieces, write.delta, workers, grain)
+
+    def _dense_table(self, source: Array | Words, poison: np.uint64) -> Table | None:
+        """A scatter's tasks share tiles. A gather's each get a page, so that all are checked."""
+        if not isinstance(source, Array):
+            return Table(self._chip, self._tiling.cut(source))
+        if self._write:
+            return None
+        self._tasks["dense_page"] = np.arange(len(self._tasks))
+        return Table(self._chip, np.full((len(self._tasks), self._tiling.elements), poison))
+
+    def _task_records(self) -> NDArray[np.uint32]:
+        """The kernel's `Task` for each."""
         records = [structured_to_unstructured(self._tasks)]
         for side in (self._read, self._write):
             absent = np.zeros((len(self._tasks), 3), np.int64)
@@ -159,3 +157,15 @@ class Launch:
             *self._reports.arguments,
             self._tiling.wrap,
         ]
+
+
+def _outer_pattern(chip: Chip, pattern: Indices, poison: np.uint64) -> Array:
+    words = pattern.view(np.uint64)
+    return Array(chip, len(words), ELEMENT_BYTES, poison, lambda out: np.copyto(out, words))
+
+
+def _blank_reports(plan: Plan) -> NDArray[Any]:
+    """A worker finds its tasks in the page that it then reports to."""
+    reports = np.zeros(len(plan.bounds) - 1, _REPORT)
+    reports["tasks"] = np.column_stack([plan.bounds[:-1], plan.bounds[1:]])
+    return reports

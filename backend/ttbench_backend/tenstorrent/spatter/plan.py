@@ -1,7 +1,8 @@
 """Dividing a run among the RISC-Vs, which are called workers here.
 
 The dense buffer, `wrap` rows of one element for each index, is cut into tiles that fit L1. A round
-is one pass over the rows. A task is a tile for some rounds: iterations `first + round * wrap + row`.
+is one pass over the rows. A task is a tile for some rounds: the iterations
+`first + round * wrap + row`.
 """
 
 from dataclasses import dataclass
