@@ -1,10 +1,12 @@
 """The executor's loop: open one device, then answer the worker until it hangs up."""
 
+import signal
 import traceback
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import suppress
 from multiprocessing.connection import Connection
 
+from ttbench.text import printable
 from ttbench_backend import wire
 from ttbench_backend.protocol import Backend, Opening, Request
 from ttbench_backend.registry import open_device
@@ -21,10 +23,13 @@ def serve(link: Connection) -> None:
         except Exception as error:
             wire.send(link, _failure(error))
             return
-        with closing(backend):
+        try:
             wire.send(link, {"value": vars(backend.describe())})
             while True:
                 wire.send(link, _answer(backend, *wire.receive(link)))
+        finally:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)  # it asks for just what comes next
+            backend.close()
 
 
 def _answer(backend: Backend, message: wire.Message, blobs: Mapping[str, bytes]) -> wire.Message:
@@ -41,4 +46,4 @@ def _failure(error: Exception) -> wire.Message:
     traceback.print_exception(error)
     # ttnn ends its messages with a native backtrace, which belongs in the log alone.
     text = str(error).partition("backtrace:")[0].strip()
-    return {"error": text[:_MAX_ERROR_CHARACTERS] or type(error).__name__}
+    return {"error": printable(text[:_MAX_ERROR_CHARACTERS]) or type(error).__name__}

@@ -17,9 +17,9 @@ def guard(worker: int, executor: int, grace_s: float) -> None:
     pipes.select()
     pipes.unregister(worker)
     # A card that is killed in mid-work may need a reset, so it gets a chance to close.
-    if not pipes.select(grace_s / 2):
+    if not pipes.select(0.1 * grace_s):  # an idle executor leaves unprompted
         os.killpg(0, signal.SIGINT)
-        pipes.select(grace_s / 2)
+        pipes.select(0.9 * grace_s)
     os.killpg(0, signal.SIGKILL)
 
 

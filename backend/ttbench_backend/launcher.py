@@ -30,7 +30,7 @@ def _start_guard(lifeline: int, grace_s: float) -> None:
     """The guard learns of our end from a pipe, which therefore stays open for good."""
     ended, _held = os.pipe()
     arguments = [str(value) for value in (_HERE / "guard.py", lifeline, ended, grace_s)]
-    subprocess.Popen([sys.executable, "-I", "-S", *arguments], pass_fds=(lifeline, ended))
+    subprocess.Popen([sys.executable, "-S", *arguments], pass_fds=(lifeline, ended))
     os.close(lifeline)
     os.set_inheritable(ended, True)  # see tethered_python.sh
     os.environ["TTBENCH_EXECUTOR_PIPE"] = str(ended)

@@ -36,6 +36,12 @@ def crash():
     os.kill(os.getpid(), signal.SIGSEGV)
 
 
+def fork_and_crash():
+    if os.fork() == 0:
+        sleep()
+    crash()
+
+
 def crash_at_exit():
     atexit.register(crash)
 

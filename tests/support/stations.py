@@ -1,7 +1,9 @@
 """Stations for tests, on real devices or with the scripted backend in place of ttnn."""
 
 import time
+import venv
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
@@ -32,6 +34,16 @@ def install_script(folder, build="1"):
     (folder / "ttnn/__init__.py").touch()
     (folder / "ttnn/_ttnn.so").write_text(build)
     (folder / "sitecustomize.py").write_text(_REDIRECT)
+
+
+def bare_python(folder, *packages):
+    """A Python with just those of our packages, and the folder that holds them."""
+    venv.create(folder, symlinks=True)
+    (site,) = folder.glob("lib/*/site-packages")
+    for package in packages:
+        for path in Path(find_spec(package).origin).parents[1].glob(f"{package}*"):
+            (site / path.name).symlink_to(path)
+    return str(folder / "bin/python"), site
 
 
 def order(do="nothing", **fields):

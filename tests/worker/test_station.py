@@ -1,30 +1,18 @@
 import os
 import subprocess
 import sys
-import venv
-from pathlib import Path
 
-import numpy
 import pytest
 
-from tests.support.stations import install_script, order
+from tests.support.stations import bare_python, install_script, order
 from ttbench import __version__
 from ttbench.errors import InvalidInput
 from ttbench_worker.failures import ExecutorFailed
 
 
-def bare_python(folder):
-    """A Python with NumPy and nothing else, and the folder of its packages."""
-    venv.create(folder, symlinks=True)
-    (site,) = folder.glob("lib/*/site-packages")
-    for package in Path(numpy.__file__).parents[1].glob("numpy*"):
-        (site / package.name).symlink_to(package)
-    return str(folder / "bin/python"), site
-
-
 class TestRuntimes:
     def test_a_runtime_sees_its_own_packages_and_none_of_ours(self, card, tmp_path):
-        python, site = bare_python(tmp_path / "nightly")
+        python, site = bare_python(tmp_path / "nightly", "numpy")
         install_script(site, build="2")
         station = card(runtimes={"nightly": python})
         assert station.runtimes == ["default", "nightly"]

@@ -71,6 +71,15 @@ def test_a_crash_gives_the_last_lines_and_the_next_case_runs(card):
     assert run(station).verified
 
 
+def test_a_crash_is_noticed_though_a_fork_holds_the_socket(card):
+    station = card()
+    station.open()
+    processes = family(station.executor_pid)
+    with pytest.raises(ExecutorFailed, match="signal 11"):
+        run(station, "fork_and_crash")
+    wait_until(lambda: all_ended(processes))
+
+
 def test_an_executor_killed_while_idle_takes_its_children_along_and_is_replaced(card):
     station = card()
     run(station, "start_child")

@@ -93,6 +93,8 @@ class ExecutorProcess:
         while not self._replies.select(min(_WATCH_EVERY_S, deadline - time.monotonic())):
             if time.monotonic() >= deadline:
                 raise TimeoutError
+            if not self.is_running and not self._link.poll():  # a fork of it holds the socket
+                raise EOFError
             watch()
         try:
             return wire.receive(self._link)[0]
@@ -101,6 +103,8 @@ class ExecutorProcess:
 
     def stop(self, waits_s: Sequence[float], *, patience_s: float = 0) -> None:
         """Hang up, and after `patience_s` escalate. Only SIGINT lets Python close the device."""
+        if self._link.closed:
+            return
         self._replies.close()
         self._link.close()
         try:
