@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import subprocess
-from importlib.metadata import PackageNotFoundError, version
+from importlib.metadata import PackageNotFoundError, distributions, version
 from pathlib import Path
 
 import ttnn
@@ -48,7 +48,8 @@ def describe(mesh: ttnn.MeshDevice, device: ttnn.MeshDevice, opening: Opening) -
 def _cluster() -> str:
     path = Path(ttnn.cluster.serialize_cluster_descriptor())
     text = path.read_text()
-    shutil.rmtree(path.parent)  # a temporary folder, made for this call
+    if path.parent.name.startswith("umd_"):  # a temporary folder, made for this call
+        shutil.rmtree(path.parent)
     return text
 
 
@@ -90,5 +91,7 @@ def _simulator() -> str | None:
     if not path:
         return None
     if Path(path).is_dir():
-        return f"wolfpine {version('wolfpine')}"
+        # This Python may have only ttnn: Wolfpine is installed around its simulator's folder.
+        found = distributions(name="wolfpine", path=[str(Path(path).parents[2])])
+        return " ".join(["wolfpine", *(each.version for each in found)])
     return f"ttsim {hashlib.sha256(Path(path).read_bytes()).hexdigest()[:12]}"
