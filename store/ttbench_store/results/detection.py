@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 import sqlalchemy
-from sqlalchemy import Row, delete, func, select, update
+from sqlalchemy import delete, func, select, update
 
 from ttbench.analysis import detect_changes
 from ttbench.models.filters import ResultFilter
@@ -30,7 +30,7 @@ def catch_up(database: Database, wanted: ResultFilter) -> int:
     with database.read() as session:
         total = session.execute(select(func.count()).where(*stale)).scalar_one()
         for series in session.execute(query.order_by(SeriesRow.id).limit(_MAX_SERIES)).all():
-            found[series.id, series.results] = _analyse(session, series)
+            found[series.id, series.results] = _analyse(session, series.id, series.fidelity)
             if time.monotonic() > deadline:
                 break
     if found:
@@ -41,10 +41,9 @@ def catch_up(database: Database, wanted: ResultFilter) -> int:
     return max(total - len(found), 0)
 
 
-def _analyse(session: Session, series: Row[Any]) -> list[dict[str, Any]]:
+def _analyse(session: Session, series_id: str, fidelity: str) -> list[dict[str, Any]]:
     query = select(ResultRow.id, ResultRow.created_at, ResultRow.time_s, ResultRow.device_cycles)
-    query = in_order(query, ResultFilter(series=series.id), oldest_first=True)
-    fidelity = series.fidelity
+    query = in_order(query, ResultFilter(series=series_id), oldest_first=True)
     points = [
         (number, created_at, value)
         for number, created_at, time_s, cycles in session.connection().execute(query).all()
@@ -62,7 +61,7 @@ def _analyse(session: Session, series: Row[Any]) -> list[dict[str, Any]]:
             {
                 "result_id": points[step.index][0],
                 "previous_id": points[step.index - 1][0],
-                "series": series.id,
+                "series": series_id,
                 "created_at": points[step.index][1],
                 "slower": step.after > step.before,
                 "before": step.before,

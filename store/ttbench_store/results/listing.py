@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime, timezone
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 from sqlalchemy import ColumnElement, Select, exists, select, tuple_
@@ -19,6 +19,7 @@ from ttbench_store.tables.jobs import JobRow
 from ttbench_store.tables.results import ResultLabelRow, ResultRow, SeriesRow
 
 Position = tuple[datetime, int]
+Query = TypeVar("Query", bound="Select[*tuple[Any, ...]]")
 
 POSITION: TypeAdapter[Position] = TypeAdapter(tuple[Time, Id])
 _EXPORT_PAGE = 500
@@ -55,12 +56,12 @@ def pages_oldest_first(database: Database, wanted: ResultFilter) -> Iterator[lis
 
 
 def in_order(
-    query: Select[Any],
+    query: Query,
     wanted: ResultFilter,
     past: Position | None = None,
     *,
     oldest_first: bool = False,
-) -> Select[Any]:
+) -> Query:
     """Filter and order a query of results, so that it walks the index of its best filter.
 
     Given a plain equality, a planner may walk all results by time in the hope of early matches,

@@ -50,16 +50,26 @@ def stage(upload: Path, terms: Terms) -> tuple[list[Part], int]:
         return [whole], _stage_part(whole, terms)
     count = min(_MAX_PROCESSES, os.cpu_count() or 1, 1 + size // _PART_BYTES)
     parts = list(split(upload, count))
-    # Parsing here would slow every other request. The collector would double the time there, and
-    # has no cycles to find.
-    context = multiprocessing.get_context("spawn")
-    with _one_large_file, ProcessPoolExecutor(len(parts), context, gc.disable) as pool:
+    context = multiprocessing.get_context("spawn")  # parsing here would slow every other request
+    with _one_large_file, ProcessPoolExecutor(len(parts), context, _prepare_process) as pool:
         try:
             return parts, sum(pool.map(_stage_part, parts, [terms] * len(parts)))
         except (BrokenExecutor, MemoryError):
             raise TooLarge("the API's host had too little memory to read the file") from None
         finally:
             upload.unlink()  # which also tells the other processes to give up
+
+
+def _prepare_process() -> None:
+    gc.disable()  # it would double the time, and has no cycles to find
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    """A pool's process would otherwise wait for ever if the API were killed."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
 
 
 def split(source: Path, count: int) -> Iterator[Part]:
