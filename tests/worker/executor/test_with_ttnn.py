@@ -8,10 +8,11 @@ import pytest
 
 from tests.support import clusters
 from tests.support.needs import need_simulator, shared_file
-from tests.support.stations import all_ended, family, wait_until
+from tests.support.stations import all_ended, bare_python, family, wait_until
 from ttbench.errors import Conflict
 from ttbench.topology.descriptor import parse_descriptor, read_descriptor
 
+TTNN_IMPORTS = ("numpy", "loguru", "networkx", "graphviz", "yaml", "click", "ml_dtypes")
 WORKER = """
 from ttbench.settings import Settings
 from ttbench_worker.devices.specs import resolve
@@ -48,11 +49,12 @@ def test_each_pinned_executor_sees_exactly_its_chip(stations, tmp_path, find_fil
         stations(f"mock:{file}:1").hold()
 
 
-def test_simulators_run_side_by_side_on_loopback_and_end_with_what_started_them(stations):
+def test_simulators_run_side_by_side_on_loopback_and_end_with_what_started_them(stations, tmp_path):
+    python, _ = bare_python(tmp_path / "nightly", "ttnn", *TTNN_IMPORTS)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-uc", WORKER], **pipes) as worker:
-        station = stations("sim:blackhole")
-        station.open()
+        station = stations("sim:blackhole", runtimes={"nightly": python})
+        assert station.open("nightly").software["simulator"].startswith("wolfpine")
         assert worker.stdout.readline() == b"open\n"
         families = [family(station.executor_pid), family(worker.pid)]
         for processes in families:
