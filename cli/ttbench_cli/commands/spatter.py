@@ -16,15 +16,19 @@ app = typer.Typer()
 )
 def spatter(context: typer.Context) -> None:
     """Run Spatter's flags or a suite, and print Spatter's table."""
+    # Each step imports only what it needs, so that help and refusals come quickly.
     from ttbench.spatter.flags import parse_flags
 
-    flags = parse_flags(context.args)  # before the slow imports, so that --help is quick
+    flags = parse_flags(context.args)
+    labels = parse_pairs([flag.value or "" for flag in flags if flag.name == "--label"])
 
     from ttbench.spatter.invocation import read_invocation
+
+    run = read_invocation(flags, labels, os.environ)
+
     from ttbench_cli.spatter_run import run_and_report
 
-    labels = parse_pairs([flag.value or "" for flag in flags if flag.name == "--label"])
-    raise typer.Exit(run_and_report(read_invocation(flags, labels, os.environ)))
+    raise typer.Exit(run_and_report(run))
 
 
 @app.command()
