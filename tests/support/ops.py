@@ -77,7 +77,7 @@ def install_ops(folder, expressions, monkeypatch):
     (metadata / "METADATA").write_text("Name: extra-ops\nVersion: 1\n")
     entries = "".join(f"{name} = extra_{name}:OP\n" for name in expressions)
     (metadata / "entry_points.txt").write_text(f"[ttbench.ops]\n{entries}")
-    imports = "import os, sys\nimport numpy as np\nfrom ttbench.ops import Op, copied\n"
+    imports = "import os, sys\nimport numpy as np\nfrom ttbench.ops import Arg, Op, copied\n"
     for name, expression in expressions.items():
         (folder / f"extra_{name}.py").write_text(f"{imports}OP = {expression}\n")
     monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)

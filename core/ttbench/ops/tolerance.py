@@ -9,8 +9,9 @@ from ttbench.ops.dtypes import DTYPES
 if TYPE_CHECKING:
     from ttbench.ops.call import Call
 
-# The matrix unit reads 10 bits of a mantissa at most, and fewer in fewer passes.
-_FIDELITY_STEP = {"LoFi": 2**-5, "HiFi2": 2**-7, "HiFi3": 2**-9, "HiFi4": 2**-10}
+TF32_STEP = 2**-10  # the source registers keep 10 bits of a mantissa
+# A multiplication reads those bits in up to four passes.
+_FIDELITY_STEP = {"LoFi": 2**-5, "HiFi2": 2**-7, "HiFi3": 2**-8, "HiFi4": 2**-9}
 _DEFAULT_FIDELITY = "HiFi2"  # the lowest that ttnn picks by itself for inputs wider than 8 bits
 _APPROXIMATE_STEP = 2**-6
 
@@ -37,7 +38,7 @@ def rounded(steps: float, magnitude: float = 0.5) -> Callable[["Call"], Toleranc
 
 def precision(call: "Call") -> float:
     """The coarsest rounding on the way through a Tensix core."""
-    steps = [DTYPES[call.output.dtype].step, _FIDELITY_STEP["HiFi4"]]
+    steps = [DTYPES[call.output.dtype].step, TF32_STEP]
     if "math_fidelity" in call.op.compute:
         steps.append(_FIDELITY_STEP[call.compute.get("math_fidelity", _default_fidelity(call))])
         if not call.compute.get("fp32_dest_acc_en"):

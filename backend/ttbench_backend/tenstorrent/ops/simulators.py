@@ -1,8 +1,23 @@
-"""What is known to crash or hang a simulator."""
+"""What is known to crash or hang a simulator. Such a case fails without being launched."""
 
 from ttbench.hardware import Description
 from ttbench.ops.call import Call
 
+_CRASH_WOLFPINE = ("add", "subtract")
+
 
 def known_failure(call: Call, device: Description) -> str | None:
+    if device.fidelity != "simulated":
+        return None
+    if call.op.collective:
+        return f"{call.op.name} needs the fabric, which simulated chips lack; try `ttbench check`"
+    if device.card == "wolfpine" and call.op.name in _CRASH_WOLFPINE:
+        return f"{call.op.name} crashes the Wolfpine simulator; it runs on ttsim"
+    if (device.card, device.arch) == ("ttsim", "wormhole") and _unpacks_to_dest(call):
+        return "UnpackToDestFp32 aborts Wormhole's ttsim; it runs on Blackhole's, and on Wolfpine"
     return None
+
+
+def _unpacks_to_dest(call: Call) -> bool:
+    modes = call.compute.get("unpack_to_dest_mode", [])
+    return modes[:1] == ["UnpackToDestFp32"] and call.output.dtype == "float32"

@@ -7,9 +7,7 @@ import numpy as np
 from ttbench.ops.call import Call
 from ttbench.ops.definition import ANY_TENSOR, COMPUTE, Arg, Op, Operand, Shape
 from ttbench.ops.dtypes import DTYPES, Array
-from ttbench.ops.tolerance import Tolerance, copied
-
-_TF32_STEP = 2**-10
+from ttbench.ops.tolerance import TF32_STEP, Tolerance, copied
 
 
 def _rearranged(call: Call) -> Tolerance:
@@ -78,7 +76,7 @@ def _through_registers(call: Call) -> Tolerance:
     if call.compute and not call.compute["fp32_dest_acc_en"]:
         return Tolerance(DTYPES["bfloat16"].step, 0.5)
     direct = call.compute and call.compute["unpack_to_dest_mode"][0] == "UnpackToDestFp32"
-    return Tolerance(0 if direct else _TF32_STEP, 0.5)
+    return Tolerance(0 if direct else TF32_STEP, 0.5)
 
 
 OPS = [
