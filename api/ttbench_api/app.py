@@ -10,12 +10,22 @@ from fastapi import APIRouter, Depends, FastAPI
 
 from ttbench import __version__
 from ttbench.errors import Unavailable
-from ttbench_api import problems
+from ttbench_api import dashboard, problems
 from ttbench_api.auth import authenticate
 from ttbench_api.body_limit import BodyLimit
 from ttbench_api.intake import Intake
 from ttbench_api.rate_limit import RateLimit
-from ttbench_api.routes import check, devices, hardware, health, history, jobs, results, users
+from ttbench_api.routes import (
+    check,
+    devices,
+    hardware,
+    health,
+    history,
+    jobs,
+    logins,
+    results,
+    users,
+)
 from ttbench_api.settings import ApiSettings
 from ttbench_api.waker import Waker
 from ttbench_api.watcher import Watcher
@@ -48,6 +58,7 @@ def create_app(settings: ApiSettings) -> FastAPI:
         summary="Verified benchmarks on shared Tenstorrent machines",
         version=__version__,
         lifespan=lifespan,
+        docs_url=None,  # the dashboard serves it, with no CDN
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
     )
@@ -57,10 +68,11 @@ def create_app(settings: ApiSettings) -> FastAPI:
     problems.install(app)
 
     v1 = APIRouter(prefix="/v1", dependencies=[Depends(authenticate)], responses=problems.RESPONSES)
-    for module in (jobs, check, results, history, devices, hardware, users):
+    for module in (jobs, check, results, history, devices, hardware, users, logins):
         v1.include_router(module.router)
     app.include_router(v1)
     app.include_router(health.router)
+    dashboard.install(app)
     return app
 
 

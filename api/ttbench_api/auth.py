@@ -7,21 +7,26 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from ttbench.errors import Forbidden, Unauthorized
 from ttbench.models.users import User
+from ttbench_api import cookies
 from ttbench_api.dependencies import Store
 from ttbench_api.transactions import ask
-from ttbench_store import users
+from ttbench_store import logins, users
 
 # A request that waits or streams stands in for many that poll, so it counts for less.
 _WAITING_COST = 0.2
-_Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
 
-async def authenticate(request: Request, database: Store, bearer: _Bearer) -> User:
-    if bearer is None:
-        raise Unauthorized("send `Authorization: Bearer TOKEN`; the CLI reads TTBENCH_TOKEN")
-    user = await ask(database, users.authenticate, bearer.credentials)
+async def authenticate(request: Request, database: Store, bearer: Bearer) -> User:
+    if bearer is not None:
+        user = await ask(database, users.authenticate, bearer.credentials)
+        refusal = "the token is unknown or revoked"
+    else:
+        held = cookies.presented(request)
+        user = await ask(database, logins.authenticate, held) if held else None
+        refusal = "send `Authorization: Bearer TOKEN`; the CLI reads TTBENCH_TOKEN"
     if user is None:
-        raise Unauthorized("the token is unknown or revoked")
+        raise Unauthorized(refusal)
     request.app.state.rate_limit.take(user.name, _WAITING_COST if _waits(request) else 1)
     return user
 

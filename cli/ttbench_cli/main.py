@@ -1,11 +1,13 @@
 """The entry point. Command modules import anything slow inside the commands that need it."""
 
+import io
 import sys
 
 import typer
 
 from ttbench.errors import TTBenchError
 from ttbench_cli.commands import (
+    dashboard,
     demo,
     devices,
     doctor,
@@ -32,7 +34,19 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _module in (jobs, spatter, results, history, devices, hardware, doctor, demo, server, users):
+for _module in (
+    jobs,
+    spatter,
+    results,
+    history,
+    devices,
+    hardware,
+    dashboard,
+    doctor,
+    demo,
+    server,
+    users,
+):
     app.add_typer(_module.app)
 
 
@@ -54,6 +68,8 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name with accents, an ASCII locale
     try:
         app(prog_name="ttbench")
     except (TTBenchError, OSError) as error:

@@ -37,12 +37,12 @@ def change(session: Session, name: str, wanted: UserChange, actor: str) -> User:
     for key, value in values.items():
         setattr(row, key, value)
     audit.record(session, actor, "user.change", name, **values)
-    return _user(row)
+    return to_model(row)
 
 
 def everyone(session: Session) -> list[User]:
     newest_first = select(UserRow).order_by(UserRow.created_at.desc(), UserRow.name)
-    return [_user(row) for row in session.scalars(newest_first)]
+    return [to_model(row) for row in session.scalars(newest_first)]
 
 
 def exists(session: Session, name: str) -> bool:
@@ -57,8 +57,8 @@ def locked(session: Session, name: str) -> UserRow:
 
 
 def authenticate(session: Session, token: str) -> User | None:
-    row = session.scalar(_BY_TOKEN, {"digest": _digest(token)})
-    return row and _user(row)
+    row = session.scalar(_BY_TOKEN, {"digest": digest_of(token)})
+    return row and to_model(row)
 
 
 def require_owner(caller: User, owner: str, action: str) -> None:
@@ -94,7 +94,7 @@ def tokens(session: Session, name: str) -> list[Token]:
 
 def _issue(session: Session, name: str) -> IssuedToken:
     token = "ttb_" + secrets.token_urlsafe(32)
-    row = TokenRow(user=name, digest=_digest(token), created_at=now(session))
+    row = TokenRow(user=name, digest=digest_of(token), created_at=now(session))
     session.add(row)
     session.flush()
     return IssuedToken(
@@ -109,12 +109,12 @@ def _revoke(session: Session, name: str, token_id: int | None) -> None:
     session.execute(query.values(revoked_at=now(session)))
 
 
-def _digest(token: str) -> str:
+def digest_of(token: str) -> str:
     # A token is 256 random bits, so unlike a password it needs no slow hash.
     return hashlib.sha256(token.encode()).hexdigest()
 
 
-def _user(row: UserRow) -> User:
+def to_model(row: UserRow) -> User:
     user = User.model_validate(row, from_attributes=True)
     user.used_s = decayed(row.used_s, (datetime.now(timezone.utc) - row.used_at).total_seconds())
     return user

@@ -110,9 +110,12 @@ class Redis(Server):
     def url(self):
         return f"redis://{self.host}:{self.port}/0"
 
+    def connect(self):
+        return redis.Redis.from_url(self.url)
+
     def answers(self):
         try:
-            with redis.Redis.from_url(self.url) as connection:
+            with self.connect() as connection:
                 return connection.ping()
         except redis.ConnectionError:
             return False

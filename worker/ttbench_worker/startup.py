@@ -27,7 +27,7 @@ def take_post(
         name=device.name,
         identity=device.identity,
         spec=device.spec,
-        aliases=getattr(device, "aliases", ()),
+        aliases=device.aliases,
         runtimes=runtimes,
         lease_s=settings.lease_s,
         doubt=doubt,

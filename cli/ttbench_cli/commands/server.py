@@ -46,6 +46,7 @@ def up(
             with Client(stack.url, stack.token) as client:
                 for each in client.devices():
                     say(f"{each.name}: {each.state}, {each.device_class}, {each.fidelity}")
+                say(f"Dashboard (this link logs in, once): {client.login_link()}")
             say(f"Serving {stack.url}; the admin's token is in {settings.token_file}")
             while True:
                 time.sleep(0.2)

@@ -4,11 +4,12 @@ from ttbench.client.admin import AdminCalls
 from ttbench.client.hardware import HardwareCalls
 from ttbench.client.history import HistoryCalls
 from ttbench.client.jobs import JobCalls
+from ttbench.client.logins import LoginCalls
 
 __all__ = ["Client"]
 
 
-class Client(JobCalls, HistoryCalls, HardwareCalls, AdminCalls):
+class Client(JobCalls, HistoryCalls, HardwareCalls, AdminCalls, LoginCalls):
     """A connection to a ttbench service. Calls raise the errors of `ttbench.errors`.
 
     with Client() as client:

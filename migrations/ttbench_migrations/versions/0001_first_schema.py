@@ -187,6 +187,14 @@ def upgrade() -> None:
         sqlite_where=sa.text("lane IS NOT NULL"),
     )
     op.create_index(
+        "ix_jobs_one_a_device",
+        "jobs",
+        ["device"],
+        unique=True,
+        postgresql_where=sa.text("state = 'running'"),
+        sqlite_where=sa.text("state = 'running'"),
+    )
+    op.create_index(
         "ix_jobs_parent",
         "jobs",
         ["parent_id"],
@@ -241,6 +249,18 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_change_marks_job_id"), "change_marks", ["job_id"])
     op.create_index(op.f("ix_change_marks_series"), "change_marks", ["series"])
+    op.create_table(
+        "logins",
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("token_id", INTEGER, nullable=False),
+        sa.Column("expires_at", TIME, nullable=False),
+        sa.ForeignKeyConstraint(
+            ["token_id"], ["tokens.id"], name=op.f("fk_logins_token_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("digest", name=op.f("pk_logins")),
+    )
+    op.create_index(op.f("ix_logins_expires_at"), "logins", ["expires_at"])
     op.create_table(
         "logs",
         sa.Column("id", INTEGER, nullable=False),

@@ -1,0 +1,72 @@
+"""The commands and examples that the manual shows, run as they are written."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.needs import need_program
+from tests.support.stack import Embedded, environment
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+
+
+@pytest.fixture(scope="module")
+def stack(tmp_path_factory):
+    with Embedded(tmp_path_factory.mktemp("manual"), "cpu") as stack:
+        yield stack
+
+
+def shell(script, **settings):
+    env = environment(**settings)
+    env["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), env["PATH"]])
+    script = script.replace(". .venv/bin/activate", "")
+    run = subprocess.run(["sh", "-ec", script], cwd=ROOT, env=env, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout + run.stderr
+    return run.stdout
+
+
+def test_the_readmes_first_session(stack):
+    (session,) = [block for block in blocks("README.md", "sh") if "ttbench submit" in block]
+    output = shell(session, data=stack.settings["data"])
+    assert "bw(MB/s)" in output and "job 3 succeeded" in output
+
+
+def test_the_commands_and_the_python_of_the_jobs_page(stack):
+    assert "succeeded" in shell(blocks("docs/jobs.md", "sh")[0], data=stack.settings["data"])
+    command = [sys.executable, "-c", *blocks("docs/jobs.md", "python")]
+    env = environment(url=stack.url, token=stack.token)
+    assert subprocess.check_output(command, env=env, text=True).startswith("True ")
+    assert stack.client.check(json.loads(*blocks("docs/jobs.md", "json"))).cases[0].bytes == 65_536
+
+
+def test_the_requests_of_the_api_page(stack):
+    need_program("curl")
+    output = shell(blocks("docs/api.md", "sh")[0], url=stack.url, token=stack.token)
+    assert '"verified":true' in output and '"status":' not in output
+
+
+@pytest.mark.parametrize(
+    "example", sorted((ROOT / "examples").glob("*.json")), ids=lambda p: p.name
+)
+def test_each_example_is_a_valid_job(stack, example):
+    assert stack.client.check(example.read_bytes()).cases
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files_and_headings(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)(?:#([^)]+))?\)", page.read_text()):
+        file = page.parent / target if target else page
+        assert file.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]

@@ -1,0 +1,48 @@
+from dataclasses import replace
+
+import pytest
+
+from tests.support.queue import CARD, CASE, CPU, MOCK, SIMULATOR
+from ttbench.errors import InvalidInput
+from ttbench_store import workers
+
+
+def placed(queue, **job):
+    return [(each.device_class, each.device) for each in queue.plan(**job).placements]
+
+
+def test_a_card_comes_before_the_cpu_and_that_before_a_simulator(queue):
+    for name, description in [("h/sim", SIMULATOR), ("h/cpu", CPU), ("h/card", CARD)]:
+        post = queue.add_device(name, description)
+        assert placed(queue) == [(description.device_class, None)]
+    queue.write(workers.leave, post)
+    assert queue.job(queue.submit()).waiting == "h/card is offline"
+    assert placed(queue, target={"fidelity": "simulated"}) == [(SIMULATOR.device_class, None)]
+    assert placed(queue, target={"card": "P150A"}) == [(CARD.device_class, None)]
+
+
+def test_a_target_that_nothing_matches_is_told_what_there_is(queue):
+    with pytest.raises(InvalidInput, match="no device was ever registered"):
+        queue.plan()
+    queue.add_device()
+    queue.add_device("h/mock", MOCK)
+    with pytest.raises(InvalidInput, match=r"target: no device matches.*x86_64/Test CPU"):
+        queue.plan(target={"backend": "tenstorrent"})
+    with pytest.raises(InvalidInput, match="runtimes default"):
+        queue.plan(target={"runtime": "nightly"})
+
+
+def test_a_name_pins_a_job_and_a_spec_of_a_whole_class_does_not(queue):
+    queue.add_device("a/cpu")
+    queue.add_device("b/cpu")
+    assert placed(queue, target={"device": "b/cpu"}) == [(CPU.device_class, "b/cpu")]
+    assert placed(queue, target={"device": "cpu"}) == [(CPU.device_class, None)]
+
+
+def test_a_case_goes_to_a_class_that_it_fits_or_is_refused(queue):
+    queue.add_device("a/cpu", replace(CPU, card="Small", host_memory_bytes=2**29))
+    large = {**CASE, "count": 2**25}
+    with pytest.raises(InvalidInput, match=r"cases\[1\]: on x86_64/Small.*bytes"):
+        queue.plan([CASE, large])
+    queue.add_device("b/cpu")
+    assert placed(queue, cases=[CASE, large]) == [(CPU.device_class, None)]

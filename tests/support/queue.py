@@ -1,0 +1,88 @@
+"""The queue, driven through the store as an API and its workers would drive it."""
+
+import json
+from datetime import timedelta
+
+from sqlalchemy import update
+
+from ttbench.hardware import Description
+from ttbench.models.users import NewUser
+from ttbench.submission.planning import plan_job
+from ttbench_backend.protocol import Outcome
+from ttbench_store import attempts, claims, devices, jobs, submissions, users, workers
+from ttbench_store.database import now
+from ttbench_store.tables.devices import DeviceRow
+from ttbench_store.tables.jobs import JobRow
+from ttbench_worker.link import Link
+from ttbench_worker.measurement import measurement
+
+CASE = {"kernel": "gather", "pattern": "UNIFORM:8:1", "count": 4, "nruns": 1}
+ENDLESS = {**CASE, "delta": 0, "count": 2**40}
+CPU = Description(
+    backend="cpu", arch="x86_64", card="Test CPU", fidelity="measured", cores=2,
+    host_memory_bytes=2**34,
+)  # fmt: skip
+_CHIP = {
+    "backend": "tenstorrent", "arch": "blackhole", "cores": 130, "grid": (13, 10),
+    "host_memory_bytes": 2**36, "dram_bytes": 2**35, "dram_banks": 8, "l1_bytes": 1_400_000,
+    "dram_alignment": 64, "l1_alignment": 16, "circular_buffers": 64,
+}  # fmt: skip
+CARD = Description(card="p150a", fidelity="measured", **_CHIP)
+SIMULATOR = Description(card="wolfpine", fidelity="simulated", **_CHIP)
+MOCK = Description(card="p150", fidelity="mock", **_CHIP)
+
+
+class Queue(Link):
+    def add_user(self, name, **settings):
+        token = self.write(users.add, NewUser(name=name, **settings), "a test").token
+        return self.read(users.authenticate, token)
+
+    def add_device(self, name="host/cpu", description=CPU, runtimes=("default",), identity=None):
+        return self.write(
+            workers.register,
+            name=name,
+            identity=identity or name,
+            spec=name.partition("/")[2],
+            runtimes=dict.fromkeys(runtimes, description),
+            lease_s=600,
+        )
+
+    def plan(self, cases=1, **job):
+        body = {"cases": [CASE] * cases if isinstance(cases, int) else cases, **job}
+        return plan_job(json.dumps(body).encode(), self.read(devices.all_devices))
+
+    def submit(self, user="ann", cases=1, **job):
+        return self.write(submissions.submit, user, self.plan(cases, **job)).id
+
+    def job(self, job_id):
+        return self.read(jobs.get, job_id)
+
+    def device(self, post):
+        return self.read(devices.get, post.device)
+
+    def claim(self, post):
+        return self.write(claims.claim, post)
+
+    def record(self, post, claim, number=0, *, verified=True, output=""):
+        case = self.read(attempts.next_cases, claim, number)[0]
+        outcome = Outcome(verified=verified, error=None if verified else "wrong", samples_s=[1e-3])
+        description = self.device(post).description
+        result = measurement(claim, number, case, outcome, post.device, description, {})
+        self.write(attempts.record, claim, result, 0.001, f"case {number}", output)
+
+    def finish(self, post, claim, seconds=0):
+        """Record the remaining cases, as if the claim were `seconds` old."""
+        self.age(claim.job_id, claimed_at=seconds)
+        for number in range(claim.next_case, claim.cases_total):
+            self.record(post, claim, number)
+
+    def age(self, job_id, **seconds_ago):
+        self._set_back(JobRow, JobRow.id == job_id, seconds_ago)
+
+    def age_device(self, post, **seconds_ago):
+        self._set_back(DeviceRow, DeviceRow.name == post.device, seconds_ago)
+
+    def _set_back(self, table, which, seconds_ago):
+        with self.database.write() as session:
+            times = {key: now(session) - timedelta(seconds=s) for key, s in seconds_ago.items()}
+            session.execute(update(table).where(which).values(times))

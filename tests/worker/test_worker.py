@@ -1,0 +1,161 @@
+"""The worker's loop in this process, on a real executor, with faults planted in its station."""
+
+from dataclasses import replace
+from threading import Thread
+
+import pytest
+
+from tests.support.queue import Queue
+from tests.support.servers import until
+from ttbench_migrations import upgrade
+from ttbench_store import devices, reservations
+from ttbench_store.database import Database
+from ttbench_worker.devices.specs import resolve
+from ttbench_worker.failures import DeviceBusy, ExecutorFailed
+from ttbench_worker.settings import WorkerSettings
+from ttbench_worker.startup import take_post
+from ttbench_worker.station import Station
+
+
+class Bench(Queue):
+    def start(self, station, **settings):
+        self.station = station
+        self.worker, self.post = take_post(self, station, WorkerSettings(**settings))
+
+    @property
+    def state(self):
+        return self.device(self.post).state
+
+
+@pytest.fixture(scope="module")
+def station(tmp_path_factory):
+    settings = WorkerSettings(data=tmp_path_factory.mktemp("station"))
+    (device,) = resolve("cpu", settings)
+    station = Station(device, settings, settings.station_options)
+    yield station
+    station.release()
+
+
+@pytest.fixture
+def bench(station, tmp_path):
+    bench = Bench(Database(f"sqlite:///{tmp_path / 'ttbench.db'}"))
+    upgrade(bench.database)
+    bench.ann = bench.add_user("ann")
+    bench.start(station)
+    yield bench
+    bench.database.close()
+
+
+def answer_wrongly(monkeypatch, station, **also):
+    run = station.run
+    wrong = {"verified": False, "wrong_answer": True, "error": "element 3 is wrong", **also}
+    monkeypatch.setattr(station, "run", lambda *a, **k: replace(run(*a, **k), **wrong))
+
+
+def raising(error):
+    def call(*_, **__):
+        raise error
+
+    return call
+
+
+def test_a_chip_that_keeps_being_wrong_is_quarantined_until_a_probe_passes(bench, monkeypatch):
+    answer_wrongly(monkeypatch, bench.station)
+    job_id = bench.submit(cases=5)
+    bench.worker.look_for_work()
+    job = bench.job(job_id)
+    assert (job.state, job.progress.failed) == ("queued", 3)
+    assert "quarantined: 3 of its last 20 answers were wrong" in job.waiting
+
+    bench.write(devices.resume, "cpu", "root")
+    bench.worker.tick()
+    assert "the probe's gather failed" in bench.device(bench.post).reason
+    monkeypatch.undo()
+    bench.write(devices.resume, "cpu", "root")
+    bench.worker.tick()
+    assert (bench.state, bench.job(job_id).progress.done) == ("idle", 5)
+
+
+def test_missing_a_tolerance_quarantines_nothing(bench, monkeypatch):
+    answer_wrongly(monkeypatch, bench.station, max_abs_error=0.5)
+    job_id = bench.submit(cases=5)
+    bench.worker.look_for_work()
+    assert (bench.state, bench.job(job_id).progress.failed) == ("idle", 5)
+
+
+def test_a_chip_that_does_not_open_costs_the_job_nothing(bench, monkeypatch):
+    monkeypatch.setattr(bench.station, "open", raising(ExecutorFailed("no firmware")))
+    job_id = bench.submit()
+    bench.worker.look_for_work()
+    assert (bench.job(job_id).state, bench.state) == ("queued", "quarantined")
+    assert "no firmware" in bench.device(bench.post).reason
+
+
+def test_a_chip_that_another_process_holds_is_busy_and_comes_back(bench, monkeypatch):
+    monkeypatch.setattr(bench.station, "open", raising(DeviceBusy("process 7 holds it")))
+    job_id = bench.submit()
+    bench.worker.look_for_work()
+    assert bench.job(job_id).waiting.endswith("is busy: process 7 holds it")
+    monkeypatch.undo()
+    until(lambda: bench.worker.tick() or bench.job(job_id).ended, "the chip to be tried again")
+    assert (bench.job(job_id).state, bench.job(job_id).attempts) == ("succeeded", 1)
+
+
+@pytest.mark.parametrize(("command", "state"), [(None, "quarantined"), ("tt-smi -r", "idle")])
+def test_a_hung_chip_is_reset_only_if_that_is_allowed(bench, monkeypatch, command, state):
+    bench.start(bench.station, reset_command=command)
+    hang = ExecutorFailed("TIMEOUT: device timeout", unrecoverable=True)
+    monkeypatch.setattr(bench.station, "run", raising(hang))
+    monkeypatch.setattr(bench.station, "reset", monkeypatch.undo)
+    job_id = bench.submit()
+    bench.worker.look_for_work()
+    assert (bench.job(job_id).state, bench.job(job_id).attempts) == ("failed", 1)
+    assert bench.state == state
+
+
+def test_a_reserved_or_idle_device_is_closed_and_opens_for_the_next_job(bench):
+    bench.write(reservations.reserve, "cpu", bench.ann, 60)
+    bench.worker.tick()
+    device = bench.device(bench.post)
+    assert device.reservation.since and not device.is_open and not bench.station.is_open
+    bench.start(bench.station, idle_close_s=0)
+    assert not bench.station.is_open, "a restarted worker took a chip that was lent out"
+
+    bench.write(reservations.release, "cpu", bench.ann)
+    job_id = bench.submit()
+    bench.worker.tick()
+    assert bench.job(job_id).state == "succeeded"
+    assert not bench.station.is_open
+
+
+def test_a_long_suite_gives_way_and_then_finishes(bench, monkeypatch):
+    monkeypatch.setattr("ttbench_worker.attempt._YIELD_CHECK_S", 0)
+    bench.start(bench.station, time_slice_s=0)
+    bench.add_user("bob")
+    suite, short, run = bench.submit(cases=3), [], bench.station.run
+
+    def run_as_a_rival_arrives(*args, **options):
+        short[:] = short or [bench.submit("bob")]
+        return run(*args, **options)
+
+    monkeypatch.setattr(bench.station, "run", run_as_a_rival_arrives)
+    bench.worker.look_for_work()
+    suite, short = bench.job(suite), bench.job(*short)
+    assert suite.started_at < short.started_at < short.finished_at < suite.finished_at
+    assert (suite.state, suite.attempts) == ("succeeded", 1)
+
+
+def test_stopping_finishes_the_case_and_hands_the_rest_back(bench, monkeypatch):
+    job_id, run = bench.submit(cases=3), bench.station.run
+    stopper = Thread(target=bench.worker.stop, args=[120])
+
+    def run_as_the_signal_arrives(*args, **options):
+        stopper.start()
+        until(bench.worker._stopping.is_set, "the stop to begin")
+        return run(*args, **options)
+
+    monkeypatch.setattr(bench.station, "run", run_as_the_signal_arrives)
+    bench.worker.look_for_work()
+    stopper.join()
+    job = bench.job(job_id)
+    assert (job.state, job.progress.done, bench.station.is_open) == ("queued", 1, False)
