@@ -1,8 +1,8 @@
 """Every table. Importing this package completes `metadata`."""
 
 from ttbench_store.schema import Table
-from ttbench_store.tables import devices, jobs, results, topology, users
+from ttbench_store.tables import devices, jobs, logins, results, topology, users
 
-__all__ = ["devices", "jobs", "metadata", "results", "topology", "users"]
+__all__ = ["devices", "jobs", "logins", "metadata", "results", "topology", "users"]
 
 metadata = Table.metadata

@@ -1,0 +1,61 @@
+"""The pages behind the login: which view and template serve each path."""
+
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import RedirectResponse
+
+from ttbench.errors import TTBenchError, Unauthorized
+from ttbench_api.auth import Bearer, authenticate
+from ttbench_api.dashboard.rendering import render
+from ttbench_api.dashboard.views import compare, jobs, overview, series, stride, submit, topology
+from ttbench_api.dependencies import Store
+from ttbench_store.database import Database
+
+View = Callable[[Database, dict[str, Any]], dict[str, Any]]  # from parameters to a template's
+
+router = APIRouter()
+
+
+def _add_page(path: str, view: View, template: str) -> None:
+    @router.get(path, name=template)
+    async def page(request: Request, database: Store, bearer: Bearer) -> Response:
+        context: dict[str, Any] = {}
+        try:
+            context["caller"] = await authenticate(request, database, bearer)
+            context |= await run_in_threadpool(view, database, _parameters(request))
+        except Unauthorized:
+            return _to_login(request)
+        except TTBenchError as error:  # shown under the page's form, which keeps what was typed
+            context["error"] = error
+        return await run_in_threadpool(render, request, template, context)
+
+
+def _parameters(request: Request) -> dict[str, Any]:
+    """Those of the path and the query, but for a form's empty fields."""
+    query = request.query_params
+    given = {name: value.strip() for name, value in query.items() if value.strip()}
+    labels = [label.strip() for label in query.getlist("label") if label.strip()]
+    return given | ({"label": labels} if labels else {}) | request.path_params
+
+
+def _to_login(request: Request) -> Response:
+    here = quote(request.scope["path"])
+    if request.query_params:
+        here += f"?{request.query_params}"
+    return RedirectResponse("/login" if here == "/" else f"/login?{urlencode({'next': here})}", 303)
+
+
+_add_page("/", overview.show, "overview.html")
+_add_page("/jobs", jobs.show_all, "jobs.html")
+_add_page("/jobs/{job_id}", jobs.show_one, "job.html")
+_add_page("/series", series.show_all, "series_list.html")
+_add_page("/series/{series}", series.show_one, "series.html")
+_add_page("/changes", series.show_changes, "changes.html")
+_add_page("/compare", compare.show, "compare.html")
+_add_page("/stride", stride.show, "stride.html")
+_add_page("/topology", topology.show, "topology.html")
+_add_page("/submit", submit.show, "submit.html")

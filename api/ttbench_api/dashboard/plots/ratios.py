@@ -1,0 +1,84 @@
+"""A comparison: each case's ratio, with its interval."""
+
+from math import log10
+
+from ttbench.history import report
+from ttbench.models.history import ComparedCase, Comparison
+from ttbench_api.dashboard.plots import parts
+from ttbench_api.dashboard.plots.parts import Json
+
+_COLOURS = {"slower": parts.RED, "faster": parts.GREEN, "too_noisy": parts.AMBER}
+_ROW_HEIGHT = 24
+_WIDEST = 10  # an interval may run off the plot, so that it does not squeeze the others
+
+
+def figure(comparison: Comparison, cases: list[ComparedCase]) -> Json:
+    verdicts = dict.fromkeys(case.verdict for case in cases)
+    rows = list(enumerate(cases))
+    traces = [_trace([(y, c) for y, c in rows if c.verdict == verdict]) for verdict in verdicts]
+    margin = 1 + comparison.threshold
+    same = parts.upright_line(1, width=0) | {"type": "rect", "x0": 1 / margin, "x1": margin}
+    return parts.whole(
+        report.summary(comparison),
+        traces,
+        height=130 + _ROW_HEIGHT * len(cases),
+        xaxis=parts.axis(
+            "Head over base", type="log", tickformat=".3~g", range=_range(cases, margin)
+        ),
+        yaxis={
+            "tickvals": list(range(len(cases))),
+            "ticktext": list(map(_label, cases)),
+            "range": [len(cases) - 0.5, -0.5],
+            "fixedrange": True,
+            "showgrid": False,
+        },
+        shapes=[
+            same | {"fillcolor": parts.GREY + "30", "layer": "below"},
+            parts.upright_line(1, color=parts.GREY, width=1),
+        ],
+    )
+
+
+def _trace(rows: list[tuple[int, ComparedCase]]) -> Json:
+    """For cases of one verdict."""
+    cases = [case for _, case in rows]
+    colour = _COLOURS.get(cases[0].verdict, parts.GREY)
+    spans = list(map(_span, cases))
+    return parts.trace(
+        cases[0].verdict.replace("_", " "),
+        [ratio for _, ratio, _ in spans],
+        [y for y, _ in rows],
+        mode="markers",
+        marker={"color": colour, "size": 8},
+        error_x={
+            "array": [high - ratio for _, ratio, high in spans],
+            "arrayminus": [ratio - low for low, ratio, _ in spans],
+            "symmetric": False,
+            "width": 0,
+            "color": colour,
+        },
+        hovertext=list(map(_hover, cases)),
+    )
+
+
+def _span(case: ComparedCase) -> tuple[float, float, float]:
+    ratio = case.ratio or 1
+    return case.low or ratio, ratio, case.high or ratio
+
+
+def _range(cases: list[ComparedCase], margin: float) -> list[float]:
+    """In decades, and even about 1, so that twice as fast looks as large as twice as slow."""
+    reach = [2 * log10(margin), 0.01]
+    for low, ratio, high in map(_span, cases):
+        reach += [abs(log10(ratio)), min(max(log10(high), -log10(low)), log10(_WIDEST))]
+    return [-1.1 * max(reach), 1.1 * max(reach)]
+
+
+def _label(case: ComparedCase) -> str:
+    label = parts.shortened(f"{case.head.case}: {case.kernel} {case.name}".strip(), 24)
+    return parts.text(f"{label} (simulated)" if case.unit == "cycles" else label)
+
+
+def _hover(case: ComparedCase) -> str:
+    _, what, base, head, ratio, interval, _ = report.case_row(case)
+    return parts.text(parts.shortened(what, 60), f"{base} to {head}", f"{ratio} ({interval})")

@@ -1,0 +1,44 @@
+"""Turning a template into a response. Every value is escaped."""
+
+from typing import Any
+from urllib.parse import urlencode
+
+from fastapi import Request
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from ttbench.history import report
+from ttbench_api.dashboard import words
+
+_templates = Environment(
+    loader=PackageLoader("ttbench_api.dashboard"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.globals.update(words=words, report=report)
+
+
+def render(request: Request, template: str, context: dict[str, Any] | None = None) -> HTMLResponse:
+    query = request.query_params
+
+    def query_with(**changes: object) -> str:
+        """This page's query with some parameters set, or dropped where they are None."""
+        kept = [(name, value) for name, value in query.multi_items() if name not in changes]
+        return "?" + urlencode([pair for pair in [*kept, *changes.items()] if pair[1]])
+
+    values = {
+        "caller": None,
+        "error": None,
+        "path": request.scope["path"],
+        "query": query,
+        "query_with": query_with,
+        "filtered": any(query.values()),
+        **(context or {}),
+    }
+    return HTMLResponse(
+        _templates.get_template(template).render(values),
+        values["error"].status if values["error"] else 200,
+        {"Cache-Control": "no-store"},
+    )

@@ -1,0 +1,1 @@
+"""What each page shows: from its parameters to the values of its template."""

@@ -1,0 +1,54 @@
+"""The list of jobs, and one job."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from ttbench.models.common import Id, Text
+from ttbench.models.filters import ResultFilter
+from ttbench.models.jobs import State
+from ttbench.validation import validate
+from ttbench_store import job_logs, jobs, results
+from ttbench_store.database import Database
+
+_JOBS = 50
+_CASES = 250
+_LOG_LINES = 200
+
+
+class _Listing(BaseModel):
+    user: Text | None = None
+    state: State | None = None
+    cursor: Text | None = None
+
+
+class _OneJob(BaseModel):
+    job_id: Id
+    verified: bool | None = None
+    cursor: Text | None = None
+
+
+def show_all(database: Database, parameters: dict[str, Any]) -> dict[str, Any]:
+    wanted = validate(_Listing, parameters)
+    with database.read() as session:
+        page = jobs.page(session, _JOBS, wanted.cursor, user=wanted.user, state=wanted.state)
+    return {"jobs": page}
+
+
+def show_one(database: Database, parameters: dict[str, Any]) -> dict[str, Any]:
+    wanted = validate(_OneJob, parameters)
+    of_job = ResultFilter(job_id=wanted.job_id, verified=wanted.verified)
+    with database.read() as session:
+        job = jobs.get(session, wanted.job_id)
+        cases = results.page(session, of_job, _CASES, wanted.cursor)
+        log = job_logs.read(session, job.id).splitlines()
+        children = jobs.get_many(session, job.children)
+    cases.items.sort(key=lambda result: (result.job_id, result.case))
+    return {
+        "job": job,
+        "children": children,
+        "cases": cases,
+        "has_strides": any(result.config.get("stride") for result in cases.items),
+        "log": "\n".join(log[-_LOG_LINES:]),
+        "earlier_lines": max(len(log) - _LOG_LINES, 0),
+    }

@@ -1,0 +1,22 @@
+"""The devices and the queue, as they are now."""
+
+from typing import Any
+
+from ttbench_api.routes.devices import list_devices
+from ttbench_store import jobs, queue
+from ttbench_store.database import Database
+
+_QUEUE_ROWS = 50
+_RECENT_JOBS = 10
+
+
+def show(database: Database, _parameters: dict[str, Any]) -> dict[str, Any]:
+    devices = sorted(list_devices(database).items, key=lambda device: device.name)
+    with database.read() as session:
+        running = jobs.get_many(session, [d.job_id for d in devices if d.job_id is not None])
+        return {
+            "devices": devices,
+            "running": {job.id: job for job in running},
+            "queue": queue.page(session, _QUEUE_ROWS, None),
+            "jobs": jobs.page(session, _RECENT_JOBS, None),
+        }

@@ -1,0 +1,25 @@
+"""The form that submits a suite."""
+
+import json
+from functools import cache
+from typing import Any
+
+from ttbench.spatter.suites import list_suites
+from ttbench_store import devices
+from ttbench_store.database import Database
+
+
+def show(database: Database, _parameters: dict[str, Any]) -> dict[str, Any]:
+    with database.read() as session:
+        runners = [device for device in devices.all_devices(session) if device.fidelity != "mock"]
+    return {"devices": sorted(runners, key=lambda device: device.name), "suites": _suites()}
+
+
+@cache
+def _suites() -> list[tuple[str, str, str]]:
+    """Each one's name, description, and text with a case to a line."""
+    return [(each.name, each.description, _as_text(each.cases)) for each in list_suites()]
+
+
+def _as_text(cases: list[dict[str, Any]]) -> str:
+    return "[\n" + ",\n".join(f"  {json.dumps(case)}" for case in cases) + "\n]"

@@ -1,0 +1,21 @@
+"""The chips and their links."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from ttbench.models.common import Text
+from ttbench.topology.drawing import caption
+from ttbench.validation import validate
+from ttbench_store import topology
+from ttbench_store.database import Database
+
+
+class _Wanted(BaseModel):
+    cluster: Text | None = None
+
+
+def show(database: Database, parameters: dict[str, Any]) -> dict[str, Any]:
+    with database.read() as session:
+        found, _ = topology.read(session, validate(_Wanted, parameters).cluster)
+    return {"topology": found, "caption": caption(found)}
