@@ -23,15 +23,23 @@ _RECORD_BYTES = 64  # of a task, and of a report
 
 @dataclass(frozen=True, kw_only=True)
 class _Speed:
-    """A simulator's seconds of one host core."""
+    """What a simulator's work takes, in seconds of one host core."""
 
-    launch: float  # for each core launched
-    instruction: float
-    byte: float  # copied to or from the device
+    launch: float  # for each core
+    tick: float  # a cycle of the chip, however many cores are busy
+    core_tick: float  # a cycle of each busy core
+    byte_in: float
+    byte_out: float
 
 
-_WOLFPINE = _Speed(launch=0.4, instruction=4e-5, byte=2e-7)
-_TTSIM = _Speed(launch=0.002, instruction=1e-5, byte=1e-8)
+_WOLFPINE = _Speed(launch=0.3, tick=0, core_tick=1.4e-4, byte_in=3e-8, byte_out=4e-7)
+_TTSIM = _Speed(launch=1e-3, tick=1.8e-5, core_tick=3e-7, byte_in=5e-9, byte_out=3e-9)
+
+# A core's cycles for an element of one sparse side, in the measured run and the unwrapped one.
+_NARROW_CYCLES, _WIDE_CYCLES = 24, 42
+_NARROW_SPAN = 512  # elements; such a pattern mostly lies within one page
+_LOOK_UP_CYCLES = 24  # more, in the multi kernels
+_OWNER_CYCLES = 8  # to pass over an element that another RISC-V owns
 
 
 def element_stride(options: Settings, device: Description) -> int:
@@ -51,30 +59,44 @@ def chunk_rows(config: Settings, options: Settings, device: Description) -> int:
 def device_bytes(config: Settings, options: Settings, device: Description) -> int:
     """The most DRAM in use at once. Only the sparse source outlives the timed runs."""
     sizes, stride = sizes_of(config), element_stride(options, device)
-    rows = min(config["count"], 2 * config["wrap"])  # a last, partial round has tiles of its own
-    timed = _padded(sizes.destination, stride, device) + _tables(rows, config, options, device)
+    timed = _padded(sizes.destination, stride, device) + _tables(config, options, device)
     rows = min(config["count"], chunk_rows(config, options, device))
     output = _padded(rows * sizes.length if sizes.destination else 0, stride, device)
-    chunk = output + _tables(rows, {**config, "count": rows}, options, device)
+    chunk = output + _tables({**config, "count": rows, "wrap": rows}, options, device)
     return _padded(sizes.source, stride, device) + max(timed, chunk)
 
 
 def host_bytes(config: Settings, options: Settings, device: Description) -> int:
-    """Arrays are held three times on their way in or out. A simulator's DRAM is the host's too."""
-    copies = 4 if device.fidelity == "simulated" else 3
+    """An array is held twice on its way in or out, and a simulator's DRAM is the host's too."""
+    arrays = device_bytes(config, options, device)
+    copies = 3 if device.fidelity == "simulated" else 2
     planning = 8 * ELEMENT_BYTES * sizes_of(config).indices
-    return copies * device_bytes(config, options, device) + planning
+    return copies * arrays + arrays // 8 + planning
 
 
 def simulated_seconds(config: Settings, options: Settings, device: Description) -> float:
     """The measured run, the one with no wrapping, and the copies to and from the device."""
     speed = _WOLFPINE if device.card == "wolfpine" else _TTSIM
+    sizes, stride, cores = sizes_of(config), element_stride(options, device), options["cores"]
     launches = 2 + config["count"] // chunk_rows(config, options, device)
+    cycles = sizes.moved * _cycles_an_element(config, options)
     return float(
-        launches * options["cores"] * speed.launch
-        + 2 * sizes_of(config).moved * 20 * speed.instruction
-        + 2 * device_bytes(config, options, device) * speed.byte
+        launches * cores * speed.launch
+        + cycles * (speed.tick / cores + speed.core_tick)
+        + stride * (sizes.source + sizes.destination) * speed.byte_in
+        + stride * sizes.destination * speed.byte_out
     )
+
+
+def _cycles_an_element(config: Settings, options: Settings) -> int:
+    once = sizes_of({**config, "count": 1})
+    spans = [span for span in (once.source, once.destination) if span]
+    cycles = sum(_NARROW_CYCLES if span <= _NARROW_SPAN else _WIDE_CYCLES for span in spans)
+    if config["kernel"].startswith("multi"):
+        cycles += _LOOK_UP_CYCLES
+    if options["atomic_writes"] and once.destination > _NARROW_SPAN:
+        cycles += _OWNER_CYCLES * options["cores"]
+    return int(cycles)
 
 
 def _padded(elements: int, stride: int, device: Description) -> int:
@@ -86,15 +108,18 @@ def _padded(elements: int, stride: int, device: Description) -> int:
     return size and size + min(size // PADDING_SHARE, longest_pages) + shortest_pages
 
 
-def _tables(rows: int, config: Settings, options: Settings, device: Description) -> int:
-    """The patterns, tasks and reports of a launch, and its dense buffer of that many rows."""
+def _tables(config: Settings, options: Settings, device: Description) -> int:
+    """An upper bound on a launch's patterns, tasks, reports and dense buffer."""
     assert device.dram_banks
-    sizes, workers = sizes_of(config), RISCS * options["cores"]
-    tiled = sizes.length * rows if sizes.dense else sizes.moved
-    tile = min(tiled, TILE_ELEMENTS)
-    tasks = 3 * workers + 4 * tiled // TILE_ELEMENTS + 4 * device.dram_banks
+    sizes, workers, banks = sizes_of(config), RISCS * options["cores"], device.dram_banks
+    count, wrap = config["count"], config["wrap"]
+    # A last, partial round has tiles of its own, and gs passes all its moves through tiles.
+    tiled = sizes.length * min(count, 2 * wrap) if sizes.dense else sizes.moved
+    tasks = 6 * workers + 4 * tiled // TILE_ELEMENTS + 4 * banks
     if options["atomic_writes"] and sizes.destination:
         tasks *= workers  # every owner may need every tile
-    patterns = sizes.indices + 2 * device.dram_banks * min(sizes.indices, TILE_ELEMENTS)
-    dense = sizes.dense and tiled + (workers + device.dram_banks) * tile
+    # Workers that take turns at a gather's tile each leave a copy of it.
+    spare_tiles = banks + 2 + (workers if sizes.source and count > wrap else 0)
+    dense = sizes.dense and tiled + spare_tiles * min(tiled, TILE_ELEMENTS)
+    patterns = 2 * (sizes.indices + banks * min(sizes.indices, TILE_ELEMENTS))
     return ELEMENT_BYTES * (patterns + dense) + 2 * _RECORD_BYTES * tasks
