@@ -18,7 +18,8 @@ def run(request: Request) -> Outcome:
 
     def launch() -> Array:
         # A reference may answer with a view, which has moved nothing yet.
-        return np.require(call.op.reference(*inputs, **args), requirements=("C", "O"))
+        output: Array = np.require(call.op.reference(*inputs, **args), requirements=("C", "O"))
+        return output
 
     output, samples = launch(), []
     for _ in range(call.config["nruns"]):

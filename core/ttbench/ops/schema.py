@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 MAX_RANK = 8
 MAX_ELEMENTS = 2**40
-MAX_BUFFER_INDEX = 1023  # a device has far fewer, and `fit` holds a case to those
+MAX_BUFFER_INDEX = 255  # a device has far fewer, and `fit` holds a case to those
 
 
 def _choose(value: object, *choices: str) -> str:

@@ -51,7 +51,7 @@ class Trial:
         call = self.call
         reference, args = call.op.reference, call.reference_args
         if call.op.collective:
-            outputs = {}
+            outputs: dict[int, Array] = {}
             for chips in groups(call.mesh, call.args["cluster_axis"]):
                 shards = [_widen(self.inputs[0][chip]) for chip in chips]
                 outputs.update(zip(chips, reference(shards, **args), strict=True))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from ttbench.topology.descriptor import Board, Descriptor, End, RemoteEnd
 
@@ -21,7 +22,13 @@ class Report:
     descriptor: Descriptor
 
     def key(self, chip: int) -> _Key:
-        return self.descriptor.chip_unique_ids.get(chip, (self.device, chip))
+        return self._unique_ids.get(chip, (self.device, chip))
+
+    @cached_property
+    def _unique_ids(self) -> dict[int, int]:
+        """None of them, if they do not even tell this device's own chips apart."""
+        ids = self.descriptor.chip_unique_ids
+        return ids if len(set(ids.values())) == len(ids) else {}
 
 
 @dataclass(frozen=True)

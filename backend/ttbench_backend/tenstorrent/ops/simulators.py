@@ -12,7 +12,7 @@ def known_failure(call: Call, device: Description) -> str | None:
     if call.op.collective:
         return f"{call.op.name} needs the fabric, which simulated chips lack; try `ttbench check`"
     if device.card == "wolfpine" and call.op.name in _CRASH_WOLFPINE:
-        return f"{call.op.name} crashes the Wolfpine simulator; it runs on ttsim"
+        return f"{call.op.name} crashes or hangs the Wolfpine simulator; it runs on ttsim"
     if (device.card, device.arch) == ("ttsim", "wormhole") and _unpacks_to_dest(call):
         return "UnpackToDestFp32 aborts Wormhole's ttsim; it runs on Blackhole's, and on Wolfpine"
     return None
