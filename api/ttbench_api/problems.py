@@ -27,9 +27,10 @@ class Problem(BaseModel):
     field: str | None = Field(default=None, description="The input at fault: `cases[2].count`")
 
 
+_CONTENT = {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}
 RESPONSES: dict[int | str, dict[str, Any]] = {
-    status: {"description": what, "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}
-    for status, what in [("4XX", "A fault in the request"), (503, "The database is unavailable")]
+    "4XX": {"description": "A fault in the request", "content": _CONTENT},
+    503: {"description": "The database is unavailable", "content": _CONTENT},
 }
 
 

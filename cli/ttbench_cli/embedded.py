@@ -52,7 +52,7 @@ def prepare(settings: Settings) -> str:
 def worker_specs(wanted: Sequence[str], settings: Settings) -> list[str]:
     """One SPEC for each worker to start. With none wanted: the CPU, and every card."""
     wanted = wanted or ["cpu", *(["tt:all"] if specs.has_cards() else [])]
-    by_identity = {}
+    by_identity: dict[str, str] = {}
     for spec in wanted:
         devices = specs.resolve(spec, settings)
         by_identity |= {d.identity: d.spec if len(devices) > 1 else spec for d in devices}

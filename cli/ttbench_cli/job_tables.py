@@ -71,7 +71,7 @@ def print_check(check: Check) -> None:
     rows = (
         (
             number,
-            case.name or kind.summary(case.config),
+            ": ".join(filter(None, [case.name, kind.summary(case.config)])),
             case.bytes,
             decimal(case.memory_bytes),
             ", ".join(name for name, fits in case.fits.items() if fits) or None,

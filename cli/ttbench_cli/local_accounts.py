@@ -5,7 +5,6 @@ from typing import Any
 
 from ttbench.models.users import AuditEntry, IssuedToken, NewUser, Token, User, UserChange
 from ttbench.settings import Settings
-from ttbench.text import printable
 from ttbench.validation import validate
 from ttbench_migrations import require_current, upgrade
 from ttbench_store import audit, users
@@ -32,19 +31,19 @@ class LocalAccounts:
     def change_user(self, name: str, **settings: Any) -> User:
         with self._database.write() as session:
             wanted = validate(UserChange, settings)
-            return users.change(session, printable(name), wanted, self._actor)
+            return users.change(session, name, wanted, self._actor)
 
     def tokens(self, user: str) -> list[Token]:
         with self._database.read() as session:
-            return users.tokens(session, printable(user))
+            return users.tokens(session, user)
 
     def add_token(self, user: str, *, rotate: bool = False) -> IssuedToken:
         with self._database.write() as session:
-            return users.issue_token(session, printable(user), self._actor, rotate=rotate)
+            return users.issue_token(session, user, self._actor, rotate=rotate)
 
     def revoke_tokens(self, user: str, token_id: int | None = None) -> None:
         with self._database.write() as session:
-            users.revoke_tokens(session, printable(user), self._actor, token_id)
+            users.revoke_tokens(session, user, self._actor, token_id)
 
     def audit(self, *, limit: int) -> list[AuditEntry]:
         with self._database.read() as session:

@@ -5,7 +5,8 @@ import sys
 
 import typer
 
-from ttbench.errors import TTBenchError
+from ttbench.errors import InvalidInput, TTBenchError
+from ttbench.text import storable
 from ttbench_cli.commands import (
     dashboard,
     demo,
@@ -67,10 +68,19 @@ def _options(
     pass
 
 
+def _require_text(words: list[str]) -> None:
+    for word in words:
+        try:
+            storable(word)
+        except ValueError:
+            raise InvalidInput(f"the argument {word!r} is not UTF-8") from None
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name with accents, an ASCII locale
     try:
+        _require_text(sys.argv[1:])
         app(prog_name="ttbench")
     except (TTBenchError, OSError) as error:
         complain(f"error: {error}")

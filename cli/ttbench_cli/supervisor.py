@@ -37,7 +37,7 @@ class Child:
         with theirs:
             self.process = subprocess.Popen(
                 self._command,
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=sys.stderr,
                 env=self._env,
                 pass_fds=self._fds,

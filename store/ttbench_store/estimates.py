@@ -4,7 +4,7 @@ from functools import cache
 from statistics import median
 from typing import Any
 
-from sqlalchemy import Row, select
+from sqlalchemy import select
 
 from ttbench_store.database import Session
 from ttbench_store.tables.jobs import JobRow
@@ -22,7 +22,7 @@ class Estimator:
         self._by_shape: dict[str, float | None] = {}
         self._by_user = cache(self._recent_case_s)
 
-    def remaining_s(self, job: Row[Any], running_s: float = 0) -> float | None:
+    def remaining_s(self, job: Any, running_s: float = 0) -> float | None:
         spent_s = job.run_s + running_s
         total_s = self._same_job_s(job.shape)
         if total_s is None and job.cases_done:

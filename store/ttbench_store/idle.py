@@ -2,14 +2,14 @@
 
 from collections.abc import Collection
 
-from sqlalchemy import bindparam, or_, select
+from sqlalchemy import BindParameter, bindparam, or_, select
 
 from ttbench.scheduling import lanes
 from ttbench_store.database import Session, now
 from ttbench_store.tables.devices import DeviceRow
 from ttbench_store.tables.jobs import JobRow
 
-_IDS = bindparam("ids", expanding=True)
+_IDS: BindParameter[list[int]] = bindparam("ids", expanding=True)
 _WAITING = select(JobRow.lane, JobRow.programs).where(
     or_(JobRow.id.in_(_IDS), JobRow.parent_id.in_(_IDS))
 )

@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Row, select
+from sqlalchemy import select
 
 from ttbench.models.common import Page
 from ttbench.models.devices import Device
@@ -63,7 +63,7 @@ def _entries(session: Session) -> Iterator[QueueEntry]:
         )
 
 
-def _slot(device: Device, job: Row[Any] | None, estimator: Estimator, time: datetime) -> Slot:
+def _slot(device: Device, job: Any | None, estimator: Estimator, time: datetime) -> Slot:
     if job is None or job.lane:
         return Slot(lanes_of(device))
     running_s = (time - job.claimed_at).total_seconds()

@@ -1,6 +1,6 @@
 """How much of the devices each user has had."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from datetime import datetime
 
 from sqlalchemy import bindparam, select
@@ -12,8 +12,7 @@ from ttbench_store.tables.devices import DeviceRow
 from ttbench_store.tables.jobs import JobRow
 from ttbench_store.tables.users import UserRow
 
-_NAMES = bindparam("names", expanding=True)
-_USERS = select(*UserRow.__table__.columns).where(UserRow.name.in_(_NAMES))
+_USERS = select(UserRow).where(UserRow.name.in_(bindparam("names", expanding=True)))
 _HOLDINGS = (
     select(JobRow.user, JobRow.claimed_at)
     .where(JobRow.state == "running", JobRow.role == "run")
@@ -26,7 +25,6 @@ _HOLDINGS = (
 
 
 def of(session: Session, names: Collection[str], time: datetime) -> dict[str, Share]:
-    rows: Sequence[UserRow] = session.execute(_USERS, {"names": list(names)}).all()  # type: ignore[assignment]
     shares = {
         row.name: Share(
             used_s=_used_s(row, time),
@@ -34,7 +32,7 @@ def of(session: Session, names: Collection[str], time: datetime) -> dict[str, Sh
             max_devices=row.max_devices,
             admin=row.admin,
         )
-        for row in rows
+        for row in session.scalars(_USERS, {"names": list(names)})
     }
     for user, since in session.execute(_HOLDINGS):
         if share := shares.get(user):

@@ -32,7 +32,7 @@ def repeated(session: Session, user: str, idempotency: Idempotency) -> Job | Non
     )
     if job and job.body_digest != idempotency.body_digest:
         raise InvalidInput(f"job {job.id} used it with another body", field="Idempotency-Key")
-    return job and jobs.to_models(session, [job])[0]
+    return jobs.to_models(session, [job])[0] if job else None
 
 
 def submit(

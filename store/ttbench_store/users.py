@@ -58,7 +58,7 @@ def locked(session: Session, name: str) -> UserRow:
 
 def authenticate(session: Session, token: str) -> User | None:
     row = session.scalar(_BY_TOKEN, {"digest": digest_of(token)})
-    return row and to_model(row)
+    return to_model(row) if row else None
 
 
 def require_owner(caller: User, owner: str, action: str) -> None:

@@ -100,7 +100,7 @@ def test_a_second_stack_or_worker_on_the_folder_is_refused(cpu_stack):
     env = environment(data=cpu_stack.settings["data"])
     assert "already running" in cli("up", "--port", 0, env=env).stderr
     run = cli("worker", "--device", "cpu", env=env)
-    assert run.returncode == 1 and "cpu" in run.stderr and "held" in run.stderr
+    assert run.returncode == 1 and "the CPU" in run.stderr and "is held" in run.stderr
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,7 @@ class Attempt:
     def _run_cases(self) -> None:
         checked_at = time.monotonic()
         for number, case in self._cases():
-            trouble = self._check(number, case) if self.claim.is_check else self._run(number, case)
+            trouble = (self._check if self.claim.is_check else self._run)(number, case)
             if number + 1 == self.claim.cases_total:
                 return
             if self.interrupt.is_set() or self.stopping.is_set():

@@ -36,7 +36,7 @@ async def submit_job(
     """Queue a job, or a bare Spatter suite."""
     async with intake.receive(request) as body:
         key = Idempotency(idempotency_key, body.digest) if idempotency_key else None
-        job = key and await ask(database, submissions.repeated, caller.name, key)
+        job = await ask(database, submissions.repeated, caller.name, key) if key else None
         if not job:
             fleet = await ask(database, devices.all_devices)
             plan = await reader.read(plan_job, body, fleet)

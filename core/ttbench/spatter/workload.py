@@ -35,11 +35,8 @@ class Workload:
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any], blobs: Mapping[str, bytes]) -> "Workload":
-        return cls(
-            kernel=config["kernel"],
-            **{key: from_config(config[key], blobs) for key in PATTERN_KEYS},
-            **{key: config[key] for key in NUMBER_KEYS},
-        )
+        values = {key: config[key] for key in ("kernel", *NUMBER_KEYS)}
+        return cls(**values | {key: from_config(config[key], blobs) for key in PATTERN_KEYS})
 
     @property
     def length(self) -> int:
