@@ -36,13 +36,14 @@ def ttbench(service, monkeypatch, capsys):
 def test_results_label_simulated_rows_and_give_the_cause_of_a_failure(ttbench, database):
     simulated = measurement(0, None, fidelity="simulated", device_cycles=4321, name=NAME)
     job = store_job(database, [simulated, measurement(1, None, verified=False, error="bad index")])
-    store(database, [measurement(2)])
+    store(database, [measurement(2, pcc=0.99875, max_abs_error=0.0625, flops=3.5e9)])
     status, text = ttbench("results", "--job", job)
     assert status == 0 and "MB/s" not in text and "\x1b" not in text
     first, second = text.splitlines()[1:3]
     assert all(word in first for word in ("4321", "simulated", r"[red]<script>|\x1b[2J"))
     assert "FAILED" in second and f"Job {job}, case 1: bad index" in text
-    assert "65.536" in ttbench("results", "--verified")[1]
+    figures = {"65.536", "0.99875", "0.0625", "3.5"}
+    assert figures <= set(ttbench("results", "--verified")[1].split())
     assert "newest 2: raise --limit" in ttbench("results", "--limit", 2)[1]
     assert [r["error"] for r in json.loads(ttbench("results", "--failed", "--json")[1])] == [
         "bad index"
