@@ -79,13 +79,14 @@ def report(chip):
             figures = f"{tuned:.2f} | {target or ''} | {plain:.1f} | {plain / tuned:.1f}"
             yield f"| {name} | {kernel} | {figures} |"
 
-    yield f"\nCycles for {4 * ELEMENTS:,} elements of `UNIFORM:8:4`. The target is 7 times.\n"
-    yield "| Kernel | 1 core | 8 cores | Times as fast |"
-    yield "|---|--:|--:|--:|"
+    yield f"\nCycles for {4 * ELEMENTS:,} elements of `UNIFORM:8:4`.\n"
+    yield "| Kernel | 1 core | 8 cores | Times as fast | Target |"
+    yield "|---|--:|--:|--:|--:|"
     for kernel in KERNELS:
         case = case_of(kernel, PATTERNS[0][1], 4 * ELEMENTS)
         one, eight = tuned_cycles(case), tuned_cycles(case, cores=8)
-        yield f"| {kernel} | {one:,} | {eight:,} | {one / eight:.2f} |"
+        target = 7 if kernel in KERNELS[:2] else ""
+        yield f"| {kernel} | {one:,} | {eight:,} | {one / eight:.2f} | {target} |"
 
 
 def main():

@@ -92,6 +92,11 @@ def evicted_after_warm_up(patch, chip):
     patch.setattr(runner, "_time_runs", evict_and_time)
 
 
+def with_full_caches(patch, chip):
+    patch.setattr("ttbench_backend.tenstorrent.chip.MAX_PROGRAMS", 1)
+    chip.trim_caches()
+
+
 def weighed_and_not_run(chip, request):
     """The DRAM that each launch of the case takes, by ttnn's allocator."""
     case, taken = Case(chip, request), []

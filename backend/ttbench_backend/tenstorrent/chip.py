@@ -79,6 +79,7 @@ class Chip:
         if self._programs() >= MAX_PROGRAMS:
             for device in self._devices():
                 device.clear_program_cache()
+            ttnn.device.ClearKernelCache()  # or ttnn would take a deleted kernel for built
             self._kernels.trim()
 
     def close(self) -> None:

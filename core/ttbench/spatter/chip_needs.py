@@ -111,8 +111,8 @@ def _padded(elements: int, stride: int, device: Description) -> int:
 def _tables(config: Settings, options: Settings, device: Description) -> int:
     """An upper bound on a launch's patterns, tasks, reports and dense buffer."""
     assert device.dram_banks
-    sizes, workers, banks = sizes_of(config), RISCS * options["cores"], device.dram_banks
-    count, wrap = config["count"], config["wrap"]
+    sizes, workers, banks = sizes_of(config), RISCS * int(options["cores"]), device.dram_banks
+    count, wrap = int(config["count"]), int(config["wrap"])
     # A last, partial round has tiles of its own, and gs passes all its moves through tiles.
     tiled = sizes.length * min(count, 2 * wrap) if sizes.dense else sizes.moved
     tasks = 6 * workers + 4 * tiled // TILE_ELEMENTS + 4 * banks

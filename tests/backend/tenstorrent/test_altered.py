@@ -99,6 +99,12 @@ def test_nothing_is_built_in_the_timed_region(chip):
     assert chip.run(case("gather")).verified
 
 
+def test_a_full_program_cache_is_emptied(chip):
+    chip.run(case("gather"))
+    outcome = chip.run(case("gather"), alter="with_full_caches")
+    assert (outcome.verified, outcome.cache) == (True, "disk")
+
+
 @pytest.mark.parametrize(
     "keys",
     [

@@ -67,4 +67,5 @@ def _upload(pages: NDArray[np.uint32], device: ttnn.MeshDevice) -> ttnn.Tensor:
 
 
 def _download(tensor: ttnn.Tensor) -> NDArray[np.uint32]:
-    return np.require(tensor.cpu().to_numpy(), requirements="CW")
+    pages: NDArray[np.uint32] = tensor.cpu().to_numpy()
+    return np.require(pages, requirements=["C", "W"])
