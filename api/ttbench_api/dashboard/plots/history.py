@@ -11,7 +11,9 @@ from ttbench_api.dashboard import words
 from ttbench_api.dashboard.plots import parts
 from ttbench_api.dashboard.plots.parts import Json
 
-_TICKS = 4
+_Placed = list[tuple[str | int, Point]]  # points, each with its x: a time, or a place in order
+
+_TICKS = 3
 _RUNS_FOR_A_BAND = 5
 _LABELLED_CHANGES = 6
 _CROWD = 150  # points
@@ -22,6 +24,7 @@ def figure(series: SeriesHistory, *, by_time: bool) -> Json:
     places = [_time(point) if by_time else index for index, point in enumerate(points)]
     placed = list(zip(places, points, strict=True))
     steps = list(_steps(series))
+    labelled = steps[-_LABELLED_CHANGES:]
     devices = sorted({point.device for point in points})
     traces: list[Json] = []
     # Thinning keeps the extremes, so the spread of what is left would overstate the noise.
@@ -36,10 +39,10 @@ def figure(series: SeriesHistory, *, by_time: bool) -> Json:
         f"{title(series)} on {series.device_class}",
         traces,
         xaxis=parts.axis("UTC", type="date") if by_time else _axis_of_runs(points),
-        yaxis=_axis_of(series.unit),
+        yaxis=_axis_of_cycles() if series.unit == "cycles" else _axis_of_times(points),
         yaxis2={"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True},
         shapes=[_rule(places[index], change) for index, change in steps],
-        annotations=[_label(places[index], change) for index, change in steps[-_LABELLED_CHANGES:]],
+        annotations=[_label(places[at], change, n % 2) for n, (at, change) in enumerate(labelled)],
     )
 
 
@@ -51,7 +54,7 @@ def _steps(series: SeriesHistory) -> Iterator[tuple[int, Change]]:
             yield index, change
 
 
-def _runs(device: str, runs: list[tuple[object, Point]], unit: Unit, colour: str) -> Json:
+def _runs(device: str, runs: _Placed, unit: Unit, colour: str) -> Json:
     points = [point for _, point in runs]
     spread = [(p.median_s or 0) - (p.value or 0) if p.median_s else None for p in points]
     whiskers = {"array": spread, "arrayminus": [0] * len(points), "symmetric": False}
@@ -68,7 +71,7 @@ def _runs(device: str, runs: list[tuple[object, Point]], unit: Unit, colour: str
     )
 
 
-def _failures(failed: list[tuple[object, Point]], unit: Unit) -> Json:
+def _failures(failed: _Placed, unit: Unit) -> Json:
     return parts.trace(
         "failed: no figure",
         [x for x, _ in failed],
@@ -81,7 +84,7 @@ def _failures(failed: list[tuple[object, Point]], unit: Unit) -> Json:
     )
 
 
-def _bands(placed: list[tuple[object, Point]], steps: list[int]) -> Iterator[Json]:
+def _bands(placed: _Placed, steps: list[int]) -> Iterator[Json]:
     """The noise between runs, at each level."""
     first = True
     for start, end in pairwise([0, *steps, len(placed)]):
@@ -120,12 +123,14 @@ def _rule(x: object, change: Change) -> Json:
     return parts.upright_line(x, color=_colour_of(change), width=1.5, dash="dot")
 
 
-def _label(x: object, change: Change) -> Json:
+def _label(x: object, change: Change, row: int) -> Json:
+    """Neighbours take different rows, as they may be close."""
     return {
         "x": x,
         "yref": "paper",
         "y": 1,
         "yanchor": "bottom",
+        "yshift": 14 * row,
         "text": words.step(change.ratio) + (", expected" if change.expected else ""),
         "font": {"color": _colour_of(change)},
         "showarrow": False,
@@ -138,16 +143,23 @@ def _colour_of(change: Change) -> str:
     return parts.RED if change.after > change.before else parts.GREEN
 
 
-def _axis_of(unit: Unit) -> Json:
-    if unit == "cycles":
-        return parts.axis("Simulated cycles", tickformat=",", rangemode="tozero")
-    return parts.axis("Best time", tickformat=".4~s", ticksuffix="s", rangemode="nonnegative")
+def _axis_of_cycles() -> Json:
+    return parts.axis("Simulated cycles", tickformat=",", rangemode="tozero")
+
+
+def _axis_of_times(points: list[Point]) -> Json:
+    """One stalled run's bar may run off the top, so that it does not flatten the points."""
+    axis = parts.axis("Best time", tickformat=".4~s", ticksuffix="s", rangemode="nonnegative")
+    times = [point.value for point in points if point.value]
+    if times and max(point.median_s or 0 for point in points) > 2 * max(times):
+        axis["range"] = [0.9 * min(times), 1.5 * max(times)]
+    return axis
 
 
 def _axis_of_runs(points: list[Point]) -> Json:
     ticks = sorted({round(tick * (len(points) - 1) / (_TICKS - 1)) for tick in range(_TICKS)})
     labels = [parts.text(*_time(points[tick])[:16].split()) for tick in ticks]
-    return parts.axis("Runs in order (UTC)", tickvals=ticks, ticktext=labels, showgrid=False)
+    return parts.axis("Runs in order (UTC)", tickvals=ticks, ticktext=labels, tickangle=0)
 
 
 def _time(point: Point) -> str:

@@ -24,7 +24,7 @@ def shortened(line: str, length: int) -> str:
 
 
 def axis(title: str, **settings: Any) -> Json:
-    return {"title": {"text": text(title)}, **settings}
+    return {"title": {"text": text(title), "standoff": 12, "font": {"size": 12}}, **settings}
 
 
 def trace(name: str, x: list[Any], y: list[Any], **settings: Any) -> Json:

@@ -21,10 +21,8 @@ def figure(comparison: Comparison, cases: list[ComparedCase]) -> Json:
     return parts.whole(
         report.summary(comparison),
         traces,
-        height=130 + _ROW_HEIGHT * len(cases),
-        xaxis=parts.axis(
-            "Head over base", type="log", tickformat=".3~g", range=_range(cases, margin)
-        ),
+        height=150 + _ROW_HEIGHT * len(cases),
+        xaxis=_axis(cases, margin),
         yaxis={
             "tickvals": list(range(len(cases))),
             "ticktext": list(map(_label, cases)),
@@ -66,12 +64,20 @@ def _span(case: ComparedCase) -> tuple[float, float, float]:
     return case.low or ratio, ratio, case.high or ratio
 
 
-def _range(cases: list[ComparedCase], margin: float) -> list[float]:
-    """In decades, and even about 1, so that twice as fast looks as large as twice as slow."""
-    reach = [2 * log10(margin), 0.01]
+def _axis(cases: list[ComparedCase], margin: float) -> Json:
+    """Even about 1, so that twice as fast looks as large as twice as slow."""
+    decades = [2 * log10(margin), 0.01]
     for low, ratio, high in map(_span, cases):
-        reach += [abs(log10(ratio)), min(max(log10(high), -log10(low)), log10(_WIDEST))]
-    return [-1.1 * max(reach), 1.1 * max(reach)]
+        decades += [abs(log10(ratio)), min(max(log10(high), -log10(low)), log10(_WIDEST))]
+    reach = max(decades)
+    digits = 2 if reach > log10(1.5) else 3
+    return parts.axis(
+        "Head over base",
+        type="log",
+        range=[-1.15 * reach, 1.15 * reach],
+        tickvals=[float(f"{10 ** (reach * half / 2):.{digits}g}") for half in range(-2, 3)],
+        tickformat=".3~g",
+    )
 
 
 def _label(case: ComparedCase) -> str:

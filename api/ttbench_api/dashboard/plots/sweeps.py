@@ -37,10 +37,9 @@ def figure(sweeps: Sweeps, *, simulated: bool) -> Json:
     for line, results in sweeps.items():
         dash, symbol = _STYLES[kernels.index(line.kernel) % len(_STYLES)]
         colour = parts.colour(setups.index((line.device, line.setup)))
-        alone = sum(device == line.device for device, _ in setups) == 1
         traces.append(
             parts.trace(
-                f"{line.device} {line.kernel}" + ("" if alone else f", {line.setup}"),
+                _name(line, setups),
                 [result.config["stride"] for result in results],
                 [r.device_cycles if simulated else r.bandwidth_mb_s for r in results],
                 mode="lines+markers",
@@ -61,10 +60,18 @@ def figure(sweeps: Sweeps, *, simulated: bool) -> Json:
     )
 
 
+def _name(line: Line, setups: list[tuple[str, str]]) -> str:
+    """With only the settings that set it apart from its device's other lines."""
+    siblings = [setup.split() for device, setup in setups if device == line.device]
+    own = [word for word in line.setup.split() if not all(word in each for each in siblings)]
+    return " ".join([line.device, line.kernel, *own])
+
+
 def _hover(result: Result) -> str:
     return parts.text(
         words.figure(result),
         words.bandwidth(result.bandwidth_mb_s),
         f"{result.bytes:,} bytes on {result.device.name}",
         words.summary(result),
+        words.settings(result.options),
     )

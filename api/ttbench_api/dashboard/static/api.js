@@ -33,7 +33,7 @@ export function goToLogin() {
   location.assign(`/login?${new URLSearchParams({ next: location.pathname + location.search })}`);
 }
 
-/** Run a form's action once at a time, and show what goes wrong. */
+/** Run an action that ends by leaving the page, or show why not. A double click runs it once. */
 export async function attempt(form, action) {
   if (form.ariaBusy) return;
   const notice = document.getElementById("problem");
@@ -41,12 +41,12 @@ export async function attempt(form, action) {
   form.ariaBusy = "true";
   try {
     await action();
+    addEventListener("pagehide", () => (form.ariaBusy = null));
   } catch (problem) {
+    form.ariaBusy = null;
     notice.textContent = problem.message;
     notice.hidden = false;
     notice.scrollIntoView({ block: "nearest" });
-  } finally {
-    form.ariaBusy = null;
   }
 }
 

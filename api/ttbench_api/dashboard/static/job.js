@@ -24,15 +24,20 @@ export function readValue(text) {
   }
 }
 
-/** The job with these keys set, where objects are merged. A bare suite or case becomes `cases`. */
+/** The job with these keys set, where objects are merged. */
 export function amend(text, changes) {
-  const data = parse(text);
-  const bareCase = isObject(data) && !data.cases && Object.keys(data).some((key) => /^pattern/i.test(key));
-  const job = bareCase ? { cases: [data] } : isObject(data) ? data : { cases: data };
+  const job = asJob(parse(text));
   for (const [key, value] of changes) {
     job[key] = isObject(value) && isObject(job[key]) ? { ...job[key], ...value } : value;
   }
   return JSON.stringify(job);
+}
+
+/** As the API reads a body: a bare suite, or one bare case, becomes `cases`. */
+function asJob(data) {
+  if (!isObject(data)) return { cases: data };
+  const bareCase = !("cases" in data) && Object.keys(data).some((key) => /^pattern/i.test(key));
+  return bareCase ? { cases: [data] } : data;
 }
 
 function parse(text) {

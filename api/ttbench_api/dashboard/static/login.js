@@ -10,9 +10,9 @@ function destination() {
   return location.origin + (next.startsWith("/") ? next : "/");
 }
 
-function enter(tokenOrCode) {
+function enter(step) {
   attempt(form, async () => {
-    await logIn(tokenOrCode);
+    await step();
     location.replace(destination());
   });
 }
@@ -22,13 +22,18 @@ function followLink() {
   // Only a code: a token in a link would stay in the browser's history.
   if (!code.startsWith("once_")) return;
   history.replaceState(null, "", location.pathname + location.search);
-  enter(code);
+  enter(() => logIn(code).catch(unlessLoggedIn));
+}
+
+/** A link that is opened a second time still leads in, in the browser that used it. */
+async function unlessLoggedIn(problem) {
+  if (!(await fetch("/v1/me")).ok) throw problem;
 }
 
 form.addEventListener("submit", (event) => {
   event.preventDefault();
   // A whole link may be pasted too, which keeps the page that was asked for.
-  enter(form.elements.token.value.split("#").pop());
+  enter(() => logIn(form.elements.token.value.split("#").pop()));
 });
 addEventListener("hashchange", followLink);
 followLink();

@@ -14,20 +14,27 @@ function onScreen() {
 }
 
 function themed(layout, { ink, line, surface }) {
-  const axis = (own) => ({ gridcolor: line, linecolor: line, zeroline: false, automargin: true, ...own });
+  const axis = { gridcolor: line, linecolor: line, zeroline: false, automargin: true };
   return {
     height: HEIGHT,
     ...layout,
-    xaxis: axis({ showline: true, ...layout.xaxis }),
-    yaxis: axis({ ticklabelstandoff: 6, ...layout.yaxis }),
-    margin: { l: 16, r: 28, t: 32, b: 16 },
+    xaxis: { ...axis, showline: true, ...layout.xaxis },
+    yaxis: { ...axis, ticklabelstandoff: 6, ...layout.yaxis },
+    margin: { l: 16, r: 28, t: 36, b: 16 },
     font: { family: FONT, size: 12, color: ink },
     paper_bgcolor: surface,
     plot_bgcolor: surface,
     hovermode: "closest",
     hoverlabel: { align: "left", bgcolor: surface, bordercolor: line, font: { color: ink } },
     showlegend: true,
-    legend: { orientation: "h", x: 0, xref: "container", y: 0, yref: "container", yanchor: "bottom" },
+    legend: {
+      orientation: "h",
+      x: 0,
+      y: 0,
+      xref: "container",
+      yref: "container",
+      yanchor: "bottom",
+    },
   };
 }
 

@@ -48,7 +48,7 @@ def show_one(database: Database, parameters: dict[str, Any]) -> dict[str, Any]:
         "job": job,
         "children": children,
         "cases": cases,
-        "has_strides": any(result.config.get("stride") for result in cases.items),
+        "has_strides": job.kind == "spatter" and any(r.config["stride"] for r in cases.items),
         "log": "\n".join(log[-_LOG_LINES:]),
         "earlier_lines": max(len(log) - _LOG_LINES, 0),
     }

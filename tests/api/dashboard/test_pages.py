@@ -1,0 +1,137 @@
+import json
+import re
+
+import pytest
+
+from tests.support.results import CHIP, CPU, config, measurement, store, store_job
+
+pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+
+SIMULATOR = CHIP | {"name": "lab/sim:blackhole", "card": "wolfpine"}
+
+
+def figures(reply):
+    assert reply.status_code == 200
+    return [json.loads(text) for text in re.findall("data-figure='(.*?)'", reply.text)]
+
+
+def traces(figure):
+    return {trace["name"]: (trace["x"], trace["y"]) for trace in figure["data"]}
+
+
+def at_stride(stride, at, time_s, **fields):
+    return measurement(at, time_s, **{"config": config(f"UNIFORM:8:{stride}")} | fields)
+
+
+def simulated(stride, at, cycles):
+    return at_stride(stride, at, None, fidelity="simulated", device=SIMULATOR, device_cycles=cycles)
+
+
+def only_series(service):
+    (series,) = service.http.get("/v1/series").json()["items"]
+    return f"/series/{series['id']}"
+
+
+def test_empty_pages_say_what_to_do_next(service):
+    for path in ("/", "/jobs", "/series", "/changes", "/compare", "/stride", "/topology"):
+        reply = service.http.get(path)
+        advice = re.search(r'class="empty">(.*?)</(p|li)>', reply.text, re.DOTALL)[1]
+        assert 'href="/submit' in advice or "ttbench worker" in advice, path
+
+
+def test_a_bad_address_gives_a_page_that_names_the_cause(service):
+    for path, status, cause in [
+        ("/jobs/7", 404, "there is no job 7"),
+        ("/jobs/seven", 422, "job_id: "),
+        (f"/jobs/{2**64}", 422, "job_id: "),
+        ("/jobs?state=done", 422, "state: "),
+        ("/jobs?cursor=x", 422, "cursor: "),
+        ("/jobs?user=%00", 422, "user: "),
+        ("/series/none", 404, "there is no series"),
+        ("/series/%00", 422, "series: "),
+        ("/series?label=commit", 422, "a label is KEY=VALUE"),
+        ("/series?kernal=gather", 422, "kernal: unknown key"),
+        ("/changes?since=2026", 422, "write a date as"),
+        ("/compare?head=1&threshold=nan", 422, "threshold: "),
+        ("/compare?head=1", 404, "head: there is no job 1"),
+        ("/stride?fidelity=mock", 422, "fidelity: "),
+        ("/topology?cluster=x", 404, "no such cluster"),
+    ]:
+        reply = service.http.get(path)
+        assert reply.status_code == status, path
+        assert cause in re.search('role="alert">(.*?)</p>', reply.text)[1]
+    kept = service.http.get("/changes?since=2026").text
+    assert re.search('name="since" value="2026"[^>]*aria-invalid="true"', kept)
+
+
+def test_a_series_shows_its_runs_noise_failures_and_change(service):
+    times = [1e-3 * (1 + at % 3 / 500) * (2 if at >= 10 else 1) for at in range(20)]
+    runs = [measurement(at, time) for at, time in enumerate(times)]
+    store(service.database, [*runs, measurement(20, None, verified=False, error="wrong")])
+    path = only_series(service)
+
+    (figure,) = figures(service.http.get(path))
+    assert traces(figure)[CHIP["name"]] == (list(range(20)), times)
+    assert traces(figure)["failed: no figure"][0] == [20]
+    bands = [trace["y"][1:3] for trace in figure["data"] if "fill" in trace]
+    assert bands == [pytest.approx([1e-3, 1.004e-3]), pytest.approx([2e-3, 2.008e-3])]
+    (label,) = figure["layout"]["annotations"]
+    assert (label["x"], label["text"]) == (10, "2.00\N{MULTIPLICATION SIGN} slower")
+
+    (by_time,) = figures(service.http.get(f"{path}?axis=time&since=2024-01-01T05:00&device="))
+    assert by_time["layout"]["annotations"][0]["x"] == "2024-01-01 10:00:00"
+    (thinned,) = figures(service.http.get(f"{path}?max_points=10"))
+    assert not [trace for trace in thinned["data"] if "fill" in trace]
+    assert "No run of this series matches" in service.http.get(f"{path}?device=other").text
+
+
+def test_simulated_cycles_have_a_plot_of_their_own(service):
+    store_job(service.database, [at_stride(1, 0, 1e-3), at_stride(4, 0, 2e-3)])
+    store_job(service.database, [simulated(1, 1, 500), simulated(4, 1, 900)])
+    store(service.database, [at_stride(2, 2, 4e-3, device=CPU), at_stride(1, 3, 1e-3, device=CPU)])
+
+    measured, cycles = figures(service.http.get("/stride"))
+    assert traces(measured) == {
+        "lab/0000:01:00.0 gather": ([1, 4], [65.536, 32.768]),
+        "lab/cpu gather": ([1, 2], [65.536, 16.384]),
+    }
+    assert traces(cycles) == {"lab/sim:blackhole gather": ([1, 4], [500, 900])}
+    assert cycles["layout"]["yaxis"]["title"]["text"] == "Simulated cycles"
+    assert "B/s" not in json.dumps(cycles)
+
+
+def test_a_line_is_one_sweep_with_one_set_of_options(service):
+    first = store_job(service.database, [at_stride(1, 0, 8e-3), at_stride(2, 0, 8e-3)])
+    store_job(service.database, [at_stride(1, 1, 1e-3), at_stride(4, 1, 2e-3)])
+    store_job(service.database, [at_stride(1, 2, 1e-6, config=config(count=1))])
+    store_job(service.database, [at_stride(8, 3, 1e-3, options={"coalesce": True})])
+
+    (figure,) = figures(service.http.get("/stride"))
+    assert traces(figure) == {
+        "lab/0000:01:00.0 gather": ([1, 4], [65.536, 32.768]),
+        "lab/0000:01:00.0 gather coalesce": ([8], [65.536]),
+    }
+    (pinned,) = figures(service.http.get(f"/stride?job_id={first}"))
+    assert traces(pinned) == {"lab/0000:01:00.0 gather": ([1, 2], [8.192, 8.192])}
+
+
+def test_a_comparison_puts_the_worst_first(service):
+    store_job(service.database, [simulated(stride, 0, 100) for stride in (1, 2, 3, 4)])
+    broken = simulated(4, 1, None).model_copy(update={"verified": False, "error": "wrong at 3"})
+    changed = [simulated(1, 1, 100), simulated(2, 1, 50), simulated(3, 1, 300), broken]
+    reply = service.http.get(f"/compare?head={store_job(service.database, changed)}")
+
+    assert re.findall('class="badge (.*?)"', reply.text) == ["broken", "slower", "faster", "same"]
+    assert "wrong at 3" in reply.text
+    (figure,) = figures(reply)
+    assert traces(figure) == {"slower": ([3], [0]), "faster": ([0.5], [1]), "same": ([1], [2])}
+    assert all("(simulated)" in label for label in figure["layout"]["yaxis"]["ticktext"])
+
+
+def test_a_long_job_is_shown_a_page_at_a_time(service):
+    job = store_job(service.database, [measurement(at) for at in range(260)])
+    first = service.http.get(f"/jobs/{job}").text
+    older = re.search(r'href="(\?cursor=[^"]*)">Older', first)[1]
+    rest = service.http.get(f"/jobs/{job}{older}").text
+    cases = re.findall(r'<tr>\s*<td class="number">(\d+)', rest + first)
+    assert cases == list(map(str, range(260)))
