@@ -45,7 +45,7 @@ def authenticate(session: Session, cookies: Collection[str]) -> User | None:
         .where(LoginRow.expires_at > now(session), TokenRow.revoked_at.is_(None))
         .order_by(LoginRow.expires_at.desc())
     )
-    return row and to_model(row)
+    return to_model(row) if row else None
 
 
 def _add(session: Session, kind: str, secret: str, token_id: int, life: timedelta) -> datetime:
