@@ -203,6 +203,7 @@ NO_INLINE uint32_t sweep(const Side& side, uint32_t first, uint32_t iterations) 
     uint32_t moved = 0;
     while (iterations) {
         const auto [done, in_page] = next_stretch<Way>(side, cursor.base, iterations);
+        // Direct calls: Wolfpine crashes on the `auipc` that takes the address of a function.
         if (!in_page) {
             moved += move_across_pages<Way>(side, cursor, done);
         } else if (side.entry_count != HELD) {

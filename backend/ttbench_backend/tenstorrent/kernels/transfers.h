@@ -4,7 +4,7 @@
 // and then `issue` within it. Both count the elements that they really move.
 
 #ifdef ARCH_BLACKHOLE
-constexpr bool MAY_SKIP_POLL = true;  // for the one transfer that follows a `set_state`, which polled
+constexpr bool MAY_SKIP_POLL = true;  // for the one transfer after a `set_state`, which polled
 #else
 constexpr bool MAY_SKIP_POLL = false;
 #endif
