@@ -1,6 +1,6 @@
 """A benchmark service for shared Tenstorrent machines.
 
-The public API is `Client`, `ttbench.models`, `ttbench.errors` and `ttbench.analysis`.
+The public API is `Client`, `ttbench.models`, `ttbench.errors`, `ttbench.analysis` and `ttbench.ops`.
 """
 
 from importlib import import_module

@@ -28,8 +28,7 @@ def end(
     _release(session, job, time)
     job.state, job.lane, job.resumes_on, job.finished_at = state, None, None, time
     job.error = error and printable(error)
-    if state != "succeeded":
-        job_logs.note(session, job, time, f"{state}: {error}" if error else state)
+    job_logs.note(session, job, time, f"{state}: {error}" if error else state)
     update_parent(session, job, time)
 
 

@@ -5,8 +5,25 @@ import sys
 
 from tests.support.queue import CASE, Queue
 
+# Left to themselves, some requests would wait for an hour, and others revoke the token in use.
+CONFIG = """
+[[operations]]
+include-operation-id = "get_job"
+parameters = { "query.wait" = 0 }
+
+[[operations]]
+include-operation-id = "job_events"
+parameters = { "path.id" = 1 }
+
+[[operations]]
+include-operation-id = ["change_user", "add_token", "revoke_token", "revoke_tokens"]
+parameters = { "path.name" = "bob" }
+"""
+
 
 def test_no_generated_request_causes_a_server_error(service, tmp_path):
+    (tmp_path / "schemathesis.toml").write_text(CONFIG)
+    service.add_user("bob")
     queue = Queue(service.database)
     post = queue.add_device()
     for _ in range(2):
@@ -19,12 +36,10 @@ def test_no_generated_request_causes_a_server_error(service, tmp_path):
             *("--checks", "not_a_server_error", "--phases", "examples,coverage,fuzzing"),
             *("--max-examples", "10", "--seed", "1", "--generation-database", "none"),
             *("--suppress-health-check", "all", "--request-timeout", "60"),
-            # These wait for as long as they are told to, or would revoke the token in use.
-            *("--exclude-operation-id-regex", "^(get_job|job_events)$"),
         ],
         cwd=tmp_path,
         capture_output=True,
         text=True,
     )
-    assert run.returncode == 0, run.stdout[-6000:] + run.stderr[-2000:]
+    assert run.returncode == 0, run.stdout[-9000:] + run.stderr[-2000:]
     assert service.client.me().admin, "the run revoked its own token, and so tested little"

@@ -151,7 +151,7 @@ def test_a_log_is_bounded_and_expires_while_results_stay(queue):
     Janitor(queue.database, keep_logs=timedelta(days=1)).sweep()
     log = queue.read(job_logs.read, job_id)
     assert len(log) < job_logs.MAX_OUTPUT_LENGTH + 1000
-    assert "left out" in log and log.endswith("case 2\n")
+    assert "left out" in log and "case 2\n" in log and log.endswith("succeeded\n")
     Janitor(queue.database, keep_logs=timedelta(microseconds=1)).sweep()
     assert queue.read(job_logs.read, job_id) == ""
     assert len(results_of(queue, job_id)) == 3

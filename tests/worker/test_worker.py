@@ -84,11 +84,24 @@ def test_missing_a_tolerance_quarantines_nothing(bench, monkeypatch):
 
 
 def test_a_chip_that_does_not_open_costs_the_job_nothing(bench, monkeypatch):
+    bench.station.close()
     monkeypatch.setattr(bench.station, "open", raising(ExecutorFailed("no firmware")))
     job_id = bench.submit()
     bench.worker.look_for_work()
     assert (bench.job(job_id).state, bench.state) == ("queued", "quarantined")
     assert "no firmware" in bench.device(bench.post).reason
+
+
+def test_one_killed_executor_does_not_fail_a_probe(bench, monkeypatch):
+    def run_and_die(*_, **__):
+        monkeypatch.undo()
+        bench.station.close()
+        raise ExecutorFailed("the executor died of signal 9")
+
+    monkeypatch.setattr(bench.station, "run", run_and_die)
+    bench.worker.health.suspect("it crashed")
+    bench.worker.tick()
+    assert bench.state == "idle"
 
 
 def test_a_chip_that_another_process_holds_is_busy_and_comes_back(bench, monkeypatch):

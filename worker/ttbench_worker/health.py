@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 
 WRONG_ANSWERS = 3
 AMONG_LAST = 20
+_PROBE_TRIES = 3
 
 
 class Health:
@@ -31,7 +32,7 @@ class Health:
 
     def probe(self) -> None:
         try:
-            failure = self._station.probe()
+            failure = self._probe_failure()
         except DeviceBusy as busy:
             self.busy(str(busy))
             return
@@ -46,7 +47,7 @@ class Health:
         if not self._may_reset:
             return
         try:
-            failure = self._station.reset() or self._station.probe()
+            failure = self._station.reset() or self._probe_failure()
         except DeviceBusy as busy:
             failure = str(busy)
         if failure is None:
@@ -65,6 +66,14 @@ class Health:
         if (outcome.verified or outcome.wrong_answer) and outcome.max_abs_error is None:
             self._wrong.append(outcome.wrong_answer)
         return sum(self._wrong) >= WRONG_ANSWERS
+
+    def _probe_failure(self) -> str | None:
+        """A wrong answer settles it. An executor that died may have been killed from outside."""
+        for _ in range(_PROBE_TRIES):
+            failure = self._station.probe()
+            if failure is None or self._station.is_open:
+                break
+        return failure
 
     def _set(self, condition: Condition, reason: str | None) -> None:
         log.log(
