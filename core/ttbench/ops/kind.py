@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from math import prod
+from math import isqrt, prod
 from typing import Any
 
 from ttbench.errors import InvalidInput
@@ -92,8 +92,12 @@ def _counted(cases: Sequence[object]) -> dict[str, dict[str, Any]]:
 
 def _enclosing(meshes: set[Mesh]) -> Mesh:
     largest = max(meshes, key=lambda mesh: (prod(mesh), min(mesh), mesh))
-    if all(holds(largest, mesh) for mesh in meshes):
-        return largest
+    chips = prod(largest)
+    # A line through all chips runs on any mesh of as many, and a squarer one may hold the rest.
+    folded = [(rows, chips // rows) for rows in range(2, isqrt(chips) + 1) if chips % rows == 0]
+    for candidate in [largest, *folded]:
+        if all(holds(candidate, mesh) for mesh in meshes):
+            return candidate
     return max(map(min, meshes)), max(map(max, meshes))
 
 

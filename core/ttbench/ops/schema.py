@@ -13,6 +13,7 @@ from pydantic import (
     Strict,
     TypeAdapter,
     ValidationError,
+    model_validator,
 )
 
 from ttbench.errors import InvalidInput
@@ -23,6 +24,7 @@ from ttbench.text import printable
 
 T = TypeVar("T")
 
+MAX_KEYS = 100
 MAX_RANK = 8
 MAX_ELEMENTS = 2**40
 MAX_BUFFER_INDEX = 255  # a device has far fewer, and `fit` holds a case to those
@@ -57,6 +59,14 @@ Layout = Annotated[str, _one_of("tile", "row_major")]
 
 class _Strict(BaseModel):
     model_config = ConfigDict(extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _few_keys(cls, value: object) -> object:
+        """Pydantic would build an error for each unknown key, however many there are."""
+        if isinstance(value, dict) and len(value) > MAX_KEYS:
+            raise ValueError(f"an object has at most {MAX_KEYS} keys, not {len(value):,}")
+        return value
 
 
 class _Sharded(_Strict):

@@ -43,7 +43,7 @@ def precision(call: "Call") -> float:
         steps.append(_FIDELITY_STEP[call.compute.get("math_fidelity", _default_fidelity(call))])
         if not call.compute.get("fp32_dest_acc_en"):
             steps.append(DTYPES["bfloat16"].step)
-    if call.compute.get("math_approx_mode") or call.args.get("fast_and_approximate_mode"):
+    if call.compute.get("math_approx_mode"):
         steps.append(_APPROXIMATE_STEP)
     return max(steps)
 

@@ -12,6 +12,8 @@ from ttbench.ops.mesh import distribute, groups
 
 MAX_RELATIVE_ERROR = 0.5  # an output of zeros is off by 1, whatever the precision
 OUTLIER = 4  # one element may be off by this many times the tolerance
+_STEADY_ELEMENTS = 16  # fewer than this have no steady mean, of their values or of their errors
+_MAX_REDRAWS = 32
 
 
 class WrongOutput(Exception):
@@ -29,10 +31,13 @@ class Trial:
         self.call = call
         rng = np.random.default_rng(seed)
         #: For each input, each chip's part.
-        self.inputs = [
-            distribute(self._draw(rng, index), tensor.shard_dim, call.mesh)
-            for index, tensor in enumerate(call.inputs)
-        ]
+        self.inputs = self._draw_inputs(rng)
+        if self.inputs and prod(call.output_shape) < _STEADY_ELEMENTS:
+            # A few sums may all lie near zero by chance, and then an output of zeros would pass.
+            for _ in range(_MAX_REDRAWS):
+                if not self._is_near_zero():
+                    break
+                self.inputs = self._draw_inputs(rng)
 
     def judge(self, outputs: Sequence[Array]) -> Accuracy:
         """Compare each chip's output with the reference, and give the worst figures."""
@@ -62,6 +67,16 @@ class Trial:
             }
         return [np.asarray(outputs[chip], np.float64) for chip in sorted(outputs)]
 
+    def _is_near_zero(self) -> bool:
+        allowed = MAX_RELATIVE_ERROR * self.call.op.tolerance(self.call).magnitude
+        return any(_rms(output) <= allowed for output in self.expected())
+
+    def _draw_inputs(self, rng: np.random.Generator) -> list[list[Array]]:
+        return [
+            distribute(self._draw(rng, index), tensor.shard_dim, self.call.mesh)
+            for index, tensor in enumerate(self.call.inputs)
+        ]
+
     def _draw(self, rng: np.random.Generator, index: int) -> Array:
         call = self.call
         shape, dtype = tuple(call.config["inputs"][index]["shape"]), call.inputs[index].dtype
@@ -89,8 +104,9 @@ class Trial:
                 f"{wrong.sum():,} of {wrong.size:,} elements are off; the first, at "
                 f"{[int(i) for i in at]}, is {got[at]:.10g} and should be {expected[at]:.10g}"
             )
-        # A handful of elements has no steady mean, so it is held only to the bound above.
-        if errors.size >= 16 and _rms(errors) > relative * scale:
+        if errors.size < _STEADY_ELEMENTS:
+            relative = min(2 * OUTLIER * relative, MAX_RELATIVE_ERROR)
+        if _rms(errors) > relative * scale:
             raise WrongOutput(
                 f"its relative error is {_rms(errors) / scale:.3g}, and {relative:.3g} is allowed"
             )

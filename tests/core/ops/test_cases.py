@@ -15,6 +15,7 @@ from ttbench.ops import kind
 from ttbench.ops.registry import call_of
 
 FP32 = tensor(dtype="float32")
+MANY_KEYS = {f"key{number}": 0 for number in range(101)}
 
 
 def resolve(*cases):
@@ -126,7 +127,7 @@ def test_what_does_not_fit_is_refused(given, reason):
 @pytest.mark.parametrize(
     ("meshes", "smallest"),
     [([[1, 1]], (1, 1)), ([[2, 1], [1, 4]], (1, 4)), ([[2, 2], [1, 4]], (2, 2)),
-     ([[1, 8], [2, 4]], (2, 4)), ([[2, 2], [1, 3]], (2, 3))],
+     ([[1, 8], [2, 4]], (2, 4)), ([[2, 2], [1, 3]], (2, 3)), ([[1, 8], [2, 2]], (2, 4))],
 )  # fmt: skip
 def test_a_suite_names_a_mesh_for_all_its_cases(meshes, smallest):
     assert resolve(case("clone", tensor(), sweep={"mesh": meshes})).mesh == smallest
@@ -175,6 +176,9 @@ def test_a_sweep_expands_to_the_product():
         (case("sum", tensor(), args={"dim": 2}), "args.dim", "2 dimensions"),
         (case("matmul", tensor(32, 64), tensor()), "", "a has 64 columns, but b has 32 rows"),
         (case("add", tensor(3), tensor(4)), "", "do not broadcast"),
+        (case("clone", tensor(), **MANY_KEYS), "", "at most 100 keys"),
+        (case("clone", tensor(**MANY_KEYS)), "inputs[0]", "at most 100 keys"),
+        (case("sum", tensor(), compute=MANY_KEYS), "compute", "at most 100 keys"),
         (case("all_gather", tensor()), "mesh", "two or more chips"),
         (unpacking({"-1": "Default"}), "compute.unpack_to_dest_mode", "not the index"),
         (unpacking("Default") | {"op": "sum"}, "compute.unpack_to_dest_mode", "sum takes"),

@@ -114,3 +114,22 @@ def test_gelu_agrees_with_the_error_function():
     values = np.linspace(-4, 4, 101)
     exact = [x * (1 + math.erf(x / math.sqrt(2))) / 2 for x in values]
     np.testing.assert_allclose(registered()["gelu"].reference(values), exact, atol=1e-6)
+
+
+FEW_OUTPUTS = {
+    "sum": case("sum", tensor(256, 256)),
+    "mean": case("mean", tensor(256, 256)),
+    "long rows": case("sum", tensor(8, 16384), args={"dim": 1}),
+    "dot product": case("matmul", tensor(1, 65536), tensor(65536, 1)),
+    "four bits": case("multiply", *[tensor(8, dtype="bfloat4_b")] * 2),
+}
+
+
+@pytest.mark.parametrize("given", FEW_OUTPUTS.values(), ids=FEW_OUTPUTS)
+def test_a_few_coarse_outputs_may_be_rounded_but_not_zeros(given):
+    for seed in range(10):
+        trial = trial_of(given, seed)
+        (output,) = trial.expected()
+        assert trial.judge([output * 1.1]).max_abs_error > 0
+        with pytest.raises(WrongOutput):
+            trial.judge([np.zeros_like(output)])
