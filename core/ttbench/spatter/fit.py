@@ -2,14 +2,17 @@
 
 from bisect import bisect_left
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from ttbench.hardware import Description
 from ttbench.kinds import Case, Fit
 from ttbench.spatter import chip_needs, cpu_needs
+from ttbench.spatter.sizes import without_indices
 
 
 def fit(case: Case, device: Description, timeout_s: float) -> Fit:
+    case = replace(case, config=without_indices(case.config))  # a refusal sizes it many times
     host_bytes, device_bytes = _memory(case.config, case.options, device)
     refusal = _refusal(case, device, timeout_s)
     return Fit(host_bytes=host_bytes, device_bytes=device_bytes, refusal=refusal)

@@ -55,6 +55,14 @@ def sizes_of(config: Mapping[str, Any]) -> Sizes:
     )
 
 
+def without_indices(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The case with each pattern as its length and largest index, which is quicker to size."""
+    return dict(config) | {
+        key: {"length": pattern_length(config[key]), "max": _largest(config[key])}
+        for key in KERNEL_PATTERNS[config["kernel"]]
+    }
+
+
 def moving_patterns(kernel: str) -> tuple[str, ...]:
     """The patterns that index a sparse array, and so move by their delta."""
     return KERNEL_PATTERNS[kernel] if kernel == "gs" else ("pattern",)
