@@ -24,7 +24,7 @@ class SpatterRunner:
     def run(self, request: Request) -> Outcome:
         workload = Workload.from_config(request.config, request.blobs)
         program = self._programs.load(workload.kernel)
-        software = {"kernels": SOURCE_DIGEST}
+        software = {"kernel": SOURCE_DIGEST}
         try:
             samples = self._measure(request, workload, program)
         except WrongAnswer as wrong:

@@ -33,6 +33,10 @@ def assert_verified(cpu, request):
     assert min(outcome.samples_s) > 0
 
 
+def test_the_kernels_digest_has_the_name_that_a_chip_gives_it(cpu):
+    assert cpu.run(case("gather")).software.keys() == {"kernel"}
+
+
 @settings(max_examples=300)
 @given(request=cases(5000))
 def test_any_case_agrees_with_the_reference(cpu, request):
