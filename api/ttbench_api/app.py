@@ -23,6 +23,7 @@ from ttbench_api.routes import (
     history,
     jobs,
     logins,
+    metrics,
     results,
     users,
 )
@@ -72,6 +73,7 @@ def create_app(settings: ApiSettings) -> FastAPI:
         v1.include_router(module.router)
     app.include_router(v1)
     app.include_router(health.router)
+    metrics.install(app)
     dashboard.install(app)
     return app
 

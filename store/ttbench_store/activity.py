@@ -1,0 +1,105 @@
+"""The service's state in a few counts. Their cost follows the queue and the last minutes' work,
+and not the length of the history."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from sqlalchemy import ColumnElement, extract, func, select
+
+from ttbench.models.devices import Device
+from ttbench_store import devices, results
+from ttbench_store.database import Session, is_sqlite, now
+from ttbench_store.tables.jobs import JobRow
+from ttbench_store.tables.results import ResultRow
+
+_DAY_S = 86_400
+
+
+@dataclass(frozen=True)
+class Backlog:
+    jobs: int = 0
+    oldest_wait_s: float = 0
+
+
+@dataclass(frozen=True)
+class Activity:
+    devices: list[Device]
+    slow_devices: set[str]
+    backlogs: dict[str, Backlog]  # by device class
+    # The rest is of the recent past.
+    mean_waits_s: dict[str, float]  # by device class
+    jobs: Counter[tuple[str, str]]  # those that held a device, by its class and their state now
+    retried_jobs: Counter[str]  # by device class
+    cases: Counter[tuple[str, bool]]  # by device, and whether verified
+    cache_uses: Counter[tuple[str, str | None]]  # by device and cache state
+
+
+def read(session: Session, recent: timedelta) -> Activity:
+    time = now(session)
+    since = time - recent
+    activity = Activity(
+        devices=devices.all_devices(session),
+        slow_devices=set(results.recent_slow_devices(session)),
+        backlogs=_backlogs(session, time),
+        mean_waits_s=_mean_waits_s(session, since),
+        jobs=Counter(),
+        retried_jobs=Counter(),
+        cases=Counter(),
+        cache_uses=Counter(),
+    )
+    _count_jobs(session, since, activity)
+    _count_cases(session, since, activity)
+    return activity
+
+
+def _backlogs(session: Session, time: datetime) -> dict[str, Backlog]:
+    waiting = (
+        select(JobRow.device_class, func.count(), func.min(JobRow.queued_at))
+        .where(JobRow.state == "queued", JobRow.role == "run")
+        .group_by(JobRow.device_class)
+    )
+    return {
+        device_class: Backlog(count, max((time - oldest).total_seconds(), 0))
+        for device_class, count, oldest in session.execute(waiting)
+    }
+
+
+def _held_since(since: datetime) -> ColumnElement[bool]:
+    """Whatever started or ended on a device since then meets this, and it has an index."""
+    return (JobRow.held_until >= since) & (JobRow.role == "run")
+
+
+def _mean_waits_s(session: Session, since: datetime) -> dict[str, float]:
+    wait_s: ColumnElement[float] | ColumnElement[int]
+    if is_sqlite(session):
+        wait_s = (func.julianday(JobRow.started_at) - func.julianday(JobRow.submitted_at)) * _DAY_S
+    else:
+        wait_s = extract("epoch", JobRow.started_at - JobRow.submitted_at)
+    started = (
+        select(JobRow.device_class, func.avg(wait_s))
+        .where(_held_since(since), JobRow.started_at >= since)
+        .group_by(JobRow.device_class)
+    )
+    return {device_class: float(mean) for device_class, mean in session.execute(started)}
+
+
+def _count_jobs(session: Session, since: datetime, activity: Activity) -> None:
+    keys = (JobRow.device_class, JobRow.state, JobRow.attempts)
+    held = select(*keys, func.count()).where(_held_since(since)).group_by(*keys)
+    for device_class, state, attempts, count in session.execute(held):
+        activity.jobs[device_class, state] += count
+        activity.retried_jobs[device_class] += count if attempts > 1 else 0
+
+
+def _count_cases(session: Session, since: datetime, activity: Activity) -> None:
+    # With `device` first, SQLite would walk that column's whole index to save itself a sort.
+    keys = (ResultRow.verified, ResultRow.cache, ResultRow.device)
+    recorded = (
+        select(*keys, func.count())
+        .where(ResultRow.created_at >= since, ~ResultRow.imported)
+        .group_by(*keys)
+    )
+    for verified, cache, device, count in session.execute(recorded):
+        activity.cases[device, verified] += count
+        activity.cache_uses[device, cache] += count
