@@ -1,0 +1,39 @@
+#!/usr/bin/env bash
+# Lends an allocation's chips to a ttbench service, until they idle or the time limit nears.
+#
+#   sbatch [--gres=NAME:COUNT] worker.sbatch [flags of `ttbench worker`]
+#
+# It needs ttbench on the PATH, TTBENCH_DATABASE_URL and TTBENCH_BROKER_URL.
+#
+#SBATCH --job-name=ttbench-worker
+#SBATCH --nodes=1
+#SBATCH --gres=r5accel:p150a:1
+#SBATCH --time=4:00:00
+# A case gets 30 s to end, and then the executor gets 75 s to close the chip.
+#SBATCH --signal=B:TERM@150
+set -euo pipefail
+
+: "${TTBENCH_DATABASE_URL:?set it to the database of the service}"
+: "${TTBENCH_BROKER_URL:?set it to the broker of the service}"
+
+if [[ " $*" != *" --device"* ]]; then
+  # Slurm hides the chips of other jobs only through cgroups.
+  config=$(scontrol show config)
+  if [[ ! $config =~ task/cgroup || ! $config =~ ConstrainDevices\ *=\ *yes ]]; then
+    echo "error: this Slurm does not constrain devices, so name your chip with --device" >&2
+    exit 1
+  fi
+  set -- --device tt:all "$@"
+fi
+
+# Kernel caches race on NFS. This folder is local, and the node's next job finds it warm.
+export TTBENCH_DATA=${TTBENCH_SCRATCH:-/tmp}/ttbench-$UID
+mkdir -p "$TTBENCH_DATA"
+if [[ -L $TTBENCH_DATA || ! -O $TTBENCH_DATA ]]; then
+  echo "error: $TTBENCH_DATA is not a folder of yours; set TTBENCH_SCRATCH" >&2
+  exit 1
+fi
+chmod 700 "$TTBENCH_DATA"
+unset TTBENCH_HOST_NAME # that of the host where sbatch ran
+
+exec ttbench worker --idle-exit 10m "$@"
