@@ -35,7 +35,7 @@ def prepare(settings: Settings) -> str:
     settings.data.mkdir(mode=0o700, parents=True, exist_ok=True)
     with locked(settings.data / "prepare.lock"), closing(Database(settings.database)) as database:
         upgrade(database)
-        token = settings.token_file.read_text().strip() if settings.token_file.exists() else ""
+        token = settings.read_token()
         with database.write() as session:
             if users.authenticate(session, token):
                 return token
@@ -43,9 +43,7 @@ def prepare(settings: Settings) -> str:
                 token = users.issue_token(session, _ADMIN, actor="ttbench up").token
             else:
                 token = users.add(session, NewUser(name=_ADMIN, admin=True), "ttbench up").token
-        settings.token_file.unlink(missing_ok=True)
-        settings.token_file.touch(mode=0o600)
-        settings.token_file.write_text(token + "\n")
+        settings.write_token(token)
     return token
 
 

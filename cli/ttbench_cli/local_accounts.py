@@ -6,6 +6,7 @@ from typing import Any
 from ttbench.models.users import AuditEntry, IssuedToken, NewUser, Token, User, UserChange
 from ttbench.settings import Settings
 from ttbench.validation import validate
+from ttbench_cli.terminal import complain
 from ttbench_migrations import require_current, upgrade
 from ttbench_store import audit, users
 from ttbench_store.database import Database
@@ -13,7 +14,9 @@ from ttbench_store.database import Database
 
 class LocalAccounts:
     def __init__(self, settings: Settings) -> None:
-        self._database = Database(settings.database)
+        if not (settings.database_url or settings.database_file.exists()):
+            complain(f"making a new database in {settings.data}; TTBENCH_DATA names another folder")
+        self._settings, self._database = settings, Database(settings.database)
         (require_current if settings.database_url else upgrade)(self._database)
         self._actor = f"uid {os.getuid()} on {settings.host_name}"
 
@@ -39,7 +42,11 @@ class LocalAccounts:
 
     def add_token(self, user: str, *, rotate: bool = False) -> IssuedToken:
         with self._database.write() as session:
-            return users.issue_token(session, user, self._actor, rotate=rotate)
+            holder = users.authenticate(session, self._settings.read_token())
+            issued = users.issue_token(session, user, self._actor, rotate=rotate)
+        if rotate and holder and holder.name == user:  # or commands would lose the running `up`
+            self._settings.write_token(issued.token)
+        return issued
 
     def revoke_tokens(self, user: str, token_id: int | None = None) -> None:
         with self._database.write() as session:

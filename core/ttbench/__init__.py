@@ -1,6 +1,6 @@
 """A benchmark service for shared Tenstorrent machines.
 
-The public API is `Client`, `ttbench.models`, `ttbench.errors`, `ttbench.analysis` and `ttbench.ops`.
+The public API is `Client` and the modules `models`, `errors`, `analysis` and `ops`.
 """
 
 from importlib import import_module

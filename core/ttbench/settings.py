@@ -40,12 +40,16 @@ class Settings(BaseSettings):
     @property
     def database(self) -> str:
         """The configured database, or else the embedded one."""
-        return self.database_url or f"sqlite:///{self.data / 'ttbench.db'}"
+        return self.database_url or f"sqlite:///{self.database_file}"
 
     @property
     def broker(self) -> str:
         """The configured broker, or else the embedded one."""
         return self.broker_url or f"sqla+sqlite:///{self.data / 'broker.db'}"
+
+    @property
+    def database_file(self) -> Path:
+        return self.data / "ttbench.db"
 
     @property
     def token_file(self) -> Path:
@@ -55,3 +59,12 @@ class Settings(BaseSettings):
     def url_file(self) -> Path:
         """Where a running `ttbench up` gives its address."""
         return self.data / "url"
+
+    def read_token(self) -> str:
+        """The embedded admin's token, or nothing."""
+        return self.token_file.read_text().strip() if self.token_file.exists() else ""
+
+    def write_token(self, token: str) -> None:
+        self.token_file.unlink(missing_ok=True)
+        self.token_file.touch(mode=0o600)
+        self.token_file.write_text(token + "\n")

@@ -57,7 +57,7 @@ def resume(session: Session, name: str, actor: str) -> Device:
 
 
 def remove(session: Session, name: str, actor: str) -> None:
-    """Forget a device. Its results stay, and jobs that only it could run fail."""
+    """Forget a device. Its results stay, and jobs that were sent to it by name fail."""
     row, time = locked(session, name), now(session)
     if row.alive_until > time:
         raise Conflict(f"the worker of {row.name} is alive: stop it first")

@@ -80,16 +80,18 @@ def to_models(
     session: Session, rows: Sequence[JobRow], fleet: Sequence[Device] | None = None
 ) -> list[Job]:
     """`fleet` saves reading the devices again, for a caller that has them."""
-    children = defaultdict(list)
+    children, lanes = defaultdict(list), {row.id: row.lane for row in rows if row.lane}
     if parents := [row.id for row in rows if row.role == "parent"]:
-        query = select(JobRow.parent_id, JobRow.id).where(JobRow.parent_id.in_(parents))
-        for parent_id, child_id in session.execute(query.order_by(JobRow.id)):
-            children[parent_id].append(child_id)
-    lanes = {row.lane for row in rows if row.lane}
+        query = select(JobRow.parent_id, JobRow.id, JobRow.lane).order_by(JobRow.id)
+        for child in session.execute(query.where(JobRow.parent_id.in_(parents))):
+            children[child.parent_id].append(child.id)
+            if child.lane:  # a parent waits for what its first waiting child does
+                lanes.setdefault(child.parent_id, child.lane)
     if lanes and fleet is None:
         fleet = devices.all_devices(session)
-    reasons: dict[str | None, str] = {lane: why_waiting(lane, fleet or []) for lane in lanes}
-    return [_job(row, children[row.id], reasons.get(row.lane)) for row in rows]
+    reasons = {lane: why_waiting(lane, fleet or []) for lane in set(lanes.values())}
+    waiting = {job_id: reasons[lane] for job_id, lane in lanes.items()}
+    return [_job(row, children[row.id], waiting.get(row.id)) for row in rows]
 
 
 def _listed(session: Session, job_id: int) -> JobRow:

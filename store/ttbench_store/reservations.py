@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from sqlalchemy import or_, select
 
 from ttbench.errors import Conflict, LimitReached
-from ttbench.models.devices import Device
+from ttbench.models.devices import MAX_RESERVATION_S, Device
 from ttbench.models.users import User
 from ttbench_store import audit, devices, shares, users
 from ttbench_store.database import Session, now, serialise
@@ -22,6 +22,10 @@ def reserve(session: Session, name: str, caller: User, seconds: float) -> Device
         _require_lendable(session, row, caller, time)
     elif row.reserved_by != caller.name:
         raise Conflict(f"{row.name} is reserved by {row.reserved_by}")
+    elif row.reserved_from and not caller.admin:
+        held_s = (time - row.reserved_from).total_seconds()
+        if held_s + seconds > MAX_RESERVATION_S:
+            raise Conflict("with the time that it has lasted, the reservation would pass 24 hours")
     row.reserved_by, row.reserved_s = caller.name, seconds
     row.reserved_until = time + timedelta(seconds=seconds)
     audit.record(session, caller.name, "device.reserve", row.name, seconds=seconds)

@@ -7,7 +7,7 @@ from sqlalchemy import bindparam, select
 
 from ttbench.scheduling.policy import Share, decayed
 from ttbench_store import users
-from ttbench_store.database import Session
+from ttbench_store.database import Session, now
 from ttbench_store.tables.devices import DeviceRow
 from ttbench_store.tables.jobs import JobRow
 from ttbench_store.tables.users import UserRow
@@ -41,7 +41,8 @@ def of(session: Session, names: Collection[str], time: datetime) -> dict[str, Sh
     return shares
 
 
-def charge(session: Session, user: str, seconds: float, time: datetime) -> None:
+def charge(session: Session, user: str, seconds: float, time: datetime | None = None) -> None:
+    time = time or now(session)
     row = users.locked(session, user)
     row.used_s = _used_s(row, time) + max(seconds, 0)
     row.used_at = time

@@ -11,6 +11,7 @@ from tests.support.needs import need_program, need_simulator
 from tests.support.queue import CASE, ENDLESS
 from tests.support.servers import until
 from tests.support.stack import Embedded, alive, cli, descendants, environment, executors
+from ttbench import Client
 
 
 def running(stack, body):
@@ -43,7 +44,8 @@ def test_the_commands_submit_follow_and_report(cpu_stack, tmp_path):
     shown = json.loads(cpu_stack.cli("show", job["id"], "--json").stdout)
     assert shown["results"][0]["labels"] == {"commit": "abc"}
     assert "case 0 verified" in cpu_stack.cli("logs", job["id"]).stdout
-    assert "had already succeeded" in cpu_stack.cli("cancel", job["id"]).stdout
+    run = cpu_stack.cli("cancel", 10**9, job["id"])
+    assert run.returncode == 1 and "no job" in run.stderr and "already succeeded" in run.stdout
     assert "/cpu" in cpu_stack.cli("devices").stdout
     assert "gather UNIFORM:8:1" in cpu_stack.cli("check", file).stdout
 
@@ -124,6 +126,8 @@ def test_stopping_leaves_no_process_and_a_restart_has_jobs_results_and_kernels(
     env = environment(data=stack.settings["data"])
     assert json.loads(cli("show", done.id, "--json", env=env).stdout)["results"][0]["verified"]
     with stack:
+        stack.client = Client(stack.url, cli("user", "rotate", "admin", env=env).stdout)
+        assert cli("devices", env=env).returncode == 0
         stack.client.resume_device(spec)
         (result,) = stack.results(stack.client.wait(queued.id, timeout=200))
         assert (result.verified, result.cache) == (True, "disk")

@@ -28,6 +28,7 @@ BAD_BODIES = [
     ({"cases": [CASE], "timeout_s": 0}, 422, "timeout_s"),
     ([{**CASE, "count": 2**40}], 422, "cases[0]: on x86_64/Test CPU"),
     ([{"pattern": "UNIFORM:99999999999:1"}], 422, "cases[0].pattern"),
+    ({**CASE, "target": {"backend": "tenstorrent"}}, 422, "kernel: unknown key"),
     ([], 422, "cases"),
     ("[" * 150_000 + "]" * 150_000, 422, "nested too deeply"),
     ("[" * 300_000, 413, "arrays and objects"),

@@ -5,7 +5,7 @@ import pytest
 from tests.support.queue import CASE
 from ttbench.errors import Forbidden
 from ttbench.models.filters import ResultFilter
-from ttbench_store import attempts, job_logs, jobs, results, workers
+from ttbench_store import attempts, devices, job_logs, jobs, results, workers
 from ttbench_store.attempts import ClaimLost
 from ttbench_store.upkeep import Janitor, recover
 
@@ -133,6 +133,15 @@ def test_a_parent_is_the_sum_of_a_child_for_each_chip(queue):
     parent = queue.submit(target={"each": True})
     assert queue.write(jobs.cancel, parent, queue.ann).state == "cancelled"
     assert queue.claim(posts[0]) is None
+
+
+def test_each_leaves_a_lost_chip_out_and_says_why_a_child_waits(queue):
+    drained, lost = queue.add_device("a/cpu"), queue.add_device("b/cpu")
+    queue.write(devices.drain, drained.device, "root")
+    queue.write(workers.leave, lost)
+    parent = queue.job(queue.submit(target={"each": True}))
+    assert (len(parent.children), parent.waiting) == (1, "a/cpu is drained")
+    assert parent.warnings == ["b/cpu is left out: it is offline"]
 
 
 def test_a_job_on_another_host_is_no_neighbour(queue):

@@ -5,10 +5,10 @@ from threading import Thread
 
 import pytest
 
-from tests.support.queue import Queue
+from tests.support.queue import ENDLESS, Queue
 from tests.support.servers import until
 from ttbench_migrations import upgrade
-from ttbench_store import devices, reservations
+from ttbench_store import devices, reservations, users
 from ttbench_store.database import Database
 from ttbench_worker.devices.specs import resolve
 from ttbench_worker.failures import DeviceBusy, ExecutorFailed
@@ -90,6 +90,14 @@ def test_a_chip_that_does_not_open_costs_the_job_nothing(bench, monkeypatch):
     bench.worker.look_for_work()
     assert (bench.job(job_id).state, bench.state) == ("queued", "quarantined")
     assert "no firmware" in bench.device(bench.post).reason
+
+
+def test_the_probe_after_a_timeout_is_charged_to_the_jobs_user(bench):
+    job_id = bench.submit(cases=[ENDLESS], timeout_s=0.05)
+    bench.worker.look_for_work()
+    job, (ann,) = bench.job(job_id), bench.read(users.everyone)
+    assert (job.state, bench.state) == ("failed", "idle")
+    assert ann.used_s > (job.finished_at - job.started_at).total_seconds()
 
 
 def test_one_killed_executor_does_not_fail_a_probe(bench, monkeypatch):

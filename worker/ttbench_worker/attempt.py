@@ -44,13 +44,13 @@ class Attempt:
             self.description = self.station.open(self.claim.runtime, self.interrupt.is_set)
             self._run_cases()
         except Interrupted:
-            self.health.suspect(f"job {self.claim.job_id} was stopped in mid-case")
+            self._suspect(f"job {self.claim.job_id} was stopped in mid-case")
             self._hand_back("stopped in mid-case")
         except DeviceBusy as busy:
             self.health.busy(str(busy))
             self._hand_back(str(busy))
         except ExecutorFailed as failure:
-            self.health.suspect(f"its executor died during job {self.claim.job_id}")
+            self._suspect(f"its executor died during job {self.claim.job_id}")
             if self.description is None and self.claim.runtime == DEFAULT_RUNTIME:
                 self._hand_back(str(failure))  # none of the job ran, and the probe opens it alike
             else:
@@ -90,7 +90,7 @@ class Attempt:
                 interrupted=self.interrupt.is_set,
             )
         except CaseTimedOut as timeout:
-            self.health.suspect(f"a case of job {self.claim.job_id} timed out")
+            self._suspect(f"a case of job {self.claim.job_id} timed out")
             self._record(number, case, Outcome(verified=False, error=str(timeout)), began)
             return "it needs a probe"
         except ExecutorFailed as failure:
@@ -138,6 +138,10 @@ class Attempt:
         line = summary(result)
         self.link.write(attempts.record, self.claim, result, took_s, line, self.station.take_log())
         log.log(logging.DEBUG if result.verified else logging.WARNING, "%s", line)
+
+    def _suspect(self, reason: str) -> None:
+        blameless = self.description is None or self.stopping.is_set()
+        self.health.suspect(reason, charged_to=None if blameless else self.claim.user)
 
     def _hand_back(self, why: str) -> None:
         log.info("leaves the device: %s", why)

@@ -1,10 +1,11 @@
 """Deciding whether a device may take work."""
 
 import logging
+import time
 from collections import deque
 
 from ttbench_backend.protocol import Outcome
-from ttbench_store import workers
+from ttbench_store import shares, workers
 from ttbench_store.workers import Condition, Post
 from ttbench_worker.failures import DeviceBusy
 from ttbench_worker.link import Link
@@ -21,22 +22,28 @@ class Health:
     def __init__(self, link: Link, post: Post, station: Station, *, may_reset: bool) -> None:
         self._link, self._post, self._station = link, post, station
         self._may_reset = may_reset
+        self._charged_to: str | None = None
         self._wrong: deque[bool] = deque(maxlen=AMONG_LAST)
 
-    def suspect(self, reason: str) -> None:
-        """No job is claimed until a probe has passed."""
+    def suspect(self, reason: str, charged_to: str | None = None) -> None:
+        """No job is claimed until a probe has passed. A user whose job made the probe necessary
+        is charged its time, or jobs that time out would get more than their share."""
+        self._charged_to = charged_to
         self._set("suspect", reason)
 
     def busy(self, reason: str) -> None:
         self._set("busy", reason)
 
     def probe(self) -> None:
+        user, self._charged_to, began = self._charged_to, None, time.monotonic()
         try:
             failure = self._probe_failure()
         except DeviceBusy as busy:
             self.busy(str(busy))
             return
         if failure is None:
+            if user:
+                self._link.write(shares.charge, user, time.monotonic() - began)
             self._set("ready", None)
         else:
             self.broken(failure)

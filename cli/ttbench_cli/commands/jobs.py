@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ttbench.errors import Forbidden, NotFound
 from ttbench_cli.options import AsJson, Label, parse_pairs
 from ttbench_cli.terminal import complain, print_json, say
 
@@ -128,14 +129,20 @@ def cancel(
     """Cancel jobs. Cases that have ended keep their results."""
     from ttbench_cli.service import connect
 
+    cancelled = []
     with connect() as client:
-        cancelled = [client.cancel(job_id) for job_id in job_ids]
+        for job_id in job_ids:
+            try:
+                cancelled.append(client.cancel(job_id))
+            except (Forbidden, NotFound) as error:
+                complain(f"error: {error}")
     if as_json:
         print_json(cancelled)
-        return
-    for job in cancelled:
+    for job in [] if as_json else cancelled:
         outcome = "is cancelled" if job.state == "cancelled" else f"had already {job.state}"
         say(f"job {job.id} {outcome if job.ended else 'is being stopped'}")
+    if len(cancelled) < len(job_ids):
+        raise typer.Exit(1)
 
 
 def _report(client: "Client", job: "Job", *, wait: bool, as_json: bool) -> None:

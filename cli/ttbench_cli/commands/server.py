@@ -1,6 +1,7 @@
 """Commands that run the service."""
 
 import os
+import shlex
 import time
 from pathlib import Path
 from typing import Annotated
@@ -48,6 +49,8 @@ def up(
                     say(f"{each.name}: {each.state}, {each.device_class}, {each.fidelity}")
                 say(f"Dashboard (this link logs in, once): {client.login_link()}")
             say(f"Serving {stack.url}; the admin's token is in {settings.token_file}")
+            if data:
+                say(f"For other commands: export TTBENCH_DATA={shlex.quote(str(settings.data))}")
             while True:
                 time.sleep(0.2)
                 for child in stack.children:

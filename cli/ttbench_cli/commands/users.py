@@ -120,7 +120,9 @@ def revoke(
 
 
 @app.command()
-def audit(limit: Annotated[int, typer.Option(min=1)] = 50, as_json: AsJson = False) -> None:
+def audit(
+    limit: Annotated[int, typer.Option(min=1, max=10**6)] = 50, as_json: AsJson = False
+) -> None:
     """List what admins did, newest first."""
     from ttbench_cli.accounts import accounts
     from ttbench_cli.job_tables import local_time

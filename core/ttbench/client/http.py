@@ -32,13 +32,16 @@ class Connection:
         if url is None:
             if (url := running_url(settings)) is None:
                 raise errors.Unavailable("no service found: run `ttbench up` or set TTBENCH_URL")
-            token = token or settings.token_file.read_text().strip()
-        self.url = url.rstrip("/")
-        headers = {"Authorization": f"Bearer {token.strip()}"} if token else {}
+            token = token or settings.read_token()
+        self.url = url.rstrip("/").removesuffix("/v1")
+        token = (token or "").strip()
+        if not (token.isascii() and token.isprintable()):  # httpx's own error would show it
+            raise errors.InvalidInput("the token has characters that no token has")
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
         try:
             self._http = httpx.Client(base_url=f"{self.url}/v1", headers=headers, timeout=timeout)
-        except (httpx.InvalidURL, UnicodeError) as error:
-            raise errors.InvalidInput(f"the URL or the token is malformed: {error}") from None
+        except httpx.InvalidURL as error:
+            raise errors.InvalidInput(f"the URL is malformed: {error}") from None
 
     def close(self) -> None:
         self._http.close()
@@ -65,6 +68,8 @@ class Connection:
         }
         try:
             with self._http.stream(method, path, params=query, **request) as response:
+                if response.is_success and "html" in response.headers.get("content-type", ""):
+                    raise errors.InvalidInput(f"{self.url} gave a web page, not ttbench's API")
                 if not response.is_success:
                     response.read()
                     raise _error_of(response)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ttbench.client.http import Connection
-from ttbench.errors import Unavailable
+from ttbench.errors import LimitReached, Unavailable
 from ttbench.models.jobs import Check, Job, QueueEntry
 
 JobBody = dict[str, Any] | list[Any] | bytes
@@ -72,6 +72,8 @@ class JobCalls(Connection):
                             yield (job := Job.model_validate_json(line.removeprefix(b"data:")))
                             if job.ended:
                                 return
+            except LimitReached as limit:
+                time.sleep(limit.retry_after)
             except Unavailable as error:
                 outage.bear(error)
 

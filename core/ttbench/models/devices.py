@@ -10,6 +10,7 @@ from ttbench.models.common import Time
 DeviceState = Literal[
     "idle", "running", "probing", "busy", "reserved", "drained", "quarantined", "offline"
 ]
+MAX_RESERVATION_S = 86_400
 TAKING_WORK = ("idle", "running", "probing")
 
 
@@ -22,7 +23,7 @@ class Reservation(BaseModel):
 class ReservationRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    seconds: float = Field(gt=0, le=86_400)
+    seconds: float = Field(gt=0, le=MAX_RESERVATION_S)
 
 
 class Device(BaseModel):

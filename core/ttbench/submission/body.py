@@ -46,7 +46,8 @@ def decode_job(body: bytes) -> dict[str, Any]:
         return {"cases": data}
     if not isinstance(data, dict):
         raise InvalidInput("send a job (a JSON object) or a Spatter suite (a JSON array)")
-    if "cases" not in data and any(key.lower().startswith("pattern") for key in data):
+    is_case = any(key.lower().startswith("pattern") for key in data)
+    if is_case and not data.keys() & JobRequest.model_fields.keys():
         return {"cases": [data]}
     return data
 

@@ -47,13 +47,15 @@ def resolve(body: bytes) -> tuple[JobRequest, Suite]:
 def plan_job(body: bytes, devices: Sequence[Device]) -> Plan:
     request, suite = resolve(body)
     found = targets.matching(request.target, suite.mesh, devices)
+    warnings = brief(suite.warnings)
     if request.target.each:
-        placements = [_place(request, suite, each.description, each.name) for each in found]
+        # One lost chip would keep the parent from ever ending.
+        serving = [each for each in found if each.state not in ("offline", "quarantined")] or found
+        warnings += [f"{d.name} is left out: it is {d.state}" for d in found if d not in serving]
+        placements = [_place(request, suite, each.description, each.name) for each in serving]
     else:
         placements = [_first_fit(request, suite, found, devices)]
-    return Plan(
-        request=request, placements=placements, warnings=brief(suite.warnings), blobs=suite.blobs
-    )
+    return Plan(request=request, placements=placements, warnings=warnings, blobs=suite.blobs)
 
 
 def placement(kind: str, cases: list[Case], device: Description, pin: str | None) -> Placement:
