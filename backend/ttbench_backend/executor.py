@@ -8,14 +8,14 @@ from multiprocessing.connection import Connection
 
 from ttbench.text import printable
 from ttbench_backend import wire
-from ttbench_backend.protocol import Backend, Opening, Request
+from ttbench_backend.protocol import Backend, DeviceLost, Opening, Request
 from ttbench_backend.registry import open_device
 
 _MAX_ERROR_CHARACTERS = 2000
 
 
 def serve(link: Connection) -> None:
-    """Every reply is `{"value": ...}` or `{"error": text}`."""
+    """Every reply is `{"value": ...}` or `{"error": text}`, the latter perhaps with `lost`."""
     with suppress(EOFError, ConnectionError, KeyboardInterrupt):
         opening, _ = wire.receive(link)
         try:
@@ -38,6 +38,8 @@ def _answer(backend: Backend, message: wire.Message, blobs: Mapping[str, bytes])
         if message["action"] == "check":
             return {"value": backend.check(request)}
         return {"value": vars(backend.run(request))}
+    except DeviceLost as error:
+        return _failure(error) | {"lost": True}
     except Exception as error:
         return _failure(error)
 

@@ -9,6 +9,10 @@ from ttbench.hardware import BackendName, Description
 Cache = Literal["warm", "disk", "cold"]
 
 
+class DeviceLost(Exception):
+    """The device is no longer open. This fails the case, and the next gets a new executor."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Opening:
     """How to open a device. Which chips are visible is settled by the environment."""

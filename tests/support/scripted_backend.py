@@ -16,7 +16,7 @@ from importlib.util import find_spec
 import numpy as np
 
 from ttbench.hardware import Description
-from ttbench_backend.protocol import Outcome
+from ttbench_backend.protocol import DeviceLost, Outcome
 
 
 def nothing():
@@ -25,6 +25,10 @@ def nothing():
 
 def fail():
     raise RuntimeError("no such kernel\nbacktrace:\n --- frame")
+
+
+def lose_device():
+    raise DeviceLost("the fabric did not start")
 
 
 def time_out_on_device():

@@ -8,7 +8,7 @@ from pathlib import Path
 import ttnn
 
 from ttbench.ops.mesh import Mesh
-from ttbench_backend.protocol import Opening
+from ttbench_backend.protocol import DeviceLost, Opening
 from ttbench_backend.tenstorrent.caches import CacheWatch, KernelCache
 from ttbench_backend.tenstorrent.facts import describe
 
@@ -41,14 +41,7 @@ class Chip:
         Starting it reopens the chips: do not keep `device` across this call.
         """
         if fabric and not self._has_fabric:
-            self.close()
-            # A mock has no routers to start, and compiling them takes half a minute.
-            manager = (
-                ttnn.FabricManagerMode.ENABLED if self._mock else ttnn.FabricManagerMode.DEFAULT
-            )
-            ttnn.set_fabric_config(ttnn.FabricConfig.FABRIC_1D, fabric_manager_mode=manager)
-            self._has_fabric = True
-            self._open()
+            self._start_fabric()
         self._drain()
         try:
             yield self._part(shape)
@@ -86,6 +79,18 @@ class Chip:
         self._drain()
         for device in self._devices():
             ttnn.close_mesh_device(device)
+
+    def _start_fabric(self) -> None:
+        self.close()
+        # A mock has no routers to start, and compiling them takes half a minute.
+        manager = ttnn.FabricManagerMode.ENABLED if self._mock else ttnn.FabricManagerMode.DEFAULT
+        try:
+            ttnn.set_fabric_config(ttnn.FabricConfig.FABRIC_1D, fabric_manager_mode=manager)
+            self._open()
+        except RuntimeError as error:
+            # Half-started routers cannot be trusted to stop, so only a new process is safe.
+            raise DeviceLost(f"the fabric did not start: {error}") from error
+        self._has_fabric = True
 
     def _open(self) -> None:
         settings = {"trace_region_size": TRACE_REGION_BYTES if self.fast_dispatch else 0}

@@ -59,6 +59,15 @@ def test_an_exception_fails_only_its_case(card):
     assert station.is_open
 
 
+def test_a_lost_device_fails_only_its_case_and_gets_a_new_executor(card):
+    station = card()
+    station.open()
+    first = station.executor_pid
+    assert run(station, "lose_device").error == "the fabric did not start"
+    assert run(station, "nothing").verified
+    assert station.executor_pid != first
+
+
 def test_a_crash_gives_the_last_lines_and_the_next_case_runs(card):
     station = card()
     run(station, "start_child")

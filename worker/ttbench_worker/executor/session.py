@@ -73,6 +73,8 @@ class Session:
         if _DEVICE_TIMEOUT in error:
             self.process.stop(self._waits_s)
             self._fail(error)
+        if reply.pop("lost", False):
+            self.close()
         return reply
 
     def close(self) -> None:
