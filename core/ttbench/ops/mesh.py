@@ -6,6 +6,7 @@ from math import prod
 import numpy as np
 
 from ttbench.ops.dtypes import Array
+from ttbench.rounding import ceil_div
 
 Mesh = tuple[int, int]
 # A dimension split over all chips, or one for the rows and one for the columns. None replicates.
@@ -31,7 +32,7 @@ def shard_shape(shape: Sequence[int], shard_dim: ShardDim, mesh: Mesh) -> tuple[
     sizes = list(shape)
     for dim, parts in splits(shard_dim, mesh):
         if dim is not None:
-            sizes[dim] = -(-sizes[dim] // parts)
+            sizes[dim] = ceil_div(sizes[dim], parts)
     return tuple(sizes)
 
 

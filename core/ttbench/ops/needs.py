@@ -7,6 +7,7 @@ from ttbench.hardware import Description
 from ttbench.ops.call import Call, Tensor
 from ttbench.ops.dtypes import DTYPES
 from ttbench.ops.mesh import holds, splits
+from ttbench.rounding import ceil_div, round_up
 
 TILE = 32
 # A value as drawn, its copy for the device, and the doubles that the comparison works in.
@@ -36,7 +37,7 @@ def core_shard(tensor: Tensor) -> tuple[int, int]:
     ]
     rows, columns = _matrix(tensor)
     unit = TILE if tensor.layout == "tile" else 1
-    return _round_up(-(-rows // down), unit), _round_up(-(-columns // across), unit)
+    return round_up(ceil_div(rows, down), unit), round_up(ceil_div(columns, across), unit)
 
 
 def problem(call: Call, device: Description) -> str | None:
@@ -102,12 +103,8 @@ def _matrix(tensor: Tensor) -> tuple[int, int]:
     """The rows and columns in memory, with the padding of tiles."""
     *batches, rows, columns = (1, 1, *tensor.shape)
     unit = TILE if tensor.layout == "tile" else 1
-    return prod(batches) * _round_up(rows, unit), _round_up(columns, unit)
+    return prod(batches) * round_up(rows, unit), round_up(columns, unit)
 
 
 def _bytes(dtype: str, matrix: tuple[int, int]) -> int:
     return ceil(prod(matrix) * DTYPES[dtype].size)
-
-
-def _round_up(size: int, unit: int) -> int:
-    return -(-size // unit) * unit

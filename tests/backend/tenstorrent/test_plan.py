@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ttbench.rounding import ceil_div
 from ttbench.spatter.workload import Access
-from ttbench_backend.tenstorrent.spatter.paging import ceil_div, choose_paging
+from ttbench_backend.tenstorrent.spatter.paging import choose_paging
 from ttbench_backend.tenstorrent.spatter.pieces import MAX_RUN, cut_pattern
 from ttbench_backend.tenstorrent.spatter.plan import (
     choose_tiling,

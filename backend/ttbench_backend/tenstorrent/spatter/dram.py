@@ -7,8 +7,9 @@ import numpy as np
 import ttnn
 from numpy.typing import NDArray
 
+from ttbench.rounding import round_up
 from ttbench_backend.tenstorrent.chip import Chip
-from ttbench_backend.tenstorrent.spatter.paging import choose_paging, round_up
+from ttbench_backend.tenstorrent.spatter.paging import choose_paging
 from ttbench_backend.verify import Words
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ttbench.rounding import ceil_div, round_up
 from ttbench.spatter.chip_needs import MAX_PAGE_BYTES, PADDING_SHARE
 from ttbench.spatter.workload import ELEMENT_BYTES
 
@@ -36,11 +37,3 @@ def choose_paging(elements: int, stride: int, banks: int, alignment: int) -> Pag
         allowed = min(longest, elements // (PADDING_SHARE * banks))
         page_elements = 1 << allowed.bit_length() - 1
     return Paging(ceil_div(elements, page_elements), page_elements)
-
-
-def ceil_div(number: int, divisor: int) -> int:
-    return -(-number // divisor)
-
-
-def round_up(number: int, step: int) -> int:
-    return ceil_div(number, step) * step

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ttbench.arrays import Indices
+from ttbench.rounding import ceil_div, round_up
 from ttbench.spatter.workload import Access
-from ttbench_backend.tenstorrent.spatter.paging import ceil_div, round_up
 from ttbench_backend.tenstorrent.spatter.pieces import Pieces
 from ttbench_backend.verify import Words
 

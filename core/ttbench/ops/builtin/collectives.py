@@ -7,6 +7,7 @@ import numpy as np
 from ttbench.ops.call import Call
 from ttbench.ops.definition import ANY_TENSOR, Arg, Op, Shape
 from ttbench.ops.tolerance import Tolerance, copied, precision
+from ttbench.rounding import ceil_div
 
 _AXIS = {"cluster_axis": Arg("int", None)}
 _DIM_AND_AXIS = {"dim": Arg("dim", -1), **_AXIS}
@@ -14,7 +15,7 @@ _DIM_AND_AXIS = {"dim": Arg("dim", -1), **_AXIS}
 
 def _resized(call: Call, times: int = 1, parts: int = 1) -> Shape:
     shape = list(call.shapes[0])
-    shape[call.args["dim"]] = -(-shape[call.args["dim"]] * times // parts)
+    shape[call.args["dim"]] = ceil_div(shape[call.args["dim"]] * times, parts)
     return tuple(shape)
 
 
