@@ -52,6 +52,14 @@ class TestRuntimes:
         assert {path.name for path in station.folder.glob("cache/*")} == set(digests[2:])
 
 
+def test_debugging_tools_that_slow_kernels_are_recorded(card, monkeypatch):
+    station = card()
+    assert "debugging" not in station.open().software
+    station.close()
+    monkeypatch.setenv("TT_METAL_WATCHER", "5")
+    assert station.open().software["debugging"] == "TT_METAL_WATCHER=5"
+
+
 class TestProbe:
     def test_the_cpu_passes(self, stations):
         assert stations("cpu").probe() is None

@@ -211,4 +211,6 @@ class Station:
         software = {"ttbench": __version__, "runtime": runtime, f"{library}_digest": build.digest}
         if is_card and (driver := sysfs.driver_version()):
             software["driver"] = driver
+        if device.backend == "tenstorrent" and (tools := environment.debugging(self.environment)):
+            software["debugging"] = tools
         return _Open(session, runtime, build, replace(found, software=found.software | software))

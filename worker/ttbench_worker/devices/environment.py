@@ -23,6 +23,8 @@ _OURS_TO_SET = re.compile(
     r"|TT_METAL_(SIMULATOR|MOCK_CLUSTER_DESC_PATH|SLOW_DISPATCH_MODE|EMULE_MODE)"
 )
 _ABOUT_OUR_PYTHON = re.compile("PYTHON(PATH|HOME|USERBASE)|TT_METAL_(RUNTIME_ROOT|HOME)")
+# These build extra code into every kernel, which slows it.
+_DEBUGGING = ("TT_METAL_WATCHER", "TT_METAL_DPRINT_CORES", "TT_METAL_DEVICE_PROFILER")
 _MESH_GRAPH = "TT_MESH_GRAPH_DESC_PATH"
 
 
@@ -67,6 +69,11 @@ def for_device(
     if device.kind == "card":
         environment.setdefault("TT_METAL_OPERATION_TIMEOUT_SECONDS", "300")
     return environment
+
+
+def debugging(environment: Mapping[str, str]) -> str:
+    """The debugging tools of ttnn that are set, as results record them. Empty with none."""
+    return " ".join(f"{name}={environment[name]}" for name in _DEBUGGING if name in environment)
 
 
 def metal_root(library: Path) -> Path:
