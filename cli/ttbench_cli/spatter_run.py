@@ -4,6 +4,7 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 from ttbench.client import Client
+from ttbench.errors import InvalidInput
 from ttbench.models.jobs import Job, JobRequest, Target
 from ttbench.spatter.invocation import Invocation
 from ttbench.spatter.report import note_lines, table_lines
@@ -52,4 +53,8 @@ def _run(client: Client, request: JobRequest) -> Job:
             return follow(client, submitted.result())
         except KeyboardInterrupt:
             complain(f"job {client.cancel(submitted.result().id).id} is cancelled")
+            raise
+        except InvalidInput as refusal:
+            if refusal.field == "target" and request.target.device is None:
+                raise InvalidInput(f"{refusal} Only --device selects a simulator.") from None
             raise

@@ -48,7 +48,10 @@ def test_json_from_standard_input_on_a_named_device(cpu_stack):
 
 @pytest.mark.parametrize(
     ("flags", "cause"),
-    [(["-btenstorrent"], "no device matches"), (["-l", 10**14], "bytes of host memory")],
+    [
+        (["-btenstorrent"], "). Only --device selects a simulator"),
+        (["-l", 10**14], "bytes of host memory"),
+    ],
 )
 def test_a_refusal_prints_no_table(cpu_stack, flags, cause):
     done = cpu_stack.cli("spatter", "-p0,1", *flags)
