@@ -13,7 +13,7 @@ from ttbench.errors import InvalidInput
 
 Verdict = Literal["faster", "slower", "same", "too_noisy"]
 
-_WIDEST_SAME = 2.0  # an interval that would hide a doubling says nothing
+_RULED_OUT = 0.2  # the change that `same` must rule out, unless the threshold is larger
 _LOG_LIMIT = 300.0  # keeps ratios and their intervals finite, whatever the figures
 
 
@@ -85,7 +85,7 @@ def _summarise(runs: list[Sequence[float]], side: str) -> tuple[Floats, Floats]:
 def _verdict(ratio: float, factor: float, threshold: float) -> Verdict:
     change = max(ratio, 1 / ratio)
     if change <= 1 + threshold:
-        return "same" if factor < _WIDEST_SAME else "too_noisy"
+        return "same" if change * factor <= 1 + max(threshold, _RULED_OUT) else "too_noisy"
     if change <= factor:
         return "too_noisy"
     return "slower" if ratio > 1 else "faster"

@@ -20,6 +20,7 @@ _VERDICTS: dict[Verdict, str] = {
     "faster": "faster",
     "same": "same",
 }
+_FEW_RUNS = 15
 _MARKDOWN_ROWS = 100  # a comment on a pull request holds about 65,000 characters
 _MARKDOWN_DIFFERENCES = 20
 
@@ -56,10 +57,13 @@ def summary(comparison: Comparison) -> str:
 
 
 def key(comparison: Comparison) -> str:
-    return (
+    text = (
         f"A ratio above 1 is slower. The threshold is {100 * comparison.threshold:g}%, and the "
         f"intervals hold together at {100 * comparison.confidence:g}% confidence."
     )
+    if any(c.verdict == "too_noisy" and c.history_runs < _FEW_RUNS for c in comparison.cases):
+        text += f" Intervals are wide until a case has run about {_FEW_RUNS} times."
+    return text
 
 
 def difference_lines(comparison: Comparison) -> list[str]:

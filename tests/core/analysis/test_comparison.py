@@ -21,7 +21,13 @@ def case(ratio, history=()):
 
 def test_with_no_history_only_large_changes_are_called():
     cases = [case(2), case(0.5), case(1.01), case(1.3)]
-    assert verdicts(cases) == ["slower", "faster", "same", "too_noisy"]
+    assert verdicts(cases) == ["slower", "faster", "too_noisy", "too_noisy"]
+
+
+def test_same_needs_an_interval_that_rules_out_a_large_change():
+    cases = [case(1.01, STEADY), case(1.01, STEADY[:5])]
+    assert verdicts(cases) == ["same", "too_noisy"]
+    assert verdicts(cases, threshold=1) == ["same", "same"]
 
 
 @pytest.mark.parametrize("count", [1, 2, 5, 6, 3400])
