@@ -179,13 +179,14 @@ def _check_figures(result: _Line) -> None:
 
 def _derive_figures(result: _Line) -> None:
     """Fill in those that the line leaves out, and that follow from the others."""
+    figures = vars(result)  # far quicker than assigning through Pydantic
     if result.time_s is None and result.samples_s:
-        result.time_s = min(result.samples_s)
+        figures["time_s"] = min(result.samples_s)
     given = result.model_fields_set
     if "bandwidth_mb_s" not in given and result.time_s:
-        result.bandwidth_mb_s = result.bytes / result.time_s / 1e6
+        figures["bandwidth_mb_s"] = result.bytes / result.time_s / 1e6
     if "peak_share" not in given:
         device = result.device
-        result.peak_share = dram_peak_share(
+        figures["peak_share"] = dram_peak_share(
             device.card, result.bandwidth_mb_s, math.prod(device.mesh)
         )

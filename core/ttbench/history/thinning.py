@@ -15,13 +15,14 @@ def thin(values: Sequence[float | None], limit: int) -> list[int]:
     figures = np.array(values, dtype=float)
     missing = np.isnan(figures)
     stretches = (limit - 2) // (3 if missing.any() else 2)
-    kept = {0, len(values) - 1}
-    for stretch in np.array_split(np.arange(len(values)), stretches):
-        present = stretch[~missing[stretch]]
-        if len(present):
-            kept |= {
-                int(present[figures[present].argmin()]),
-                int(present[figures[present].argmax()]),
-            }
-        kept.update(stretch[missing[stretch]][:1].tolist())
+    # A row for each stretch. The shorter ones repeat their last position.
+    edges = np.arange(stretches + 1) * len(values) // stretches
+    rows = np.minimum(edges[:-1, None] + np.arange(np.diff(edges).max()), edges[1:, None] - 1)
+    picks = [
+        np.where(missing, np.inf, figures)[rows].argmin(axis=1),
+        np.where(missing, -np.inf, figures)[rows].argmax(axis=1),
+    ]
+    kept = {0, len(values) - 1, *rows[np.arange(stretches), picks].ravel().tolist()}
+    for row in rows[missing[rows].any(axis=1)]:
+        kept.add(int(row[missing[row]][0]))
     return sorted(kept)

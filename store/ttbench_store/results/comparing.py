@@ -1,9 +1,10 @@
 """Finding the two sides of a comparison, and the history that gives its noise."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, Text, cast, func, or_, select, tuple_
+from sqlalchemy import ColumnElement, Row, Select, Text, cast, func, or_, select, tuple_
 from sqlalchemy.orm import aliased
 
 from ttbench.analysis import HISTORY_RUNS
@@ -11,17 +12,20 @@ from ttbench.errors import Conflict, InvalidInput, NotFound
 from ttbench.history.pairing import Pairing, one_per_case, pair
 from ttbench.history.runs import Run
 from ttbench.history.verdicts import judge
-from ttbench.models.filters import CompareQuery
+from ttbench.models.filters import CompareQuery, ResultFilter
 from ttbench.models.history import Comparison
 from ttbench_store.database import Session
-from ttbench_store.results.listing import family
+from ttbench_store.results.listing import conditions, family, in_order
 from ttbench_store.results.runs import runs_by_id, runs_where
 from ttbench_store.results.sql import chunks, unindexed
 from ttbench_store.tables.jobs import JobRow
-from ttbench_store.tables.results import ResultLabelRow, ResultRow
+from ttbench_store.tables.results import ResultRow, SeriesRow
 
 _PREVIOUS = "previous"
 _ENOUGH_HISTORY = 8  # with fewer runs on its own chip, a case borrows its siblings' too
+_LATEST_CARRIERS = 20_000
+_SERIES_AT_ONCE = 200
+_CARRIER = select(ResultRow.id, ResultRow.series, ResultRow.name, ResultRow.device)
 _earlier = aliased(ResultRow, name="earlier")
 
 
@@ -42,7 +46,7 @@ def _pair_sides(session: Session, query: CompareQuery) -> Pairing:
     if query.base.isdigit():
         return pair(_of_job(session, int(query.base), "base"), head, across=query.across)
     # Head may carry base's label too, and would always be the same as itself.
-    found = pair(_labelled(session, query.base, but=head), head, across=query.across)
+    found = pair(_base_labelled(session, query.base, head), head, across=query.across)
     paired = {base.series for base, _ in found.pairs}
     base_only = one_per_case([run for run in found.base_only if run.series not in paired])
     return Pairing(found.pairs, base_only, found.head_only)
@@ -51,7 +55,10 @@ def _pair_sides(session: Session, query: CompareQuery) -> Pairing:
 def _cases(session: Session, side: str, field: str) -> list[Run]:
     if side.isdigit():
         return _of_job(session, int(side), field)
-    return sorted(one_per_case(_labelled(session, side)), key=lambda run: (run.case, run.series))
+    return sorted(
+        one_per_case(_newest(session, _carriers(session, side))),
+        key=lambda run: (run.case, run.series),
+    )
 
 
 def _of_job(session: Session, job_id: int, field: str) -> list[Run]:
@@ -64,21 +71,50 @@ def _of_job(session: Session, job_id: int, field: str) -> list[Run]:
     return sorted(runs, key=lambda run: (run.job_id, run.case))
 
 
-def _labelled(session: Session, side: str, but: Sequence[Run] = ()) -> list[Run]:
-    """Each case's newest result on each chip, newest first."""
-    label = ResultLabelRow
-    carriers = (
-        select(ResultRow.id, ResultRow.series, ResultRow.name, ResultRow.device)
-        .join_from(label, ResultRow, ResultRow.id == label.result_id)
-        .where(label.label == side.removeprefix("label:"))
-        .order_by(label.created_at.desc(), label.result_id.desc())
-        .execution_options(yield_per=10_000)
-    )
-    left_out = {run.result_id for run in but}
+def _carriers(session: Session, side: str, limit: int | None = None) -> Iterable[Row[Any]]:
+    """The results that have a label, newest first."""
+    query = in_order(_CARRIER, _with_label(side)).limit(limit)
+    return session.connection().execute(query.execution_options(yield_per=10_000))
+
+
+def _base_labelled(session: Session, side: str, head: Sequence[Run]) -> list[Run]:
+    """A label such as a branch's may be on years of results, of which the latest usually do.
+
+    Older ones are read only for series that those leave out, and for cases that lack their match.
+    """
+    own, limit = {run.result_id for run in head}, _LATEST_CARRIERS + len(head)
+    latest = list(_carriers(session, side, limit))
+    rows = [row for row in latest if row[0] not in own]
+    if len(latest) == limit:
+        older = _carriers_in(session, side, _unsettled_series(session, rows, head))
+        return _newest(session, chain(rows, (row for row in older if row[0] not in own)))
+    return _newest(session, rows)
+
+
+def _unsettled_series(session: Session, rows: list[Row[Any]], head: Sequence[Run]) -> list[str]:
+    places = {row[1:] for row in rows}
+    seen = {series for series, _, _ in places}
+    lacking = {r.workload for r in head if (r.series, r.subject["name"], r.device) not in places}
+    every = session.connection().execute(select(SeriesRow.id, SeriesRow.workload))
+    return [series for series, workload in every if series not in seen or workload in lacking]
+
+
+def _carriers_in(session: Session, side: str, series: list[str]) -> Iterator[Row[Any]]:
+    query = _CARRIER.where(*conditions(_with_label(side)))
+    query = query.order_by(unindexed(ResultRow.created_at).desc(), ResultRow.id.desc())
+    for some in chunks(series, _SERIES_AT_ONCE):
+        yield from session.connection().execute(query.where(ResultRow.series.in_(some)))
+
+
+def _with_label(side: str) -> ResultFilter:
+    return ResultFilter(label=[side.removeprefix("label:")])
+
+
+def _newest(session: Session, carriers: Iterable[Row[Any]]) -> list[Run]:
+    """Each case's first result on each chip, in the order given."""
     newest: dict[tuple[str, str, str], int] = {}
-    for number, series, name, device in session.connection().execute(carriers):
-        if number not in left_out:
-            newest.setdefault((series, name, device), number)
+    for number, series, name, device in carriers:
+        newest.setdefault((series, name, device), number)
     runs = runs_by_id(session, newest.values())
     return [runs[number] for number in newest.values()]
 

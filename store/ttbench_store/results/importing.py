@@ -6,6 +6,8 @@ would keep workers from writing for longer than their leases last.
 
 import hashlib
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from itertools import compress
 from pathlib import Path
@@ -18,13 +20,14 @@ from ttbench.models.filters import ImportQuery
 from ttbench.models.history import ImportReport
 from ttbench.models.users import User
 from ttbench_store import audit, blobs
-from ttbench_store.database import Database, Session, insert, now, serialise
+from ttbench_store.database import Database, Session, insert, is_sqlite, now, serialise
 from ttbench_store.results.packing import Batch
 from ttbench_store.results.sql import chunks
 from ttbench_store.results.staging import stage
 from ttbench_store.results.writing import store
 from ttbench_store.tables.results import ResultRow, UndatedImportRow
 
+_CACHE_KIB = 2**16
 _WRITERS_TURN_S = 0.11  # a writer that waits for SQLite tries again every 0.1 s
 
 
@@ -70,7 +73,7 @@ def _first_seen(database: Database, upload: Path, present: datetime) -> datetime
 
 
 def _store_new(database: Database, batch: Batch, user: User) -> int:
-    with database.write() as session:
+    with database.write() as session, _large_cache(session):
         serialise(session, "import")  # two imports of one file must see each other's rows
         _drop_duplicates(session, batch)
         if len(batch):
@@ -78,6 +81,19 @@ def _store_new(database: Database, batch: Batch, user: User) -> int:
             store(session, batch)
             audit.record(session, user.name, "results.import", f"{len(batch)} results")
     return len(batch)
+
+
+@contextmanager
+def _large_cache(session: Session) -> Iterator[None]:
+    """With its usual 2 MB, SQLite would write and read the same pages of an index many times."""
+    if not is_sqlite(session):
+        yield
+        return
+    run = session.connection().exec_driver_sql
+    usual = run("PRAGMA cache_size").scalar_one()
+    run(f"PRAGMA cache_size = -{_CACHE_KIB}")
+    yield
+    run(f"PRAGMA cache_size = {usual}")
 
 
 def _drop_duplicates(session: Session, batch: Batch) -> None:

@@ -15,6 +15,7 @@ from ttbench.hardware import device_class
 from ttbench.kinds import content_digest, get_kind, series_id
 from ttbench.models.results import Measurement
 from ttbench.text import printable
+from ttbench_store.results.sql import spell_time
 
 SENSORS = ("clock_mhz", "temperature_c", "power_w", "neighbours")
 
@@ -78,7 +79,7 @@ class Packer:
         row: dict[str, Any] = {
             "job_id": result.job_id,
             "case": result.case,
-            "created_at": result.created_at,
+            "created_at": spell_time(result.created_at),
             "imported": result.imported,
             "series": series["id"],
             "kind": series["kind"],
@@ -111,7 +112,7 @@ class Packer:
             "power_w": _finite(device.power_w),
             "neighbours": device.neighbours,
         }
-        row["fingerprint"] = _fingerprint(row)
+        row["fingerprint"] = _fingerprint(row, result.created_at)
         self._rows.append(row)
         self._batch.labels[row["labels"]] = result.labels
         if blobs:
@@ -156,9 +157,9 @@ def _finite(value: float | None) -> float | None:
     return value + 0.0 if value is not None and math.isfinite(value) else None
 
 
-def _fingerprint(row: Mapping[str, Any]) -> bytes:
+def _fingerprint(row: Mapping[str, Any], time: datetime) -> bytes:
     """The time, so that the index grows at one end, then a digest of the rest of the content."""
     figures = struct.pack("<9d", *[math.inf if each is None else each for each in _FIGURES(row)])
     content = b"".join([figures, to_json(_FACTS(row)), *_PACKED(row)])
-    microseconds: int = (row["created_at"] - _YEAR_ONE) // _MICROSECOND
+    microseconds = (time - _YEAR_ONE) // _MICROSECOND
     return microseconds.to_bytes(8, "big") + hashlib.sha256(content).digest()[:12]

@@ -18,7 +18,6 @@ from ttbench_store.database import Database, Session
 from ttbench_store.paging import cut_page, read_cursor
 from ttbench_store.results import changes, detection
 from ttbench_store.results.listing import in_order, series_conditions
-from ttbench_store.results.runs import figure
 from ttbench_store.results.sql import chunks
 from ttbench_store.results.unpacking import read_documents, read_results, unpack_samples
 from ttbench_store.tables.results import ResultRow, SeriesRow
@@ -50,10 +49,10 @@ def history(database: Database, series_id: str, wanted: PointFilter) -> SeriesHi
         rows = session.execute(_with_latest().where(SeriesRow.id == series_id)).all()
         if not rows:
             raise NotFound(f"there is no series {series_id!r}")
-        query = select(ResultRow.id, ResultRow.time_s, ResultRow.device_cycles)
-        found = session.connection().execute(in_order(query, wanted, oldest_first=True)).all()
-        fidelity = rows[0].fidelity
-        values = [figure(fidelity, time_s, cycles) for _, time_s, cycles in found]
+        figure = ResultRow.device_cycles if rows[0].fidelity == "simulated" else ResultRow.time_s
+        query = in_order(select(ResultRow.id, figure), wanted, oldest_first=True)
+        found = session.connection().execute(query).all()
+        values = [value for _, value in found]
         kept = {found[at][0]: values[at] for at in thin(values, wanted.max_points)}
         return SeriesHistory(
             **dict(_describe(session, rows)[0]),

@@ -1,26 +1,28 @@
 """SQL idioms that the result queries share."""
 
+import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, TypeVar
 
-import sqlalchemy
 from sqlalchemy import ColumnElement, Connection, Select, SQLColumnExpression, exc, func
 
+from ttbench.models.common import to_utc
 from ttbench_store.database import Session, is_sqlite
-from ttbench_store.schema import Table
+from ttbench_store.schema import Table, UtcTime
 
 T = TypeVar("T")
+Columns = Mapping[str, Sequence[Any]]
 
 _MAX_PARAMETERS = 5000  # well within what either database takes in one statement
 _FEW_ROWS = 100
 
 
-def chunks(values: Iterable[T]) -> Iterator[list[T]]:
+def chunks(values: Iterable[T], size: int = _MAX_PARAMETERS) -> Iterator[list[T]]:
     """The values in lists that each fit one `IN`."""
     rest = iter(values)
-    while some := list(islice(rest, _MAX_PARAMETERS)):
+    while some := list(islice(rest, size)):
         yield some
 
 
@@ -36,29 +38,56 @@ def dictionaries(session: Session, query: Select[Any]) -> list[dict[str, Any]]:
     return [dict(zip(names, row, strict=True)) for row in found.all()]
 
 
-def insert_columns(
-    session: Session, table: type[Table], columns: Mapping[str, Sequence[Any]]
-) -> None:
-    """Insert plain values and UTC times. For speed, many rows go straight to the driver."""
-    connection = session.connection()
-    target = "{} ({})".format(table.__tablename__, ", ".join(f'"{name}"' for name in columns))
-    if len(next(iter(columns.values()))) <= _FEW_ROWS:
-        rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-        connection.execute(sqlalchemy.insert(table), rows)
-    elif is_sqlite(session):
-        statement = f"INSERT INTO {target} VALUES ({', '.join('?' * len(columns))})"
-        values = zip(*map(_for_sqlite, columns.values()), strict=True)
-        connection.exec_driver_sql(statement, list(values))
+def insert_columns(session: Session, table: type[Table], columns: Columns) -> None:
+    """Insert plain values, with times as `spell_time` gives them, straight through the driver."""
+    filled = {name: values for name, values in columns.items() if not _all_null(values)}
+    if is_sqlite(session) or len(next(iter(filled.values()))) <= _FEW_ROWS:
+        _insert(session, table, filled)
     else:
-        _copy(connection, f"COPY {target} FROM STDIN", zip(*columns.values(), strict=True))
+        rows = zip(*filled.values(), strict=True)
+        _copy(session.connection(), f"COPY {_target(table, filled)} FROM STDIN", rows)
 
 
-def _for_sqlite(column: Sequence[Any]) -> Sequence[Any]:
-    if not isinstance(column[0], datetime):
-        return column
-    # As SQLAlchemy spells them, with no zone.
-    texts = {time: time.isoformat(" ", "microseconds")[:26] for time in set(column)}
-    return [texts[time] for time in column]
+def upsert_rows(
+    session: Session, table: type[Table], rows: Sequence[Mapping[str, Any]], on_conflict: str
+) -> None:
+    """The same for whole rows that may be there already. They are written in the order given."""
+    if is_sqlite(session):
+        _insert(session, table, {key: [row[key] for row in rows] for key in rows[0]}, on_conflict)
+        return
+    # The driver takes several times as long over parameters, or arrays, as over one text.
+    name, text = table.__tablename__, json.dumps(rows, default=lambda data: f"\\x{data.hex()}")
+    source = f"SELECT * FROM json_populate_recordset(NULL::{name}, %s)"
+    session.connection().exec_driver_sql(f"INSERT INTO {name} {source} {on_conflict}", (text,))
+
+
+def spell_time(time: datetime) -> str:
+    """The time as text that sorts as times do."""
+    return to_utc(time).isoformat(" ", "microseconds")
+
+
+def _all_null(values: Sequence[Any]) -> bool:
+    return values[0] is None and values.count(None) == len(values)
+
+
+def _target(table: type[Table], columns: Columns) -> str:
+    return "{} ({})".format(table.__tablename__, ", ".join(f'"{name}"' for name in columns))
+
+
+def _insert(session: Session, table: type[Table], columns: Columns, ending: str = "") -> None:
+    mark, values = "%s", list(columns.values())
+    if is_sqlite(session):
+        mark, values = "?", [_for_sqlite(table, name, columns[name]) for name in columns]
+    start, row = f"INSERT INTO {_target(table, columns)} VALUES", ", ".join([mark] * len(values))
+    for some in chunks(zip(*values, strict=True), _FEW_ROWS):
+        statement = f"{start} {', '.join([f'({row})'] * len(some))} {ending}"
+        session.connection().exec_driver_sql(statement, tuple(chain.from_iterable(some)))
+
+
+def _for_sqlite(table: type[Table], column: str, values: Sequence[Any]) -> Sequence[Any]:
+    if isinstance(table.__table__.c[column].type, UtcTime):
+        return [time.removesuffix("+00:00") for time in values]  # as SQLAlchemy spells them
+    return values
 
 
 def _copy(connection: Connection, statement: str, rows: Iterable[Sequence[Any]]) -> None:

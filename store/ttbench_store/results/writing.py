@@ -3,13 +3,17 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from sqlalchemy import case, func, select
+from sqlalchemy import func, select
 
 from ttbench.models.results import Measurement
 from ttbench_store.database import Session, insert, is_sqlite
 from ttbench_store.results.packing import Batch, Packer
-from ttbench_store.results.sql import insert_columns
+from ttbench_store.results.sql import insert_columns, upsert_rows
 from ttbench_store.tables.results import DocumentRow, ResultLabelRow, ResultRow, SeriesRow
+
+_GROW_SERIES = """ON CONFLICT (id) DO UPDATE SET results = series.results + excluded.results,
+last_at = CASE WHEN excluded.last_at > series.last_at THEN excluded.last_at ELSE series.last_at END
+"""
 
 
 def add(session: Session, measurements: Sequence[Measurement]) -> None:
@@ -59,11 +63,4 @@ def _count_in_series(session: Session, batch: Batch) -> None:
         batch.series[key] | {"results": count, "analysed": 0, "last_at": last_at[key]}
         for key, count in sorted(Counter(keys).items())
     ]
-    statement = insert(session, SeriesRow)
-    new = statement.excluded
-    growth = {
-        "results": SeriesRow.results + new.results,
-        "last_at": case((new.last_at > SeriesRow.last_at, new.last_at), else_=SeriesRow.last_at),
-    }
-    statement = statement.on_conflict_do_update(index_elements=["id"], set_=growth)
-    session.connection().execute(statement, rows)
+    upsert_rows(session, SeriesRow, rows, _GROW_SERIES)

@@ -94,6 +94,18 @@ def test_a_label_gives_each_case_s_newest_result_and_never_head_itself(database)
     assert compare(database, "label:branch=none", head).compared == 0
 
 
+def test_a_label_reaches_past_its_latest_results_for_what_they_lack(database, monkeypatch):
+    monkeypatch.setattr(comparing, "_LATEST_CARRIERS", 3)
+    main = {"labels": {"branch": "main"}}
+    store(database, [case(n, at, at * 1e-3, **main) for n in range(3) for at in (1, 2)])
+    store(database, [case(n, 3, 9e-3) for n in range(4)])
+    store(database, [case(0, at, 5e-3, device=OTHER_CHIP, **main) for at in range(4, 12)])
+    head = store_job(database, [case(n, 12, **main) for n in range(2)])
+    found = compare(database, "label:branch=main", head)
+    assert [each.base.value for each in found.cases] == [2e-3, 2e-3]
+    assert [(each.side, each.result.value) for each in found.unmatched] == [("base", 2e-3)]
+
+
 def test_other_devices_are_compared_only_on_request_and_never_with_a_simulator(database):
     chip = store_job(database, [case(0, 0, options={"cores": 130})])
     cpu = store_job(database, [case(0, 1, 4e-3, device=CPU, options={"threads": 2})])
