@@ -25,6 +25,7 @@ router = APIRouter(tags=["results"])
 
 _MEDIA_TYPES = {"jsonl": "application/jsonl", "csv": "text/csv"}
 _TEXT = {"schema": {"type": "string"}}
+_IMPORTED = dict.fromkeys([_MEDIA_TYPES["jsonl"], "text/plain"], _TEXT)
 
 
 @router.get("/results")
@@ -50,7 +51,7 @@ def export_results(wanted: Annotated[ExportFilter, Query()], store: Store) -> St
 
 @router.post(
     "/import",
-    openapi_extra={"requestBody": {"required": True, "content": {_MEDIA_TYPES["jsonl"]: _TEXT}}},
+    openapi_extra={"requestBody": {"required": True, "content": _IMPORTED}},
 )
 async def import_results(
     query: Annotated[ImportQuery, Query()], request: Request, store: Store, user: Caller
