@@ -18,7 +18,12 @@ void kernel_main() {
     noc_async_write_barrier();
 
     const uint32_t count = get_write_ptr(clock);
-    *reinterpret_cast<volatile uint32_t*>(count) = reg_read(RISCV_DEBUG_REG_WALL_CLOCK_L) - start;
+    uint32_t elapsed = reg_read(RISCV_DEBUG_REG_WALL_CLOCK_L) - start;
+    // A command to the NoC can overtake a store to L1, unless the store is first read back.
+    asm volatile("sw %0, 0(%1)\n lw %0, 0(%1)\n addi %0, %0, 0"
+                 : "+&r"(elapsed)
+                 : "r"(count)
+                 : "memory");
     const InterleavedAddrGen<true> cycles{get_arg_val<uint32_t>(3), clock_page};
     noc_async_write(count, cycles.get_noc_addr(get_arg_val<uint32_t>(4)), clock_page);
     noc_async_write_barrier();
