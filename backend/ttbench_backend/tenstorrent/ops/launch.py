@@ -58,7 +58,7 @@ def bind(function: Callable[..., ttnn.Tensor], call: Call, inputs: Sequence[ttnn
 def reason(error: Exception) -> str:
     """ttnn's own explanation, without its C++ backtrace or the compiler's command line."""
     text = str(error)
-    if compiler := re.search(r"\berror: (.+)", text):
+    if compiler := re.search(r"build failed(?s:.*?)\berror: (.+)", text):
         return f"its kernels do not compile: {compiler[1]}"[:MAX_REASON]
     explanation = text.partition("\nbacktrace:")[0].rpartition("\ninfo:\n")[2]
     return f"ttnn: {' '.join(explanation.split())}"[:MAX_REASON]
