@@ -16,13 +16,29 @@ set -euo pipefail
 : "${TTBENCH_DATABASE_URL:?set it to the database of the service}"
 : "${TTBENCH_BROKER_URL:?set it to the broker of the service}"
 
-if [[ " $*" != *" --device"* ]]; then
-  # Slurm hides the chips of other jobs only through cgroups.
-  config=$(scontrol show config)
-  if [[ ! $config =~ task/cgroup || ! $config =~ ConstrainDevices\ *=\ *yes ]]; then
-    echo "error: this Slurm does not constrain devices, so name your chip with --device" >&2
-    exit 1
+# Slurm may not hide the chips of other jobs. It gives places in gres.conf's list of nodes.
+granted_addresses() {
+  local gres=${TTBENCH_GRES:-r5accel} links range place
+  local pattern="[=,]$gres(:[^ ,(]*)?[(]IDX:([0-9,-]+)[)]"
+  if [[ ! $(scontrol --details show job "$SLURM_JOB_ID") =~ $pattern ]]; then
+    echo "error: this job has no file of the GRES $gres; set TTBENCH_GRES, or give --device" >&2
+    return 1
   fi
+  mapfile -t links < <(printf '%s\n' "${TTBENCH_SYSTEM_ROOT:-}"/sys/class/tenstorrent/*/device | sort -V)
+  for range in ${BASH_REMATCH[2]//,/ }; do
+    for place in $(seq "${range%-*}" "${range#*-}"); do
+      if [[ ! -e ${links[place]:-} ]]; then
+        echo "error: Slurm granted chip $place, which the driver does not list" >&2
+        return 1
+      fi
+      basename "$(readlink "${links[place]}")"
+    done
+  done
+}
+
+if [[ " $*" != *" --device"* ]]; then
+  TT_VISIBLE_DEVICES=$(granted_addresses | paste -sd,)
+  export TT_VISIBLE_DEVICES
   set -- --device tt:all "$@"
 fi
 
