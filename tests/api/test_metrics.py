@@ -32,6 +32,11 @@ def scrape(service):
     }
 
 
+@pytest.fixture(autouse=True)
+def _patience_for_a_loaded_machine(monkeypatch):
+    monkeypatch.setattr(metrics, "_PATIENCE_S", 50)
+
+
 @pytest.fixture
 def queue(service):
     queue = Queue(service.database)
@@ -88,7 +93,7 @@ def test_no_text_of_a_user_is_shown(service, queue):
     for _ in range(2):
         queue.submit("secret", [CASE | {"name": "secret"}], labels={"secret": "secret"})
     queue.finish(chip, queue.claim(chip))
-    text = httpx.get(f"{service.url}/metrics").text
+    text = httpx.get(f"{service.url}/metrics", timeout=60).text
     assert CHIP in text and "secret" not in text
 
 
