@@ -1,5 +1,6 @@
 """Finding the two sides of a comparison, and the history that gives its noise."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
@@ -85,18 +86,22 @@ def _base_labelled(session: Session, side: str, head: Sequence[Run]) -> list[Run
     own, limit = {run.result_id for run in head}, _LATEST_CARRIERS + len(head)
     latest = list(_carriers(session, side, limit))
     rows = [row for row in latest if row[0] not in own]
-    if len(latest) == limit:
-        older = _carriers_in(session, side, _unsettled_series(session, rows, head))
-        return _newest(session, chain(rows, (row for row in older if row[0] not in own)))
-    return _newest(session, rows)
-
-
-def _unsettled_series(session: Session, rows: list[Row[Any]], head: Sequence[Run]) -> list[str]:
     places = {row[1:] for row in rows}
+    wanted = Counter(map(_place, head))
+    lacking = {r.workload for r in head if _place(r) not in places or wanted[_place(r)] > 1}
+    matched = {run.series for run in head if run.workload not in lacking}
+    rows = [row for row in rows if row[1] not in matched or row[1:] in wanted]
+    if len(latest) < limit:
+        return _newest(session, rows)
     seen = {series for series, _, _ in places}
-    lacking = {r.workload for r in head if (r.series, r.subject["name"], r.device) not in places}
     every = session.connection().execute(select(SeriesRow.id, SeriesRow.workload))
-    return [series for series, workload in every if series not in seen or workload in lacking]
+    unsettled = [key for key, workload in every if key not in seen or workload in lacking]
+    older = (row for row in _carriers_in(session, side, unsettled) if row[0] not in own)
+    return _newest(session, chain(rows, older))
+
+
+def _place(run: Run) -> tuple[str, str, str]:
+    return run.series, run.subject["name"], run.device
 
 
 def _carriers_in(session: Session, side: str, series: list[str]) -> Iterator[Row[Any]]:

@@ -100,7 +100,7 @@ def _points(session: Session, values: dict[int, float | None]) -> list[Point]:
     rows = [
         row
         for some in chunks(values)
-        for row in session.connection().execute(_POINT.where(ResultRow.id.in_(some)))
+        for row in session.connection().execute(_POINT.where(ResultRow.id.in_(some))).all()
     ]
     documents = read_documents(session, (row[-1] for row in rows))
     points = {}
