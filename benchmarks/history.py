@@ -3,6 +3,7 @@
     python -m benchmarks.history [--size 1000000] [--database sqlite|postgresql]
 
 Two stores are served at once, one with a tenth of the results, and requests alternate between them.
+Each exports its oldest tenth, or everything with --export-all, which takes minutes more.
 """
 
 import argparse
@@ -27,8 +28,9 @@ from tests.support.stack import Cluster
 from ttbench.settings import Settings
 from ttbench_store.database import Database
 
-REQUESTS = 60
-COMPARISONS = 5
+REQUESTS = 40
+COMPARISONS = 3
+LEAST_SIZE = 70_000  # so that the smaller store holds every series that is asked for
 
 
 @contextmanager
@@ -48,7 +50,7 @@ def watched(store):
     api, done, found = psutil.Process(store.pid), threading.Event(), SimpleNamespace(mb=0)
 
     def watch():
-        while not done.wait(0.2):
+        while not done.wait(0.2 if found.mb else 0.01):
             with suppress(psutil.NoSuchProcess):
                 family = [api, *api.children(recursive=True)]
                 found.mb = max(found.mb, sum(each.memory_info().rss for each in family) / 1e6)
@@ -77,10 +79,10 @@ def other_writer(database):
     done.set()
 
 
-def raw_load_rate(url, path, size):
+def raw_load_rate(url, file):
     """The peer: the same lines, unread, into one column with no index."""
     start = time.perf_counter()
-    with path.open() as lines:
+    with file.path.open() as lines:
         if url.startswith("sqlite"):
             with closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as raw, raw:
                 raw.execute("CREATE TABLE lines (line text)")
@@ -91,30 +93,40 @@ def raw_load_rate(url, path, size):
                 with raw.cursor().copy("COPY lines FROM STDIN") as copy:
                     while chunk := lines.read(2**20):
                         copy.write(chunk)
-    return size / (time.perf_counter() - start)
+    return file.size / (time.perf_counter() - start)
 
 
-def fill(store, path, size, scratch_url):
+def settle(database):
+    """What autovacuum would do within minutes, perhaps in the middle of the timings."""
+    if database.engine.dialect.name == "postgresql":
+        with database.engine.execution_options(isolation_level="AUTOCOMMIT").connect() as server:
+            server.exec_driver_sql("VACUUM ANALYZE")
+
+
+def fill(store, file, raw_rate):
     """Import the history, add jobs at both ends of it, and return a row of the table."""
     with (
         watched(store) as importing,
         other_writer(store.database) as waits,
-        path.open("rb") as file,
+        file.path.open("rb") as lines,
     ):
-        assert store.client.import_results(file).added == size
+        assert store.client.import_results(lines).added == file.size
     with watched(store) as exporting:
-        assert sum(chunk.count(b"\n") for chunk in store.client.export()) == size
-    last = size // past_results.CASES + 1
+        chunks = store.client.export(until=past_results.time_of(file.exported))
+        assert sum(chunk.count(b"\n") for chunk in chunks) == file.exported
+    last = file.size // past_results.CASES + 1
     store.jobs = [past_results.add_job(store.database, run) for run in (-1, last, last + 1)]
     store.last = last
-    rate = size / importing.seconds
+    settle(store.database)
+    rate = file.size / importing.seconds
     return [
-        f"{size:,}",
+        f"{file.size:,}",
         f"{rate:,.0f}",
-        f"{rate / raw_load_rate(scratch_url, path, size):.3f}",
+        f"{rate / raw_rate:.3f}",
         f"{importing.mb:.0f}",
         f"{max(waits):.2f}",
-        f"{size / exporting.seconds:,.0f}",
+        f"{file.exported:,}",
+        f"{file.exported / exporting.seconds:,.0f}",
         f"{exporting.mb:.0f}",
     ]
 
@@ -175,9 +187,10 @@ def measure(new_url, folder, files):
         stores = [stack.enter_context(serve(new_url(), folder)) for _ in files]
         pairs = list(zip(stores, files, strict=True))
         headers = ["Results", "Imported a second", "Of the raw load's rate", "Peak MB"]
-        headers += ["Longest wait to write (s)", "Exported a second", "Peak MB"]
-        print_table(headers, [fill(store, f.path, f.size, new_url()) for store, f in pairs])
-        paths = [queries(store, file.middle) for store, file in pairs]
+        headers += ["Longest wait to write (s)", "Exported", "A second", "Peak MB"]
+        raw_rate = raw_load_rate(new_url(), files[0])
+        print_table(headers, [fill(store, file, raw_rate) for store, file in pairs])
+        paths = [queries(store, past_results.time_of(file.size // 2)) for store, file in pairs]
         rows = alternate(stores, paths, REQUESTS, 95)
         print_table(["Pages of 100, p95 (ms)", *sizes, "Ratio"], rows)
         rows = alternate(stores, list(map(comparisons, stores)), COMPARISONS, 50)
@@ -188,14 +201,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=1_000_000, help="results in the larger store")
     parser.add_argument("--database", choices=["sqlite", "postgresql"], help="else both")
+    parser.add_argument("--export-all", action="store_true")
     arguments = parser.parse_args()
+    if arguments.size < LEAST_SIZE:
+        parser.error(f"--size must be {LEAST_SIZE} or more")
     with tempfile.TemporaryDirectory() as name:
         folder, files = Path(name), []
         for size in (arguments.size // 10, arguments.size):
             path = folder / f"{size}.jsonl"
-            files.append(
-                SimpleNamespace(path=path, size=size, middle=past_results.write(path, size))
-            )
+            past_results.write(path, size)
+            exported = size if arguments.export_all else size // 10
+            files.append(SimpleNamespace(path=path, size=size, exported=exported))
         if arguments.database != "postgresql":
             print("## SQLite\n")
             with tempfile.TemporaryDirectory() as scratch:

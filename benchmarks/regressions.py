@@ -23,14 +23,15 @@ from tests.support.stack import Embedded
 
 SLOWED_ROUNDS = 3
 _SHAPES = [("gather", 1), ("gather", 4), ("scatter", 1), ("scatter", 4)]
+_LONG_SHAPES = [("gather", 1), ("scatter", 4)]  # each also runs a dozen times untimed
 
 
-def suite(count, nruns):
+def suite(count, nruns, shapes):
     # With a delta of 0 the data stays in cache, so a long run needs little memory.
     cases = [
         {"kernel": kernel, "pattern": f"UNIFORM:8:{stride}", "count": count, "nruns": nruns}
         | ({"delta": 0} if count > 2**20 else {})
-        for kernel, stride in _SHAPES
+        for kernel, stride in shapes
     ]
     return {"cases": cases, "options": {"threads": 1}}
 
@@ -76,7 +77,8 @@ def row(what, rounds):
 
 
 def measure(stack, rounds, core):
-    short, long, unseen = suite(2**14, 10), suite(2**23, 4), suite(2**23 + 1, 4)
+    short = suite(2**14, 10, _SHAPES)
+    long, unseen = (suite(count, 4, _LONG_SHAPES) for count in (2**23, 2**23 + 1))
     for name, body in [("short", short), ("long", long)]:
         yield row(f"the {name} suite, twice", [judge(stack, body) for _ in range(rounds)])
     if core is not None:

@@ -5,7 +5,7 @@ from itertools import count, islice, product
 
 import numpy as np
 
-from tests.support.results import CHIP, CPU, START, config, hour, measurement, store_job
+from tests.support.results import CHIP, CPU, config, hour, measurement, store_job
 from ttbench.kinds import series_id
 
 CASES = 3400
@@ -59,10 +59,15 @@ def _lines():
 
 
 def write(path, size):
-    """Write `size` results as JSON Lines, and return the time of the one in the middle."""
+    """Write `size` results as JSON Lines."""
     with path.open("w") as file:
         file.writelines(islice(_lines(), size))
-    return START + (hour(size / CASES) - START) / 2
+
+
+def time_of(number):
+    """When the result on that line was made, counting from 0."""
+    run, case = divmod(number, CASES)
+    return hour(run + case / 3600)
 
 
 def add_job(database, run):
