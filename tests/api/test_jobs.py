@@ -29,6 +29,8 @@ BAD_BODIES = [
     ([{**CASE, "count": 2**40}], 422, "cases[0]: on x86_64/Test CPU"),
     ([{"pattern": "UNIFORM:99999999999:1"}], 422, "cases[0].pattern"),
     ({**CASE, "target": {"backend": "tenstorrent"}}, 422, "kernel: unknown key"),
+    ({"cases": [CASE], "target": dict.fromkeys(range(1001))}, 413, "1,000 keys"),
+    ("{" + '"a":0,' * 1_000_001, 413, "1,000,000 keys"),
     ([], 422, "cases"),
     ("[" * 150_000 + "]" * 150_000, 422, "nested too deeply"),
     ("[" * 300_000, 413, "arrays and objects"),

@@ -15,17 +15,22 @@ MAX_BODY_BYTES = 128 * 2**20
 # Parsed, a value or a container takes many times its bytes, so each has a limit of its own.
 MAX_VALUES = 17_000_000
 MAX_CONTAINERS = 200_000
+MAX_KEYS = 1_000_000
+MAX_KEYS_AN_OBJECT = 1000
 
 
 class Tally:
     """Counts a body's values as it arrives, to refuse it before anything is parsed."""
 
     def __init__(self) -> None:
-        self._values = self._containers = 0
+        self._values = self._containers = self._keys = 0
 
     def add(self, chunk: bytes) -> None:
         self._values += chunk.count(b",")
         self._containers += chunk.count(b"[") + chunk.count(b"{")
+        self._keys += chunk.count(b":")
+        if self._keys > MAX_KEYS:
+            raise TooLarge(f"the body has more than {MAX_KEYS:,} keys")
         if self._values > MAX_VALUES:
             raise TooLarge(f"the body has more than {MAX_VALUES:,} values")
         if self._containers > MAX_CONTAINERS:
@@ -35,7 +40,7 @@ class Tally:
 def decode_job(body: bytes) -> dict[str, Any]:
     """The body as a job's keys. A bare Spatter suite, or one bare case, becomes `cases`."""
     try:
-        data = json.loads(body, parse_constant=_refuse_constant)
+        data = json.loads(body, parse_constant=_refuse_constant, object_hook=_bounded)
     except RecursionError:
         raise InvalidInput("the JSON is nested too deeply") from None
     except UnicodeDecodeError as error:
@@ -75,6 +80,13 @@ def read_request(body: bytes) -> JobRequest:
 def apply_to_file(reader: Callable[..., T], path: str, *args: object) -> T:
     """For a process that reads a large body on the API's behalf, and imports only this package."""
     return reader(Path(path).read_bytes(), *args)
+
+
+def _bounded(keys: dict[str, Any]) -> dict[str, Any]:
+    """Validation would spend a kilobyte on each unknown key."""
+    if len(keys) > MAX_KEYS_AN_OBJECT:
+        raise TooLarge(f"an object has more than {MAX_KEYS_AN_OBJECT:,} keys")
+    return keys
 
 
 def _refuse_constant(name: str) -> NoReturn:
