@@ -15,7 +15,7 @@ from ttbench.history.runs import Run
 from ttbench.history.verdicts import judge
 from ttbench.models.filters import CompareQuery, ResultFilter
 from ttbench.models.history import Comparison
-from ttbench_store.database import Session
+from ttbench_store.database import Session, is_sqlite
 from ttbench_store.results.listing import conditions, family, in_order
 from ttbench_store.results.runs import runs_by_id, runs_where
 from ttbench_store.results.sql import chunks, unindexed
@@ -31,6 +31,8 @@ _earlier = aliased(ResultRow, name="earlier")
 
 
 def compare(session: Session, query: CompareQuery) -> Comparison:
+    if not is_sqlite(session):  # it would compile these queries for longer than they run
+        session.connection().exec_driver_sql("SET LOCAL jit = off")
     pairing = _pair_sides(session, query)
     return judge(query, pairing, _histories(session, pairing))
 
