@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
-from sqlalchemy import ColumnElement, Row, Select, Text, cast, func, or_, select, tuple_
+from sqlalchemy import ColumnElement, Select, Text, cast, func, or_, select, tuple_
 from sqlalchemy.orm import aliased
 
 from ttbench.analysis import HISTORY_RUNS
@@ -21,6 +21,8 @@ from ttbench_store.results.runs import runs_by_id, runs_where
 from ttbench_store.results.sql import chunks, unindexed
 from ttbench_store.tables.jobs import JobRow
 from ttbench_store.tables.results import ResultRow, SeriesRow
+
+_Carrier = tuple[int, str, str, str]  # an id, series, name and device
 
 _PREVIOUS = "previous"
 _ENOUGH_HISTORY = 8  # with fewer runs on its own chip, a case borrows its siblings' too
@@ -74,7 +76,7 @@ def _of_job(session: Session, job_id: int, field: str) -> list[Run]:
     return sorted(runs, key=lambda run: (run.job_id, run.case))
 
 
-def _carriers(session: Session, side: str, limit: int | None = None) -> Iterable[Row[Any]]:
+def _carriers(session: Session, side: str, limit: int | None = None) -> Iterable[_Carrier]:
     """The results that have a label, newest first."""
     query = in_order(_CARRIER, _with_label(side)).limit(limit)
     return session.connection().execute(query.execution_options(yield_per=10_000))
@@ -106,7 +108,7 @@ def _place(run: Run) -> tuple[str, str, str]:
     return run.series, run.subject["name"], run.device
 
 
-def _carriers_in(session: Session, side: str, series: list[str]) -> Iterator[Row[Any]]:
+def _carriers_in(session: Session, side: str, series: list[str]) -> Iterator[_Carrier]:
     query = _CARRIER.where(*conditions(_with_label(side)))
     query = query.order_by(unindexed(ResultRow.created_at).desc(), ResultRow.id.desc())
     for some in chunks(series, _SERIES_AT_ONCE):
@@ -117,7 +119,7 @@ def _with_label(side: str) -> ResultFilter:
     return ResultFilter(label=[side.removeprefix("label:")])
 
 
-def _newest(session: Session, carriers: Iterable[Row[Any]]) -> list[Run]:
+def _newest(session: Session, carriers: Iterable[_Carrier]) -> list[Run]:
     """Each case's first result on each chip, in the order given."""
     newest: dict[tuple[str, str, str], int] = {}
     for number, series, name, device in carriers:
