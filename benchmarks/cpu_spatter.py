@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import geometric_mean
 
+from benchmarks.support.tables import print_table
 from ttbench_backend import host
 
 # Each suite's file, and what its counts are divided by without --full.
@@ -66,12 +67,6 @@ def run_ttbench(cache, file, threads):
 def bandwidths(runs):
     by_case = zip(*(run.rows for run in runs), strict=True)
     return [max(row["bytes"] / row["time_s"] / 1e6 for row in rows) for rows in by_case]
-
-
-def print_table(header, rows):
-    for row in [header, ["---"] * len(header), *rows]:
-        print("|", " | ".join(row), "|")
-    print(flush=True)
 
 
 def print_bandwidth(results):

@@ -36,7 +36,8 @@ class Workload:
     @classmethod
     def from_config(cls, config: Mapping[str, Any], blobs: Mapping[str, bytes]) -> "Workload":
         values = {key: config[key] for key in ("kernel", *NUMBER_KEYS)}
-        return cls(**values | {key: from_config(config[key], blobs) for key in PATTERN_KEYS})
+        values.update({key: from_config(config[key], blobs) for key in PATTERN_KEYS})
+        return cls(**values)
 
     @property
     def length(self) -> int:

@@ -12,7 +12,7 @@ from ttbench.history.runs import differences
 from ttbench.models.filters import ChangeFilter, ResultFilter
 from ttbench.models.history import Change, ChangePage, Difference, Mark
 from ttbench.models.users import User
-from ttbench_store import audit
+from ttbench_store import audit, jobs, users
 from ttbench_store.database import Database, Session, now
 from ttbench_store.paging import cut_page, read_cursor
 from ttbench_store.results import detection
@@ -83,8 +83,7 @@ def unmark(session: Session, change_id: int, user: User) -> None:
 
 def mark_job(session: Session, job_id: int, user: User, note: str) -> Mark:
     """Mark the changes that start at a job, with those that only later results will show."""
-    if session.get(JobRow, job_id) is None:
-        raise NotFound(f"there is no job {job_id}")
+    users.require_owner(user, jobs.get(session, job_id).user, f"mark job {job_id}")
     whole = _mark_of_job(session, job_id)
     if whole is None:
         signed = {"job_id": job_id, "user": user.name, "note": note, "created_at": now(session)}
@@ -96,6 +95,7 @@ def mark_job(session: Session, job_id: int, user: User, note: str) -> Mark:
 
 
 def unmark_job(session: Session, job_id: int, user: User) -> None:
+    users.require_owner(user, jobs.get(session, job_id).user, f"unmark job {job_id}")
     whole = _mark_of_job(session, job_id)
     if whole is None:
         raise NotFound(f"job {job_id} is not marked")

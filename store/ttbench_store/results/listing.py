@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter
 from sqlalchemy import ColumnElement, Select, exists, select, tuple_
 from sqlalchemy.orm import aliased
+from typing_extensions import Unpack
 
 from ttbench.models.common import Id, Page, Time
 from ttbench.models.filters import ResultFilter
@@ -19,7 +20,7 @@ from ttbench_store.tables.jobs import JobRow
 from ttbench_store.tables.results import ResultLabelRow, ResultRow, SeriesRow
 
 Position = tuple[datetime, int]
-Query = TypeVar("Query", bound="Select[*tuple[Any, ...]]")
+Query = TypeVar("Query", bound="Select[Unpack[tuple[Any, ...]]]")
 
 POSITION: TypeAdapter[Position] = TypeAdapter(tuple[Time, Id])
 _EXPORT_PAGE = 500

@@ -80,14 +80,16 @@ def test_a_job_s_mark_covers_steps_found_later_but_not_the_next_job_s(database):
     first, second = {"config": config(count=1)}, {"config": config(count=2)}
     store(database, level(range(20), 1e-3, **first) + level(range(20), 1e-3, **second))
     job = store_job(database, [measurement(20, 2e-3, **first), measurement(20, 1e-3, **second)])
-    assert do(database, changes.mark_job, job, BOB, "new firmware").job_id == job
+    with pytest.raises(Forbidden):
+        do(database, changes.mark_job, job, BOB, "")
+    assert do(database, changes.mark_job, job, ADA, "new firmware").job_id == job
     store(database, level(range(21, 40), 2e-3, **first) + level(range(21, 40), 2e-3, **second))
     other, marked = listed(database)
     assert (other.expected, marked.job_id, marked.expected.note) == (None, job, "new firmware")
     with pytest.raises(Conflict, match="unmark the job"):
-        do(database, changes.unmark, marked.id, BOB)
+        do(database, changes.unmark, marked.id, ADA)
 
-    do(database, changes.unmark_job, job, BOB)
+    do(database, changes.unmark_job, job, ADA)
     assert listed(database, expected=True) == []
     do(database, changes.mark_job, job, ADA, "")
     store(database, level([19.5], 2e-3, **first))  # the step now starts just before the job
