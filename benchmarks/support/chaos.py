@@ -153,8 +153,9 @@ def run(system, jobs, rounds, seed):
     faults = [f for _ in range(rounds) for f in rng.sample(system.FAULTS, len(system.FAULTS))]
     accepted, most_executors = {}, 0
     for number, fault in enumerate(faults, 1):
-        while len(accepted) < jobs * number / len(faults):
-            cases = [_case(rng) for _ in range(rng.randint(1, 4))]
+        while (left := jobs * number / len(faults) - len(accepted)) > 0:
+            # A batch ends with longer jobs, so that the fault finds work in progress.
+            cases = [_case(rng, long=left <= 2) for _ in range(rng.randint(2, 4))]
             accepted[_submit(system, rng, cases, f"key{len(accepted)}")] = len(cases)
         getattr(system, fault)(rng)
         with suppress(psutil.NoSuchProcess):
@@ -169,9 +170,10 @@ def run(system, jobs, rounds, seed):
     return counts, broken
 
 
-def _case(rng):
-    kernel = rng.choice(["gather", "scatter"])
-    return {"kernel": kernel, "pattern": "UNIFORM:8:1", "count": rng.choice([64, 2**14, 2**18])}
+def _case(rng, long):
+    kernel, count = rng.choice(["gather", "scatter"]), rng.choice([64, 2**10, 2**14])
+    case = {"kernel": kernel, "pattern": "UNIFORM:8:1", "count": count}
+    return case | {"count": 2**16, "nruns": 1000} if long else case
 
 
 def _submit(system, rng, cases, key):
