@@ -1,4 +1,4 @@
-"""Store functions from async routes: each in a thread, in a transaction of its own."""
+"""Store functions from async routes: each in a thread, with a session of its own."""
 
 from collections.abc import Callable
 from typing import Concatenate, ParamSpec, TypeVar
@@ -18,7 +18,7 @@ async def ask(
     **kwargs: P.kwargs,
 ) -> T:
     def read() -> T:
-        with database.read() as session:
+        with database.glance() as session:
             return query(session, *args, **kwargs)
 
     return await run_in_threadpool(read)

@@ -31,6 +31,8 @@ def celery_app(broker: str, *, publisher: bool = False) -> Celery:
         options = {"connect_args": {"timeout": 30}}
     elif publisher:  # a dead or silent broker must not hold the publisher up
         options = {"socket_timeout": 2, "socket_connect_timeout": 2, "max_retries": 0}
+    else:  # nothing is gained by keeping a copy of a wake-up until it is acknowledged
+        options = {"ack_emulation": False}
     app = Celery("ttbench", broker=broker, set_as_current=False)
     app.conf.update(
         accept_content=["json"],

@@ -27,10 +27,19 @@ class Database:
         process cannot keep its locks."""
         self.engine = _create_engine(url, stall_s)
         self._writer = self.engine.execution_options(writes=True)
+        self._glancer = self.engine
+        if self.engine.dialect.name == "postgresql":
+            self._glancer = self.engine.execution_options(isolation_level="AUTOCOMMIT")
 
     @contextmanager
     def read(self) -> Iterator[Session]:
         with _reachable(), Session(self.engine) as session:
+            yield session
+
+    @contextmanager
+    def glance(self) -> Iterator[Session]:
+        """For short reads on a job's way to its start: on PostgreSQL, with no BEGIN or ROLLBACK."""
+        with _reachable(), Session(self._glancer) as session:
             yield session
 
     @contextmanager
@@ -100,7 +109,6 @@ def _create_engine(text: str, stall_s: int) -> Engine:
         return engine
     return create_engine(
         url.set(drivername="postgresql+psycopg"),
-        pool_pre_ping=True,
         hide_parameters=True,
         # A cut link must fail in seconds, not after the kernel's quarter of an hour.
         connect_args={
