@@ -7,7 +7,8 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 from benchmarks.support.tables import print_table
-from tests.support.stack import Embedded
+from tests.support.servers import Postgres, Redis
+from tests.support.stack import Cluster
 from ttbench.settings import Settings
 from ttbench_worker.devices.specs import resolve
 from ttbench_worker.diagnosis import simulator_problem
@@ -48,7 +49,12 @@ def main():
         folders = [Path(name, str(number)) for number in range(3)]
         cold = median(fresh_s(spec, folder, "cold") for folder in folders)
         disk = median(fresh_s(spec, folder, "disk") for folder in folders)
-        with Embedded(Path(name, "stack"), spec) as stack:
+        with (
+            Postgres(durable=True) as postgres,
+            Redis() as redis,
+            Cluster(Path(name, "stack"), postgres.new_database(), redis.url) as stack,
+        ):
+            stack.start_worker(spec, host="one")
             warm = median([warm_s(stack) for _ in range(12)][1:])
     rows = [
         ("warm worker, submission to result", warm),
