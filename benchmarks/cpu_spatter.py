@@ -1,8 +1,9 @@
 """The CPU backend against upstream Spatter: bandwidth, and a whole suite's time and memory.
 
 TTBENCH_SPATTER is upstream's binary (Release, OpenMP), and TTBENCH_SPATTER_SUITES its
-standard-suite folder. The two programs take turns at each suite, and each figure is the best of
-the rounds. This file imports little, as a child's peak memory starts from that of its parent.
+standard-suite folder. A shared host's memory speed drifts within seconds, so for bandwidth the two
+programs take turns at each case, and the ratio is the median of the rounds. Costs are measured
+first, with little imported, as a child's peak memory starts from that of its parent.
 """
 
 import argparse
@@ -14,8 +15,9 @@ import sys
 import tempfile
 import time
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 from benchmarks.support.tables import print_table
 from ttbench_backend import host
@@ -27,6 +29,7 @@ SUITES = {
     "amg": ("app-traces/amg.json", 1),
     "nekbone": ("app-traces/nekbone.json", 1),
 }
+COST_ROUNDS = 3
 MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
@@ -64,24 +67,47 @@ def run_ttbench(cache, file, threads):
     return Run(found["rows"], *cost, found["wall_s"], found["idle"])
 
 
-def bandwidths(runs):
-    by_case = zip(*(run.rows for run in runs), strict=True)
-    return [max(row["bytes"] / row["time_s"] / 1e6 for row in rows) for rows in by_case]
+def mb_s(row):
+    return row["bytes"] / row["time_s"] / 1e6
 
 
-def print_bandwidth(results):
-    rows, ratios = [], []
-    for name, (ours, theirs) in results.items():
-        for number, (case, mb_s) in enumerate(zip(ours[0].rows, bandwidths(ours), strict=True)):
-            rows.append([name, case["summary"], f"{mb_s:,.0f}", "", ""])
+def take_turns(device, binary, case, threads, rounds, folder):
+    """One case's rows from each program. Upstream runs before and after each of ours."""
+    from benchmarks.support import cpu_suite
+
+    file = Path(folder, "case.json")
+    file.write_text(json.dumps([case]))
+    ours, theirs = [], []
+    for turn in range(2 * rounds + 1):
+        if turn % 2:
+            ours += cpu_suite.run(device, [case], threads)
+        elif binary:
+            theirs += run_upstream(binary, file, threads).rows
+    assert len({row["bytes"] for row in ours + theirs}) == 1, case
+    return ours, theirs
+
+
+def print_bandwidth(binary, files, threads, rounds, folder):
+    from benchmarks.support import cpu_suite
+
+    device, rows, medians = cpu_suite.open_cpu(folder), [], []
+    for name, file in files.items():
+        for case in json.loads(Path(file).read_bytes()):
+            ours, theirs = take_turns(device, binary, case, threads, rounds, folder)
+            rows.append([name, ours[0]["summary"], f"{median(map(mb_s, ours)):,.0f}", "", "", ""])
             if theirs:
-                assert case["bytes"] == theirs[0].rows[number]["bytes"], case["summary"]
-                upstream = bandwidths(theirs)[number]
-                ratios.append(mb_s / upstream)
-                rows[-1][3:] = f"{upstream:,.0f}", f"{ratios[-1]:.2f}"
-    print_table(["Suite", "Case", "ttbench MB/s", "Upstream MB/s", "Ratio"], rows)
-    if ratios:
-        print(f"Geometric mean {geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}.\n")
+                around = map(geometric_mean, pairwise(map(mb_s, theirs)))
+                ratios = [mb_s(row) / peer for row, peer in zip(ours, around, strict=True)]
+                medians.append(median(ratios))
+                rows[-1][3:] = (
+                    f"{median(map(mb_s, theirs)):,.0f}",
+                    f"{medians[-1]:.2f}",
+                    f"{min(ratios):.2f} to {max(ratios):.2f}",
+                )
+    device.close()
+    print_table(["Suite", "Case", "ttbench MB/s", "Upstream MB/s", "Ratio", "By round"], rows)
+    if medians:
+        print(f"Geometric mean {geometric_mean(medians):.2f}, lowest {min(medians):.2f}.\n")
 
 
 def against(ours, theirs, digits):
@@ -89,9 +115,14 @@ def against(ours, theirs, digits):
     return f"{ours:,.{digits}f}" + (f" ({ours / theirs:.2f}x)" if theirs else "")
 
 
-def print_cost(results):
+def print_cost(binary, files, threads, rounds, folder):
     rows = []
-    for name, (ours, theirs) in results.items():
+    for name, file in files.items():
+        ours, theirs = [], []
+        for _ in range(rounds):
+            ours.append(run_ttbench(folder, file, threads))
+            if binary:
+                theirs.append(run_upstream(binary, file, threads))
         seconds, mb = [run.process_s for run in theirs], [run.peak_bytes / 1e6 for run in theirs]
         rows.append(
             [
@@ -125,7 +156,7 @@ def write_suites(source, folder, names, full):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--full", action="store_true", help="uniform-stride on 2 GB, not 250 MB")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--suites", nargs="+", choices=SUITES, default=list(SUITES))
     parser.add_argument("--threads", nargs="+", type=int, default=sorted({1, host.cores()}))
     arguments = parser.parse_args()
@@ -138,16 +169,15 @@ def main():
         print("not found: Spatter (set TTBENCH_SPATTER to a build of hpcgarage/spatter)\n")
     with tempfile.TemporaryDirectory() as folder:
         files = write_suites(source, folder, arguments.suites, arguments.full)
-        for threads in arguments.threads:
-            results = {name: ([], []) for name in files}
-            for _ in range(arguments.rounds):
-                for name, (ours, theirs) in results.items():
-                    ours.append(run_ttbench(folder, files[name], threads))
-                    if binary:
-                        theirs.append(run_upstream(binary, files[name], threads))
-            print(f"### {host.cpu_model()}, {'serial' if threads == 1 else f'{threads} threads'}\n")
-            print_bandwidth(results)
-            print_cost(results)
+        parts = [
+            ("Cost", print_cost, min(arguments.rounds, COST_ROUNDS)),
+            ("Bandwidth", print_bandwidth, arguments.rounds),
+        ]
+        for title, print_part, rounds in parts:
+            for threads in arguments.threads:
+                team = "serial" if threads == 1 else f"{threads} threads"
+                print(f"### {title}: {host.cpu_model()}, {team}\n")
+                print_part(binary, files, threads, rounds, folder)
 
 
 if __name__ == "__main__":

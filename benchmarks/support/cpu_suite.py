@@ -16,6 +16,10 @@ from ttbench_backend.cpu.device import open_device
 from ttbench_backend.protocol import Opening, Request
 
 
+def open_cpu(cache_folder):
+    return open_device(Opening(backend="cpu", fidelity="measured", cache_folder=cache_folder))
+
+
 def run(device, cases, threads):
     suite, description = kind.resolve(cases, {"threads": threads}), device.describe()
     for case in (kind.settle(case, description) for case in suite.cases):
@@ -35,7 +39,7 @@ def run(device, cases, threads):
 
 def main(file, threads, cache_folder):
     cases = json.loads(Path(file).read_bytes())
-    device = open_device(Opening(backend="cpu", fidelity="measured", cache_folder=cache_folder))
+    device = open_cpu(cache_folder)
     list(run(device, [case | {"count": 1} for case in cases], 1))  # as an open executor would be
     idle_bytes = psutil.Process().memory_info().rss
     start = time.perf_counter()
