@@ -2,49 +2,34 @@
 
     python -m benchmarks.regressions [--rounds 20]
 
-A round runs a suite twice and compares the two jobs, in one store whose history grows. For a real
-slowdown, a busy loop shares the executor's core, which halves its speed. That only reaches runs
-that outlast many of the scheduler's slices, so the short suite is not slowed.
+A round runs a suite twice and compares the two jobs, in one store whose history grows. In a slowed
+round, the second job runs under a build that does all of the timed work twice.
 """
 
 import argparse
 import json
-import subprocess
 import sys
 import tempfile
 from collections import Counter
-from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from statistics import median
 
-import psutil
-
+from benchmarks.support import slow_build
 from benchmarks.support.tables import print_table
 from tests.support.stack import Embedded
 
-SLOWED_ROUNDS = 3
-_SHAPES = [("gather", 1), ("gather", 4), ("scatter", 1), ("scatter", 4)]
-_LONG_SHAPES = [("gather", 1), ("scatter", 4)]  # each also runs a dozen times untimed
+SLOWED_ROUNDS = 5
+# Each suite's count at stride 1, and its strides. Each stride is gathered and scattered.
+SUITES = {"short": (2**14, [1, 4]), "long": (2**21, [1]), "wide": (2**17, [1, 2, 4, 8, 16])}
 
 
-def suite(count, nruns, shapes):
-    # With a delta of 0 the data stays in cache, so a long run needs little memory.
+def suite(count, strides):
     cases = [
-        {"kernel": kernel, "pattern": f"UNIFORM:8:{stride}", "count": count, "nruns": nruns}
-        | ({"delta": 0} if count > 2**20 else {})
-        for kernel, stride in shapes
+        {"kernel": kernel, "pattern": f"UNIFORM:8:{stride}:NR", "count": count // stride}
+        for kernel in ("gather", "scatter")
+        for stride in strides
     ]
     return {"cases": cases, "options": {"threads": 1}}
-
-
-@contextmanager
-def sharing(core):
-    rival = subprocess.Popen([sys.executable, "-c", "while True: pass"])
-    try:
-        psutil.Process(rival.pid).cpu_affinity([core])
-        yield
-    finally:
-        rival.kill()
-        rival.wait()
 
 
 def run(stack, body):
@@ -54,11 +39,9 @@ def run(stack, body):
     return job.id
 
 
-def judge(stack, body, slowed_core=None):
+def judge(stack, body, runtime="default"):
     """The exit status of one comparison, and its cases."""
-    base = run(stack, body)
-    with nullcontext() if slowed_core is None else sharing(slowed_core):
-        head = run(stack, body)
+    base, head = run(stack, body), run(stack, body | {"target": {"runtime": runtime}})
     done = stack.cli("compare", base, head, "--fail-on-regression", "--json")
     return done.returncode, json.loads(done.stdout)["cases"]
 
@@ -76,32 +59,24 @@ def row(what, rounds):
     ]
 
 
-def measure(stack, rounds, core):
-    short = suite(2**14, 10, _SHAPES)
-    long, unseen = (suite(count, 4, _LONG_SHAPES) for count in (2**23, 2**23 + 1))
-    for name, body in [("short", short), ("long", long)]:
-        yield row(f"the {name} suite, twice", [judge(stack, body) for _ in range(rounds)])
-    if core is not None:
-        slowed = [judge(stack, long, core) for _ in range(SLOWED_ROUNDS)]
-        yield row("the long suite, then slowed", slowed)
-        yield row("the same with no history", [judge(stack, unseen, core)])
+def measure(stack, rounds):
+    for name, (count, strides) in SUITES.items():
+        body = suite(count, strides)
+        yield row(f"{name}, twice", [judge(stack, body) for _ in range(rounds)])
+        yield row(f"{name}, slowed", [judge(stack, body, "slow") for _ in range(SLOWED_ROUNDS)])
+        unseen = [suite(count + 16 * (1 + turn), strides) for turn in range(SLOWED_ROUNDS)]
+        yield row(f"{name}, slowed, no history", [judge(stack, each, "slow") for each in unseen])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=20)
     rounds = parser.parse_args().rounds
-    core = None
-    if hasattr(psutil.Process, "cpu_affinity"):
-        core = psutil.Process().cpu_affinity()[-1]
-    else:
-        print("not found: a way to pin a process to a core (the slowdown needs Linux)")
     headers = ["Comparison", "Median run (ms)", "Failed the gate", "Ratios: least, median, most"]
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Embedded(folder, "cpu" if core is None else f"cpu:{core}") as stack,
-    ):
-        print_table([*headers, "Verdicts of cases"], measure(stack, rounds, core))
+    with tempfile.TemporaryDirectory() as folder:
+        runtimes = json.dumps({"slow": slow_build.make(Path(folder, "slow"))})
+        with Embedded(folder, "cpu", runtimes=runtimes) as stack:
+            print_table([*headers, "Verdicts of cases"], measure(stack, rounds))
 
 
 if __name__ == "__main__":

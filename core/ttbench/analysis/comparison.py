@@ -56,17 +56,18 @@ def compare_cases(
     with np.errstate(over="ignore", under="ignore"):
         ratios = np.clip(head / base, math.exp(-_LOG_LIMIT), math.exp(_LOG_LIMIT))
 
-    margins, runs = np.zeros(len(cases)), np.zeros(len(cases), dtype=int)
+    margins, runs = np.zeros((2, len(cases))), np.zeros(len(cases), dtype=int)
     if noisy := [index for index, case in enumerate(cases) if not case.exact]:
         histories = [cases[index].history for index in noisy]
-        chance, runs[noisy] = between_runs(np.log(ratios[noisy]), histories, confidence)
-        margins[noisy] = np.maximum(chance, np.hypot(base_spread, head_spread)[noisy])
-    factors = np.exp(np.minimum(margins, _LOG_LIMIT))
-    return [
-        Estimate(ratio, ratio / factor, ratio * factor, _verdict(ratio, factor, threshold), count)
-        for ratio, factor, count in zip(
-            ratios.tolist(), factors.tolist(), runs.tolist(), strict=True
+        chance, runs[noisy] = between_runs(
+            np.log(base[noisy]), np.log(ratios[noisy]), histories, confidence
         )
+        margins[:, noisy] = np.maximum(chance, np.hypot(base_spread, head_spread)[noisy])
+    rise, fall = np.exp(np.minimum(margins, _LOG_LIMIT))
+    intervals = np.column_stack([ratios, ratios / rise, ratios * fall]).tolist()
+    return [
+        Estimate(ratio, low, high, _verdict(ratio, low, high, threshold), count)
+        for (ratio, low, high), count in zip(intervals, runs.tolist(), strict=True)
     ]
 
 
@@ -82,10 +83,9 @@ def _summarise(runs: list[Sequence[float]], side: str) -> tuple[Floats, Floats]:
     return np.array(best), np.log(middle) - np.log(best)
 
 
-def _verdict(ratio: float, factor: float, threshold: float) -> Verdict:
-    change = max(ratio, 1 / ratio)
-    if change <= 1 + threshold:
-        return "same" if change * factor <= 1 + max(threshold, _RULED_OUT) else "too_noisy"
-    if change <= factor:
+def _verdict(ratio: float, low: float, high: float, threshold: float) -> Verdict:
+    if max(ratio, 1 / ratio) <= 1 + threshold:
+        return "same" if max(high, 1 / low) <= 1 + max(threshold, _RULED_OUT) else "too_noisy"
+    if low <= 1 <= high:
         return "too_noisy"
     return "slower" if ratio > 1 else "faster"

@@ -6,6 +6,7 @@ from statistics import NormalDist
 
 import numpy as np
 
+from ttbench.analysis.ranges import FEWEST_RUNS, upward
 from ttbench.analysis.robust import MAD_TO_SIGMA, Floats, row_medians
 
 HISTORY_RUNS = 50
@@ -17,7 +18,6 @@ _SMALL_SUITE_MARGIN = math.log(1.9)
 _WIDEST_SUITE_MARGIN = math.log(2.5)
 _SCATTER_CASES = 6
 _HALF_TRUST_RUNS = 7
-_FEWEST_RUNS = 4
 _RESTLESS = 0.12  # a machine this noisy gets the full margin, however long its history
 _NEAREST_TO_SIGMA = 2.6  # from the median of `_deviations`' moves, for normal noise
 _LEAST_DEVIATION = 0.003
@@ -25,13 +25,16 @@ _SPIKE_ALLOWANCE = 1.5
 
 
 def between_runs(
-    log_ratios: Floats, histories: Sequence[Sequence[float | None]], confidence: float
+    log_base: Floats,
+    log_ratios: Floats,
+    histories: Sequence[Sequence[float | None]],
+    confidence: float,
 ) -> tuple[Floats, list[int]]:
-    """Each case's margin, and the number of past runs behind it."""
+    """A row of margins for a rise and one for a fall, and each case's number of past runs."""
     history = _log_table(histories)
     runs = np.isfinite(history).sum(axis=1)
     z = -NormalDist().inv_cdf((1 - confidence) / 2 / len(log_ratios))
-    deviations = np.where(runs >= _FEWEST_RUNS, _deviations(history), 0)
+    deviations = np.where(runs >= FEWEST_RUNS, _deviations(history), 0)
     spikes = deviations * _spike_size(history, deviations, int(runs.max() * (1 - confidence)))
     scatter = _scatter(log_ratios)
     blind = _without_history(log_ratios, z * scatter)
@@ -39,7 +42,9 @@ def between_runs(
     unrest = np.maximum(deviations, max(scatter, float(np.median(deviations))))
     doubt = np.maximum(1 / (1 + (runs / _HALF_TRUST_RUNS) ** 3), (unrest / _RESTLESS) ** 2)
     caution = np.minimum(np.maximum(doubt * blind, _SPIKE_ALLOWANCE * spikes), blind)
-    return np.maximum(z * deviations, caution), runs.tolist()
+    margins = np.maximum(z * deviations, caution)
+    both_ways = [upward(margins, sign * log_base, sign * history, z) for sign in (1, -1)]
+    return np.array(both_ways), runs.tolist()
 
 
 def _log_table(histories: Sequence[Sequence[float | None]]) -> Floats:

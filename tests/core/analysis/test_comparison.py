@@ -87,6 +87,35 @@ def test_reruns_on_a_machine_with_two_speeds_rarely_fail(count):
     assert failures <= 3
 
 
+RESTLESS = np.random.default_rng(0).uniform(1, 2, 20).tolist()
+
+
+@pytest.mark.parametrize(
+    ("base", "head", "verdict"),
+    [
+        (1.0, 1.78, "too_noisy"),  # base was lucky, and head is like many runs before it
+        (1.95, 1.1, "too_noisy"),
+        (1.9, 3.0, "slower"),  # base was unlucky, and no run was ever as slow as head
+        (1.05, 0.62, "faster"),
+    ],
+)
+def test_a_restless_history_shows_whether_base_was_lucky(base, head, verdict):
+    (found,) = compare_cases([CaseSamples([base], [head], RESTLESS)])
+    assert found.verdict == verdict
+    assert found.low < found.ratio < found.high
+
+
+@pytest.mark.parametrize("step", [1.3, 2])
+@pytest.mark.parametrize("count", [1, 4, 30])
+def test_a_step_just_before_base_is_not_blamed_on_head(count, step):
+    rng, failures = np.random.default_rng(count), 0
+    for _ in range(100):
+        runs = rng.uniform(1, 2, (count, 22))
+        runs[:, -2:] *= step
+        failures += "slower" in verdicts([CaseSamples([x[-2]], [x[-1]], x[:-1]) for x in runs])
+    assert failures <= 5
+
+
 def test_cycles_compare_exactly():
     cases = [CaseSamples([1000], [head], exact=True) for head in (1000, 1001, 999)]
     assert compare_cases(cases, threshold=0)[1] == Estimate(1.001, 1.001, 1.001, "slower", 0)
