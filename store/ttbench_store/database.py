@@ -38,7 +38,7 @@ class Database:
 
     @contextmanager
     def glance(self) -> Iterator[Session]:
-        """For short reads on a job's way to its start: on PostgreSQL, with no BEGIN or ROLLBACK."""
+        """For short reads that someone waits for: on PostgreSQL, with no BEGIN or ROLLBACK."""
         with _reachable(), Session(self._glancer) as session:
             yield session
 
@@ -127,6 +127,8 @@ def _prepare_sqlite(connection: sqlite3.Connection, _record: Any) -> None:
     connection.isolation_level = None  # _begin_sqlite starts transactions
     connection.execute("PRAGMA journal_mode=WAL")
     connection.execute("PRAGMA foreign_keys=ON")
+    # Else an INSERT of many rows copies each page that it changes to a file, in case of an undo.
+    connection.execute("PRAGMA temp_store=MEMORY")
 
 
 def _begin_sqlite(connection: Connection) -> None:

@@ -19,6 +19,7 @@ _MAX_DEPTH = 8
 @dataclass(frozen=True)
 class Stored:
     config: dict[str, Any]
+    options: dict[str, Any]
     blobs: dict[str, bytes]
 
 
@@ -27,9 +28,9 @@ def inlined(config: Mapping[str, Any], blobs: Mapping[str, bytes]) -> dict[str, 
     return {**config, **long}
 
 
-def to_stored(kind: str, config: dict[str, Any], options: Mapping[str, Any]) -> Stored:
+def to_stored(kind: str, config: dict[str, Any], options: dict[str, Any]) -> Stored:
     """Check a configuration from a file, and spell it as a job's would be."""
-    stored = _resolve_spatter(config) if kind == "spatter" else Stored(config, {})
+    stored = _resolve_spatter(config, options) if kind == "spatter" else Stored(config, options, {})
     if references(config):
         raise InvalidInput("give arrays inline, not by digest", field="config")
     _check_storable(stored.config, "config")
@@ -46,7 +47,7 @@ def to_stored(kind: str, config: dict[str, Any], options: Mapping[str, Any]) -> 
     return stored
 
 
-def _resolve_spatter(config: dict[str, Any]) -> Stored:
+def _resolve_spatter(config: dict[str, Any], options: dict[str, Any]) -> Stored:
     for key in PATTERN_KEYS:
         if not isinstance(config.get(key, []), list):
             raise InvalidInput(
@@ -60,7 +61,7 @@ def _resolve_spatter(config: dict[str, Any]) -> Stored:
     except InvalidInput as error:
         raise InvalidInput(str(error).replace("cases[0]", "config", 1)) from None
     rest = {key: value for key, value in config.items() if key not in (*keys, "stride")}
-    return Stored(suite.cases[0].config | rest, suite.blobs)
+    return Stored(suite.cases[0].config | rest, options, suite.blobs)
 
 
 def _check_storable(value: Mapping[str, Any], field: str) -> None:

@@ -2,6 +2,7 @@
 
 import codecs
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal
@@ -69,6 +70,9 @@ class _Line(Measurement):
     software: dict[_Name, _Text] = Field(default_factory=dict, max_length=64)
 
 
+_validate: Callable[[bytes], _Line] = _Line.__pydantic_validator__.validate_json
+
+
 @dataclass(frozen=True, kw_only=True)
 class Terms:
     """Who imports a file, and how."""
@@ -98,17 +102,19 @@ class Reader:
             stored = self._stored(result)
         except TTBenchError as error:
             raise type(error)(str(error), field=f"line {number}") from None
-        vars(result).update(config=stored.config, job_id=None, imported=True)
+        # Lines with one setup share its objects, which saves working out its digest for each.
+        setup = {"config": stored.config, "options": stored.options}
+        vars(result).update(setup, job_id=None, imported=True)
         return result, stored.blobs
 
     def _stored(self, result: _Line) -> Stored:
         spelling = to_json([result.kind, result.config, result.options])
-        if spelling not in self._known:
+        if (stored := self._known.get(spelling)) is None:
             self._known_bytes += len(spelling)
             if self._known_bytes > _REMEMBERED_BYTES:
                 self._known, self._known_bytes = {}, len(spelling)
-            self._known[spelling] = to_stored(result.kind, result.config, result.options)
-        return self._known[spelling]
+            stored = self._known[spelling] = to_stored(result.kind, result.config, result.options)
+        return stored
 
 
 def _parse(line: bytes) -> _Line | None:
@@ -119,7 +125,7 @@ def _parse(line: bytes) -> _Line | None:
     if not (line := line.removeprefix(codecs.BOM_UTF8).strip()):
         return None
     try:
-        return _Line.model_validate_json(line)
+        return _validate(line)
     except ValidationError as error:
         raise _explain(error, line) from None
 

@@ -1,7 +1,7 @@
 """Importing a file: all of it is checked before any of it is stored.
 
-Checked rows wait on disk, and are then stored in batches. One transaction would be simpler, but
-would keep workers from writing for longer than their leases last.
+Rows are stored in batches. One transaction would be simpler, but would keep workers from writing
+for longer than their leases last.
 """
 
 import hashlib
@@ -32,21 +32,21 @@ _WRITERS_TURN_S = 0.11  # a writer that waits for SQLite tries again every 0.1 s
 
 
 def import_file(database: Database, upload: Path, user: User, query: ImportQuery) -> ImportReport:
-    """`upload` is JSON Lines, in a scratch folder that is this call's to use."""
-    parts, total = stage(upload, _terms(database, upload, user, query))
-    if not total:
-        raise InvalidInput("the file holds no results")
-    pause = _WRITERS_TURN_S if database.engine.dialect.name == "sqlite" else 0
-    added, next_turn = 0, 0.0
-    try:
-        for batch in (batch for part in parts for batch in part.batches() if len(batch)):
-            time.sleep(max(next_turn - time.monotonic(), 0))
-            added += _store_new(database, batch, user)
-            next_turn = time.monotonic() + pause
-    except Unavailable as error:
-        raise Unavailable(
-            f"{error}. {added:,} of {total:,} results were stored: import it again for the rest"
-        ) from error
+    """`upload` is JSON Lines."""
+    with stage(upload, _terms(database, upload, user, query)) as (total, batches):
+        if not total:
+            raise InvalidInput("the file holds no results")
+        pause = _WRITERS_TURN_S if database.engine.dialect.name == "sqlite" else 0
+        added, next_turn = 0, 0.0
+        try:
+            for batch in filter(len, batches):
+                time.sleep(max(next_turn - time.monotonic(), 0))
+                added += _store_new(database, batch, user)
+                next_turn = time.monotonic() + pause
+        except Unavailable as error:
+            raise Unavailable(
+                f"{error}. {added:,} of {total:,} results were stored: import it again for the rest"
+            ) from error
     return ImportReport(added=added, duplicates=total - added)
 
 

@@ -6,14 +6,14 @@ import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
-from operator import itemgetter
+from operator import attrgetter
 from typing import Any
 
 from pydantic_core import to_json
 
 from ttbench.hardware import device_class
 from ttbench.kinds import content_digest, get_kind, series_id
-from ttbench.models.results import Measurement
+from ttbench.models.results import Measurement, ResultDevice
 from ttbench.text import printable
 from ttbench_store.results.sql import spell_time
 
@@ -22,16 +22,26 @@ SENSORS = ("clock_mhz", "temperature_c", "power_w", "neighbours")
 _REMEMBERED = 50_000
 _YEAR_ONE = datetime(1, 1, 1, tzinfo=timezone.utc)
 _MICROSECOND = timedelta(microseconds=1)
-# Stored fingerprints depend on these three, and on their order.
-_FIGURES = itemgetter(
+_FIXTURES = [name for name in ResultDevice.model_fields if name not in SENSORS]
+# A row's columns, in groups. Stored fingerprints depend on the first three, and on their order.
+_FIGURES = (
     "time_s", "bandwidth_mb_s", "max_abs_error", "pcc", "flops", "peak_share", "clock_mhz",
     "temperature_c", "power_w",
 )  # fmt: skip
-_FACTS = itemgetter(
+_FACTS = (
     "case", "kind", "fidelity", "user", "name", "verified", "error", "cache", "bytes",
     "device_cycles", "cores", "neighbours",
 )  # fmt: skip
-_PACKED = itemgetter("setup", "platform", "labels", "samples")
+_PACKED = ("setup", "platform", "labels", "samples")
+_REST = (
+    "fingerprint", "created_at", "job_id", "imported", "series", "kernel", "device", "backend",
+    "arch", "card",
+)  # fmt: skip
+_figures_of, _facts_of = (
+    attrgetter(*(f"device.{name}" if name in SENSORS else name for name in names))
+    for names in (_FIGURES, _FACTS)
+)
+_fixtures_of = attrgetter(*_FIXTURES)
 
 
 @dataclass
@@ -53,9 +63,13 @@ class Packer:
 
     def __init__(self) -> None:
         self._batch = Batch()
-        self._rows: list[dict[str, Any]] = []
+        self._rows: list[tuple[Any, ...]] = []
         self._digests: dict[bytes, bytes] = {}
         self._series: dict[tuple[object, ...], dict[str, Any]] = {}
+        # Quicker ways to the digests of this batch. A setup is held, so its ids stay its own.
+        self._setups: dict[tuple[int, int], tuple[bytes, object]] = {}
+        self._platforms: dict[tuple[object, ...], bytes] = {}
+        self._labels: dict[tuple[object, ...], bytes] = {}
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -64,59 +78,62 @@ class Packer:
         """The results added since the last call. Batches must be stored in order."""
         batch, rows = self._batch, self._rows
         self._batch, self._rows = Batch(), []
+        self._setups, self._platforms, self._labels = {}, {}, {}
         if len(self._digests) + len(self._series) > _REMEMBERED:
             self._digests, self._series = {}, {}
         if rows:
-            columns = zip(*map(dict.values, rows), strict=True)
-            batch.columns = dict(zip(rows[0], columns, strict=True))
+            names = (*_FIGURES, *_FACTS, *_PACKED, *_REST)
+            batch.columns = dict(zip(names, zip(*rows, strict=True), strict=True))
         return batch
 
     def add(self, result: Measurement, blobs: Mapping[str, bytes] | None = None) -> None:
-        device = result.device
-        setup = self._document({"config": result.config, "options": result.options})
-        fixtures = {key: value for key, value in vars(device).items() if key not in SENSORS}
+        if result.error:
+            result = result.model_copy(update={"error": printable(result.error)})
+        device, setup = result.device, self._setup(result)
         series = self._series_of(result, setup)
-        row: dict[str, Any] = {
-            "job_id": result.job_id,
-            "case": result.case,
-            "created_at": spell_time(result.created_at),
-            "imported": result.imported,
-            "series": series["id"],
-            "kind": series["kind"],
-            "kernel": series["kernel"],
-            "backend": device.backend,
-            "arch": device.arch,
-            "card": device.card,
-            "fidelity": result.fidelity,
-            "device": device.name,
-            "user": result.user,
-            "name": result.name,
-            "setup": setup,
-            "platform": self._document({"device": fixtures, "software": result.software}),
-            "labels": self._document(result.labels),
-            "verified": result.verified,
-            "error": result.error and printable(result.error),
-            "cache": result.cache,
-            "bytes": result.bytes,
-            "samples": struct.pack(f"<{len(result.samples_s)}d", *result.samples_s),
-            "time_s": _finite(result.time_s),
-            "bandwidth_mb_s": _finite(result.bandwidth_mb_s),
-            "device_cycles": result.device_cycles,
-            "cores": result.cores,
-            "max_abs_error": _finite(result.max_abs_error),
-            "pcc": _finite(result.pcc),
-            "flops": _finite(result.flops),
-            "peak_share": _finite(result.peak_share),
-            "clock_mhz": _finite(device.clock_mhz),
-            "temperature_c": _finite(device.temperature_c),
-            "power_w": _finite(device.power_w),
-            "neighbours": device.neighbours,
-        }
-        row["fingerprint"] = _fingerprint(row, result.created_at)
-        self._rows.append(row)
-        self._batch.labels[row["labels"]] = result.labels
+        # JSON has no NaN or infinity and SQLite no -0.0, and a result must survive both.
+        figures = [
+            each + 0.0 if each is not None and math.isfinite(each) else None
+            for each in _figures_of(result)
+        ]
+        facts = _facts_of(result)
+        samples = struct.pack(f"<{len(result.samples_s)}d", *result.samples_s)
+        packed = (setup, self._platform(result), self._label_set(result.labels), samples)
+        rest = (
+            _fingerprint(result.created_at, figures, facts, packed),
+            spell_time(result.created_at),
+            result.job_id,
+            result.imported,
+            series["id"],
+            series["kernel"],
+            device.name,
+            device.backend,
+            device.arch,
+            device.card,
+        )
+        self._rows.append((*figures, *facts, *packed, *rest))
         if blobs:
             self._batch.blobs.update(blobs)
+
+    def _setup(self, result: Measurement) -> bytes:
+        if (key := (id(result.config), id(result.options))) not in self._setups:
+            body = {"config": result.config, "options": result.options}
+            self._setups[key] = self._document(body), body
+        return self._setups[key][0]
+
+    def _platform(self, result: Measurement) -> bytes:
+        fixtures = _fixtures_of(result.device)
+        if (digest := self._platforms.get(key := (fixtures, *result.software.items()))) is None:
+            device = dict(zip(_FIXTURES, fixtures, strict=True))
+            body = {"device": device, "software": result.software}
+            digest = self._platforms[key] = self._document(body)
+        return digest
+
+    def _label_set(self, labels: dict[str, str]) -> bytes:
+        if (digest := self._labels.get(key := tuple(labels.items()))) is None:
+            digest = self._labels[key] = self._document(labels)
+            self._batch.labels[digest] = labels
+        return digest
 
     def _document(self, body: dict[str, Any]) -> bytes:
         spelling = hashlib.sha256(to_json(body)).digest()
@@ -152,14 +169,11 @@ def _describe_series(result: Measurement) -> dict[str, Any]:
     }
 
 
-def _finite(value: float | None) -> float | None:
-    """JSON has no NaN or infinity and SQLite no -0.0, and a result must survive both."""
-    return value + 0.0 if value is not None and math.isfinite(value) else None
-
-
-def _fingerprint(row: Mapping[str, Any], time: datetime) -> bytes:
+def _fingerprint(
+    time: datetime, figures: list[float | None], facts: tuple[Any, ...], packed: tuple[bytes, ...]
+) -> bytes:
     """The time, so that the index grows at one end, then a digest of the rest of the content."""
-    figures = struct.pack("<9d", *[math.inf if each is None else each for each in _FIGURES(row)])
-    content = b"".join([figures, to_json(_FACTS(row)), *_PACKED(row)])
+    numbers = struct.pack("<9d", *[math.inf if each is None else each for each in figures])
+    content = b"".join([numbers, to_json(facts), *packed])
     microseconds = (time - _YEAR_ONE) // _MICROSECOND
     return microseconds.to_bytes(8, "big") + hashlib.sha256(content).digest()[:12]

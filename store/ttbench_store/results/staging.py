@@ -1,68 +1,113 @@
-"""Checking a file to import, and putting its rows aside on disk. No database is involved."""
+"""From a file to import to batches of rows. No database is involved.
+
+The file is read twice: once to check all of it, and again to pack each batch while the database
+stores the one before.
+"""
 
 import gc
 import multiprocessing
 import os
-import pickle
 import threading
+from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from concurrent.futures import (
+    BrokenExecutor,
+    Executor,
+    Future,
+    ProcessPoolExecutor,
+    ThreadPoolExecutor,
+)
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 
-from ttbench.errors import TooLarge
+from ttbench.errors import TooLarge, Unavailable
 from ttbench.history.jsonl import MAX_LINE_BYTES, Reader, Terms
+from ttbench.models.results import Measurement
 from ttbench_store.results.packing import Batch, Packer
 
-BATCH_RESULTS = 20_000
-_BATCH_FILE_BYTES = 2**25
+PART_LINES = 20_000
+_PART_BYTES = 2**25
+_PIECE_BYTES = 2**14  # a part can pass either limit by about this much
 _SMALL_FILE_BYTES = 2**21  # checked sooner than a process starts
-_PART_BYTES = 2**24  # the least that is worth another process
 _MAX_PROCESSES = 4
+_PACKED_AHEAD = 2
+_OUT_OF_MEMORY = "the API's host had too little memory to read the file"
 _one_large_file = threading.Lock()
+_own = threading.local()  # a pool's worker keeps its reader and packer from part to part
 
 
 @dataclass(frozen=True)
 class Part:
-    """Whole lines of a file."""
+    """Whole lines of a file, which make one batch."""
 
     source: Path
     start: int
     end: int
     first_line: int
 
-    @property
-    def staged(self) -> Path:
-        return self.source.with_suffix(f".{self.start}")
 
-    def batches(self) -> Iterator[Batch]:
-        with self.staged.open("rb") as file:
-            while file.peek(1):
-                yield pickle.load(file)
-
-
-def stage(upload: Path, terms: Terms) -> tuple[list[Part], int]:
-    """The file's parts and its number of results, or the error of its first bad line."""
-    size = upload.stat().st_size
-    if size <= _SMALL_FILE_BYTES:
-        whole = Part(upload, 0, size, 1)
-        return [whole], _stage_part(whole, terms)
-    count = min(_MAX_PROCESSES, os.cpu_count() or 1, 1 + size // _PART_BYTES)
-    parts = list(split(upload, count))
-    context = multiprocessing.get_context("spawn")  # parsing here would slow every other request
-    with _one_large_file, ProcessPoolExecutor(len(parts), context, _prepare_process) as pool:
+@contextmanager
+def stage(upload: Path, terms: Terms) -> Iterator[tuple[int, Iterator[Batch]]]:
+    """The file's number of results and their batches, or the error of its first bad line."""
+    first, *others = split(upload)
+    with _pool(upload.stat().st_size, 1 + len(others), terms) as pool:
         try:
-            return parts, sum(pool.map(_stage_part, parts, [terms] * len(parts)))
+            packing, checking = deque([pool.submit(_pack, first)]), pool.map(_check, others)
+            total, counts = len(packing[0].result()), list(checking)
         except (BrokenExecutor, MemoryError):
-            raise TooLarge("the API's host had too little memory to read the file") from None
-        finally:
-            upload.unlink()  # which also tells the other processes to give up
+            raise TooLarge(_OUT_OF_MEMORY) from None
+        rest = [part for part, count in zip(others, counts, strict=True) if count]
+        yield total + sum(counts), _batches(pool, packing, rest)
 
 
-def _prepare_process() -> None:
+def split(source: Path) -> Iterator[Part]:
+    start, first_line, lines = 0, 1, 0
+    with source.open("rb") as file:
+        while piece := file.read(_PIECE_BYTES) + file.readline(2**16):
+            lines += piece.count(b"\n")
+            full = lines >= PART_LINES or file.tell() - start >= _PART_BYTES
+            if full and piece.endswith(b"\n"):
+                yield Part(source, start, file.tell(), first_line)
+                start, first_line, lines = file.tell(), first_line + lines, 0
+        yield Part(source, start, file.tell(), first_line)
+
+
+def _batches(pool: Executor, packing: deque[Future[Batch]], parts: list[Part]) -> Iterator[Batch]:
+    try:
+        for part in parts:
+            packing.append(pool.submit(_pack, part))
+            if len(packing) > _PACKED_AHEAD:
+                yield packing.popleft().result()
+        while packing:
+            yield packing.popleft().result()
+    except (BrokenExecutor, MemoryError):
+        raise Unavailable(_OUT_OF_MEMORY) from None
+
+
+@contextmanager
+def _pool(size: int, parts: int, terms: Terms) -> Iterator[Executor]:
+    with ExitStack() as stack:
+        pool: Executor
+        if size <= _SMALL_FILE_BYTES:
+            pool = ThreadPoolExecutor(1, "import", _prepare, (terms,))
+        else:  # parsing in this process would slow every other request
+            stack.enter_context(_one_large_file)
+            count = min(_MAX_PROCESSES, os.cpu_count() or 1, parts)
+            context = multiprocessing.get_context("spawn")
+            pool = ProcessPoolExecutor(count, context, _prepare_process, (terms,))
+        stack.callback(pool.shutdown, cancel_futures=True)
+        yield pool
+
+
+def _prepare(terms: Terms) -> None:
+    _own.reader, _own.packer = Reader(terms), Packer()
+
+
+def _prepare_process(terms: Terms) -> None:
     gc.disable()  # it would double the time, and has no cycles to find
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    _prepare(terms)
 
 
 def _end_with_parent() -> None:
@@ -72,39 +117,23 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def split(source: Path, count: int) -> Iterator[Part]:
-    size, start, first_line = source.stat().st_size, 0, 1
-    with source.open("rb") as file:
-        while start < size:
-            lines, piece = 0, b""
-            while count * (file.tell() - start) < size or not piece.endswith(b"\n"):
-                if not (piece := file.read(2**16) + file.readline(2**16)):
-                    break
-                lines += piece.count(b"\n")
-            yield Part(source, start, file.tell(), first_line)
-            start, first_line = file.tell(), first_line + lines
+def _check(part: Part) -> int:
+    return sum(1 for _ in _results(part))
 
 
-def _stage_part(part: Part, terms: Terms) -> int:
-    reader, packer, total, waiting_bytes = Reader(terms), Packer(), 0, 0
-    with part.source.open("rb") as source, part.staged.open("wb") as target:
-        for number, line in enumerate(_lines(source, part), part.first_line):
+def _pack(part: Part) -> Batch:
+    packer: Packer = _own.packer
+    for result, blobs in _results(part):
+        packer.add(result, blobs)
+    return packer.take()
+
+
+def _results(part: Part) -> Iterator[tuple[Measurement, dict[str, bytes]]]:
+    reader: Reader = _own.reader
+    with part.source.open("rb") as file:
+        position, number = file.seek(part.start), part.first_line
+        while position < part.end:
+            line = file.readline(MAX_LINE_BYTES + 1)
             if found := reader.read(line, number):
-                packer.add(*found)
-                total += 1
-                waiting_bytes += len(line)
-            if len(packer) == BATCH_RESULTS or waiting_bytes > _BATCH_FILE_BYTES:
-                pickle.dump(packer.take(), target)
-                waiting_bytes = 0
-                if not part.source.exists():
-                    break
-        pickle.dump(packer.take(), target)
-    return total
-
-
-def _lines(file: BinaryIO, part: Part) -> Iterator[bytes]:
-    position = file.seek(part.start)
-    while position < part.end:
-        line = file.readline(MAX_LINE_BYTES + 1)
-        position += len(line)
-        yield line
+                yield found
+            position, number = position + len(line), number + 1

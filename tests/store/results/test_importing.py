@@ -41,6 +41,11 @@ def lines(count):
     return [measurement(at / 100).model_dump_json().encode() + b"\n" for at in range(count)]
 
 
+def in_parts_of(count, monkeypatch):
+    monkeypatch.setattr(staging, "PART_LINES", count)
+    monkeypatch.setattr(staging, "_PIECE_BYTES", 1)
+
+
 def fill(database):
     long = get_kind("spatter").resolve([{"pattern": "UNIFORM:2000:3"}], {"scale": "1/2"})
     (op,) = get_kind("op").resolve([{"op": "clone", "inputs": [{"shape": [32, 32]}]}], {}).cases
@@ -92,7 +97,7 @@ def test_two_imports_of_one_file_at_once_add_it_once(database, load):
 
 
 def test_a_bad_last_line_keeps_every_batch_out(database, load, monkeypatch):
-    monkeypatch.setattr(staging, "BATCH_RESULTS", 10)
+    in_parts_of(10, monkeypatch)
     with pytest.raises(InvalidInput, match="line 36: not one whole JSON object"):
         load(database, b"".join(lines(36))[:-20])
     assert export(database) == b""
@@ -106,7 +111,7 @@ def test_an_import_that_the_database_cut_short_is_finished_by_the_next(database,
         real(session, batch)
 
     real, data = importing.store, b"".join(lines(25))
-    monkeypatch.setattr(staging, "BATCH_RESULTS", 10)
+    in_parts_of(10, monkeypatch)
     with monkeypatch.context() as patch, pytest.raises(Unavailable, match="10 of 25 results were"):
         patch.setattr(importing, "store", fail_after_one)
         load(database, data)
@@ -115,20 +120,24 @@ def test_an_import_that_the_database_cut_short_is_finished_by_the_next(database,
 
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 def test_a_large_file_is_read_in_parts_that_keep_its_line_numbers(database, load, monkeypatch):
-    monkeypatch.setattr(staging, "_PART_BYTES", 2**20)
+    in_parts_of(500, monkeypatch)
     many = lines(3000)
     with pytest.raises(InvalidInput, match="line 2901: ") as refusal:
         load(database, b"".join([*many[:2900], b"{}\n", *many[2900:]]))
     assert refusal.value.field == "line 2901"
-    assert load(database, b"".join(many)) == (3000, 0)
+    assert export(database) == b""
+    assert load(database, b"".join([*many[:900], b"\n" * 1200, *many[900:]])) == (3000, 0)
+    stored = [json.loads(line) for line in export(database).splitlines()]
+    assert [each["id"] for each in stored] == list(range(1, 3001))
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 4])
-def test_parts_are_whole_lines_that_cover_the_file(count, tmp_path):
+def test_parts_are_whole_lines_that_cover_the_file(count, tmp_path, monkeypatch):
+    monkeypatch.setattr(staging, "PART_LINES", count)
     data = b"".join(b"x" * length + b"\n" for length in [5, 300_000, 0, 70_000, 9] * 3) + b"end"
     (tmp_path / "file").write_bytes(data)
-    parts = list(staging.split(tmp_path / "file", count))
-    assert min(count, 2) <= len(parts) <= count
+    parts = list(staging.split(tmp_path / "file"))
+    assert len(parts) > 2
     assert b"".join(data[part.start : part.end] for part in parts) == data
     for part in parts[1:]:
         assert data[: part.start].endswith(b"\n")
