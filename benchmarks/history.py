@@ -140,6 +140,7 @@ def queries(store, middle):
         "fidelity=simulated", f"device={past_results.RETIRED['name']}",
         f"device={past_results.CHIPS[1]['name']}", "user=former", "user=user3", "verified=false",
         "label=commit=0000002", "label=branch=main", "kernel=gather&user=user3&label=branch=main",
+        "label=branch=main&label=commit=0000002", "label=branch=main&backend=cpu",
     ]  # fmt: skip
     results = {"no filter": ""} | {f"`{each}`": each for each in filters}
     results |= {

@@ -1,5 +1,6 @@
 """Running the API under uvicorn."""
 
+import gc
 import socket
 
 import uvicorn
@@ -8,6 +9,8 @@ from ttbench.errors import Conflict
 from ttbench_api.app import create_app
 from ttbench_api.settings import ApiSettings
 from ttbench_migrations import require_current
+
+_YOUNG_OBJECTS = 20_000  # more than most requests have alive at once
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -33,3 +36,9 @@ def make_server(settings: ApiSettings) -> uvicorn.Server:
         timeout_keep_alive=75,
     )
     return uvicorn.Server(config)
+
+
+def calm_collector() -> None:
+    """Call it once the API is loaded: a pass over its libraries would stop requests for 0.1 s."""
+    gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS)

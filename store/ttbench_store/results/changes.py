@@ -126,6 +126,8 @@ def _find(session: Session, change_id: int) -> Row[Any]:
 
 
 def _describe(session: Session, rows: Sequence[Row[Any]]) -> list[Change]:
+    if not rows:
+        return []
     runs = runs_by_id(session, (key for row in rows for key in (row.result_id, row.previous_id)))
     mark_ids = {row.mark_id for row in rows} - {None}
     marks = {

@@ -18,7 +18,7 @@ from ttbench.models.history import Comparison
 from ttbench_store.database import Session, is_sqlite
 from ttbench_store.results.listing import conditions, family, in_order
 from ttbench_store.results.runs import runs_by_id, runs_where
-from ttbench_store.results.sql import chunks, unindexed
+from ttbench_store.results.sql import among, chunks, tuples, unindexed
 from ttbench_store.tables.jobs import JobRow
 from ttbench_store.tables.results import ResultRow, SeriesRow
 
@@ -26,6 +26,11 @@ _Carrier = tuple[int, str, str, str]  # an id, series, name and device
 
 _PREVIOUS = "previous"
 _ENOUGH_HISTORY = 8  # with fewer runs on its own chip, a case borrows its siblings' too
+# A large suite learns its noise from its many cases, so it reads fewer runs of each.
+_HISTORY_FIGURES, _SHORTEST_HISTORY = 50_000, 20
+# These queries take a few steps along an index for each case. Left to its estimates, PostgreSQL
+# compiles them for longer than they run, and reads whole series or all of a label's results.
+_MISJUDGED = ("jit", "enable_bitmapscan", "enable_hashjoin", "enable_mergejoin")
 _LATEST_CARRIERS = 20_000
 _SERIES_AT_ONCE = 200
 _CARRIER = select(ResultRow.id, ResultRow.series, ResultRow.name, ResultRow.device)
@@ -33,8 +38,8 @@ _earlier = aliased(ResultRow, name="earlier")
 
 
 def compare(session: Session, query: CompareQuery) -> Comparison:
-    if not is_sqlite(session):  # it would compile these queries for longer than they run
-        session.connection().exec_driver_sql("SET LOCAL jit = off")
+    if not is_sqlite(session):
+        session.execute(select(*(func.set_config(name, "off", True) for name in _MISJUDGED)))
     pairing = _pair_sides(session, query)
     return judge(query, pairing, _histories(session, pairing))
 
@@ -78,7 +83,7 @@ def _of_job(session: Session, job_id: int, field: str) -> list[Run]:
 
 def _carriers(session: Session, side: str, limit: int | None = None) -> Iterable[_Carrier]:
     """The results that have a label, newest first."""
-    query = in_order(_CARRIER, _with_label(side)).limit(limit)
+    query = in_order(session, _CARRIER, _with_label(side)).limit(limit)
     return session.connection().execute(query.execution_options(yield_per=10_000))
 
 
@@ -151,17 +156,18 @@ def _pair_with_previous(session: Session, runs: Sequence[Run]) -> Pairing:
 def _histories(session: Session, pairing: Pairing) -> dict[int, list[float]]:
     timed = [(base, head) for base, head in pairing.pairs if head.subject["unit"] == "s"]
     on_one_chip = [head.result_id for base, head in timed if base.device == head.device]
-    found = _times_before(session, on_one_chip, same_chip=True)
+    runs = min(max(_HISTORY_FIGURES // max(len(timed), 1), _SHORTEST_HISTORY), HISTORY_RUNS)
+    found = _times_before(session, on_one_chip, runs, same_chip=True)
     short = [h.result_id for _, h in timed if len(found.get(h.result_id, ())) < _ENOUGH_HISTORY]
-    return found | _times_before(session, short, same_chip=False)
+    return found | _times_before(session, short, runs, same_chip=False)
 
 
 def _times_before(
-    session: Session, ids: Collection[int], *, same_chip: bool
+    session: Session, ids: Collection[int], runs: int, *, same_chip: bool
 ) -> dict[int, list[float]]:
     """Oldest first. They come as one text for each result, as a row for each is far slower."""
     query = _before(_earlier.time_s, same_chip=same_chip).where(_earlier.time_s.is_not(None))
-    times = query.limit(HISTORY_RUNS).subquery()
+    times = query.limit(runs).subquery()
     joined = select(func.aggregate_strings(cast(times.c.time_s, Text), " ")).scalar_subquery()
     return {
         number: list(map(float, reversed(text.split())))
@@ -181,10 +187,5 @@ def _before(column: Any, *, same_chip: bool) -> Select[Any]:
 
 
 def _for_each(session: Session, value: ColumnElement[Any], ids: Collection[int]) -> dict[int, Any]:
-    query = select(ResultRow.id, value)
-    return {
-        number: found
-        for some in chunks(ids)
-        for number, found in session.connection().execute(query.where(ResultRow.id.in_(some)))
-        if found is not None
-    }
+    query = select(ResultRow.id, value).where(among(session, ResultRow.id, ids))
+    return {number: found for number, found in tuples(session, query) if found is not None}

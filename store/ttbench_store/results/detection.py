@@ -27,8 +27,9 @@ def catch_up(database: Database, wanted: ResultFilter) -> int:
     query = select(SeriesRow.id, SeriesRow.results, SeriesRow.fidelity).where(*stale)
     deadline = time.monotonic() + _BUDGET_S
     found = {}
-    with database.read() as session:
-        total = session.execute(select(func.count()).where(*stale)).scalar_one()
+    with database.glance() as session:
+        if not (total := session.execute(select(func.count()).where(*stale)).scalar_one()):
+            return 0
         for series in session.execute(query.order_by(SeriesRow.id).limit(_MAX_SERIES)).all():
             found[series.id, series.results] = _analyse(session, series.id, series.fidelity)
             if time.monotonic() > deadline:
@@ -43,7 +44,7 @@ def catch_up(database: Database, wanted: ResultFilter) -> int:
 
 def _analyse(session: Session, series_id: str, fidelity: str) -> list[dict[str, Any]]:
     query = select(ResultRow.id, ResultRow.created_at, ResultRow.time_s, ResultRow.device_cycles)
-    query = in_order(query, ResultFilter(series=series_id), oldest_first=True)
+    query = in_order(session, query, ResultFilter(series=series_id), oldest_first=True)
     points = [
         (number, created_at, value)
         for number, created_at, time_s, cycles in session.connection().execute(query).all()

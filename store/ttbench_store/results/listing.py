@@ -1,13 +1,11 @@
 """Finding results, newest first."""
 
 from collections.abc import Iterator
-from datetime import datetime, timezone
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import ColumnElement, Select, exists, select, tuple_
+from sqlalchemy import ColumnElement, Select, select
 from sqlalchemy.orm import aliased
-from typing_extensions import Unpack
 
 from ttbench.models.common import Id, Page, Time
 from ttbench.models.filters import ResultFilter
@@ -16,16 +14,13 @@ from ttbench_store.database import Database, Session
 from ttbench_store.paging import cut_page, read_cursor
 from ttbench_store.results.sql import unindexed
 from ttbench_store.results.unpacking import read_results
+from ttbench_store.results.walks import EARLIEST, LATEST, Position, Query, Term, Walk
 from ttbench_store.tables.jobs import JobRow
 from ttbench_store.tables.results import ResultLabelRow, ResultRow, SeriesRow
 
-Position = tuple[datetime, int]
-Query = TypeVar("Query", bound="Select[Unpack[tuple[Any, ...]]]")
-
 POSITION: TypeAdapter[Position] = TypeAdapter(tuple[Time, Id])
 _EXPORT_PAGE = 500
-_EARLIEST = datetime.min.replace(tzinfo=timezone.utc)
-_LATEST = datetime.max.replace(tzinfo=timezone.utc)
+_WHOLE = select(ResultRow.__table__)
 # Those that usually leave the fewest results come first.
 _FILTERS = (
     "job_id", "series", "label", "device", "user", "kernel", "card", "arch", "kind", "backend",
@@ -37,7 +32,7 @@ def page(
     session: Session, wanted: ResultFilter, limit: int, cursor: str | None = None
 ) -> Page[Result]:
     before = read_cursor(cursor, POSITION) if cursor else None
-    query = in_order(select(ResultRow.__table__), wanted, before)
+    query = in_order(session, _WHOLE, wanted, before)
     found = read_results(session, query.limit(limit + 1))
     shown, rest = cut_page(found, limit, lambda result: (result.created_at, result.id))
     return Page[Result](items=list(shown), next=rest)
@@ -47,8 +42,8 @@ def pages_oldest_first(database: Database, wanted: ResultFilter) -> Iterator[lis
     """Every match. No connection is held while the caller works on a page."""
     position = None
     while True:
-        query = in_order(select(ResultRow.__table__), wanted, position, oldest_first=True)
         with database.read() as session:
+            query = in_order(session, _WHOLE, wanted, position, oldest_first=True)
             found = read_results(session, query.limit(_EXPORT_PAGE))
         if not found:
             return
@@ -57,43 +52,30 @@ def pages_oldest_first(database: Database, wanted: ResultFilter) -> Iterator[lis
 
 
 def in_order(
+    session: Session,
     query: Query,
     wanted: ResultFilter,
     past: Position | None = None,
     *,
     oldest_first: bool = False,
 ) -> Query:
-    """Filter and order a query of results, so that it walks the index of its best filter.
-
-    Given a plain equality, a planner may walk all results by time in the hope of early matches,
-    which takes seconds for a chip that was retired last year. So the leading filter is spelled as
-    a range of its own index.
-    """
-    start, end = (wanted.since or _EARLIEST, 0), (wanted.until or _LATEST, 0)
+    """Filter and order a query of results, so that it walks the index of its best filter."""
+    start, end = (wanted.since or EARLIEST, 0), (wanted.until or LATEST, 0)
     if past and oldest_first:
         start = max(start, past)
     elif past:
         end = min(end, past)
-    terms = _terms(wanted)
-    keys: list[Any] = [ResultRow.created_at, ResultRow.id]
-    prefix = []
+    walk, terms = Walk(start, end, oldest_first), _terms(wanted)
     if wanted.job_id is not None:
-        keys[0] = unindexed(ResultRow.created_at)  # a job's results are few enough to sort
-    elif terms and (wanted.verified is not False or wanted.series):
-        name, value = terms.pop(0)
-        prefix = [value]
-        if name == "label":
-            label = ResultLabelRow
-            query = query.join_from(label, ResultRow, ResultRow.id == label.result_id)
-            keys = [label.label, label.created_at, label.result_id]
-        else:
-            keys.insert(0, getattr(ResultRow, name))
-    return query.where(
-        tuple_(*keys) > (*prefix, *start),
-        tuple_(*keys) < (*prefix, *end),
-        *(_condition(name, value) for name, value in terms),
-        *_verdict(wanted),
-    ).order_by(*(key if oldest_first else key.desc() for key in keys))
+        query = walk.sorted(query)  # a job's results are few enough
+    elif wanted.series is not None:
+        query = walk.along(query, terms.pop(0))
+    elif terms and wanted.verified is not False:
+        terms.remove(lead := walk.sparsest(session, terms))
+        query = walk.along(query, lead)
+    else:
+        query = walk.by_time(query)
+    return query.where(*(_condition(name, value) for name, value in terms), *_verdict(wanted))
 
 
 def family(job_id: int) -> Select[Any]:
@@ -121,7 +103,7 @@ def series_conditions(wanted: ResultFilter) -> list[ColumnElement[bool]]:
     ]
 
 
-def _terms(wanted: ResultFilter) -> list[tuple[str, Any]]:
+def _terms(wanted: ResultFilter) -> list[Term]:
     return [
         (name, value)
         for name in _FILTERS
@@ -141,9 +123,11 @@ def _condition(name: str, value: Any) -> ColumnElement[bool]:
         return ResultRow.job_id.in_(family(value))
     if name == "label":
         row = aliased(ResultLabelRow)
-        return exists().where(
+        entry = select(row.result_id).where(
             row.label == value,
             row.created_at == ResultRow.created_at,
             row.result_id == ResultRow.id,
         )
+        # PostgreSQL would make a join of EXISTS, and might read all of the label's results.
+        return entry.scalar_subquery().is_not(None)
     return unindexed(ResultRow.__table__.c[name]) == str(value)

@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, select
 
 from ttbench.history.runs import Run, circumstances, unit_of
 from ttbench_store.database import Session
-from ttbench_store.results.sql import chunks, dictionaries
+from ttbench_store.results.sql import among, dictionaries
 from ttbench_store.results.unpacking import read_documents, unpack_samples
 from ttbench_store.tables.results import ResultRow, SeriesRow
 
@@ -27,11 +27,7 @@ def figure(fidelity: str, time_s: float | None, cycles: int | None) -> float | N
 
 
 def runs_by_id(session: Session, ids: Iterable[int]) -> dict[int, Run]:
-    return {
-        run.result_id: run
-        for some in chunks(set(ids))
-        for run in runs_where(session, ResultRow.id.in_(some))
-    }
+    return {run.result_id: run for run in runs_where(session, among(session, ResultRow.id, ids))}
 
 
 def runs_where(session: Session, condition: ColumnElement[bool]) -> list[Run]:

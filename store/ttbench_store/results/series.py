@@ -6,7 +6,8 @@ from statistics import median
 from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import ColumnElement, Row, Select, select, tuple_
+from pydantic_core import from_json
+from sqlalchemy import ColumnElement, Row, Select, String, cast, select, tuple_
 
 from ttbench.errors import NotFound
 from ttbench.history.runs import unit_of
@@ -17,22 +18,24 @@ from ttbench.models.history import Point, Series, SeriesHistory
 from ttbench_store.database import Database, Session
 from ttbench_store.paging import cut_page, read_cursor
 from ttbench_store.results import changes, detection
-from ttbench_store.results.listing import in_order, series_conditions
-from ttbench_store.results.sql import chunks
-from ttbench_store.results.unpacking import read_documents, read_results, unpack_samples
-from ttbench_store.tables.results import ResultRow, SeriesRow
+from ttbench_store.results.listing import conditions, in_order, series_conditions
+from ttbench_store.results.sql import among, tuples
+from ttbench_store.results.unpacking import read_results, unpack_samples
+from ttbench_store.tables.results import DocumentRow, ResultRow, SeriesRow
 
 _POSITION: TypeAdapter[tuple[datetime, str]] = TypeAdapter(tuple[Time, Text])
+_FEW_MATCHES = 5000
+_POINTS = TypeAdapter(list[Point])
 _POINT = select(
-    *ResultRow.__table__.c[
-        "id", "job_id", "created_at", "device", "verified", "samples", "bandwidth_mb_s", "labels"
-    ]
-)
+    *ResultRow.__table__.c["id", "job_id", "device", "verified", "samples", "bandwidth_mb_s"],
+    ResultRow.created_at,
+    cast(DocumentRow.body, String),
+).join_from(ResultRow, DocumentRow, DocumentRow.digest == ResultRow.labels)
 
 
 def page(session: Session, wanted: PagedFilter) -> Page[Series]:
     """The series that have a matching result, those that grew last first."""
-    query = _with_latest().where(*series_conditions(wanted), *_has_match(wanted))
+    query = _with_latest().where(*series_conditions(wanted), *_has_match(session, wanted))
     if wanted.cursor:
         position = read_cursor(wanted.cursor, _POSITION)
         query = query.where(tuple_(SeriesRow.last_at, SeriesRow.id) < position)
@@ -45,13 +48,13 @@ def page(session: Session, wanted: PagedFilter) -> Page[Series]:
 def history(database: Database, series_id: str, wanted: PointFilter) -> SeriesHistory:
     wanted = wanted.model_copy(update={"series": series_id})
     detection.catch_up(database, ResultFilter(series=series_id))
-    with database.read() as session:
+    with database.glance() as session:
         rows = session.execute(_with_latest().where(SeriesRow.id == series_id)).all()
         if not rows:
             raise NotFound(f"there is no series {series_id!r}")
         figure = ResultRow.device_cycles if rows[0].fidelity == "simulated" else ResultRow.time_s
-        query = in_order(select(ResultRow.id, figure), wanted, oldest_first=True)
-        found = session.connection().execute(query).all()
+        query = in_order(session, select(ResultRow.id, figure), wanted, oldest_first=True)
+        found = tuples(session, query)
         values = [value for _, value in found]
         kept = {found[at][0]: values[at] for at in thin(values, wanted.max_points)}
         return SeriesHistory(
@@ -62,7 +65,7 @@ def history(database: Database, series_id: str, wanted: PointFilter) -> SeriesHi
         )
 
 
-def _has_match(wanted: ResultFilter) -> list[ColumnElement[bool]]:
+def _has_match(session: Session, wanted: ResultFilter) -> list[ColumnElement[bool]]:
     """The conditions that a series' own columns cannot answer."""
     rest = wanted.model_dump(
         include={"job_id", "device", "user", "verified", "label", "since", "until"},
@@ -70,8 +73,19 @@ def _has_match(wanted: ResultFilter) -> list[ColumnElement[bool]]:
     )
     if not rest:
         return []
-    matches = in_order(select(ResultRow.series), ResultFilter(**rest)).order_by(None)
-    return [SeriesRow.id.in_(matches)]
+    others = ResultFilter(**rest)
+    tests = conditions(others)
+    if wanted.series is None:
+        matches = in_order(session, select(ResultRow.series, ResultRow.created_at), others)
+        found = [key for key, _ in tuples(session, matches.limit(_FEW_MATCHES))]
+        if len(found) < _FEW_MATCHES:
+            return [SeriesRow.id.in_(set(found))]
+        _, newest = session.execute(matches.limit(1)).one()
+        tests.append(ResultRow.created_at <= newest)
+    # With many matches, a look into each series soon fills a page.
+    first = select(ResultRow.id).where(ResultRow.series == SeriesRow.id, *tests)
+    first = first.order_by(ResultRow.created_at.desc(), ResultRow.id.desc())
+    return [first.limit(1).scalar_subquery().is_not(None)]
 
 
 def _with_latest() -> Select[Any]:
@@ -97,25 +111,20 @@ def _describe(session: Session, rows: Sequence[Row[Any]]) -> list[Series]:
 
 
 def _points(session: Session, values: dict[int, float | None]) -> list[Point]:
-    rows = [
-        row
-        for some in chunks(values)
-        for row in session.connection().execute(_POINT.where(ResultRow.id.in_(some))).all()
-    ]
-    documents = read_documents(session, (row[-1] for row in rows))
     points = {}
-    for number, job_id, created_at, device, verified, packed, bandwidth, labels in rows:
+    for row in tuples(session, _POINT.where(among(session, ResultRow.id, values))):
+        number, job_id, device, verified, packed, bandwidth, created_at, labels = row
         samples = unpack_samples(packed)
-        points[number] = Point(
-            result_id=number,
-            job_id=job_id,
-            created_at=created_at,
-            device=device,
-            verified=verified,
-            value=values[number],
-            median_s=median(samples) if samples else None,
-            worst_s=max(samples, default=None),
-            bandwidth_mb_s=bandwidth,
-            labels=documents[labels],
-        )
-    return [points[number] for number in values]
+        points[number] = {
+            "result_id": number,
+            "job_id": job_id,
+            "created_at": created_at,
+            "device": device,
+            "verified": verified,
+            "value": values[number],
+            "median_s": median(samples) if samples else None,
+            "worst_s": max(samples, default=None),
+            "bandwidth_mb_s": bandwidth,
+            "labels": from_json(labels),
+        }
+    return _POINTS.validate_python([points[number] for number in values])

@@ -34,12 +34,14 @@ def recent_slow_devices(session: Session) -> dict[str, str]:
 
 
 def _latest_series(session: Session, device: str) -> list[str]:
-    query = in_order(select(ResultRow.series), ResultFilter(device=device))
+    query = in_order(session, select(ResultRow.series), ResultFilter(device=device))
     return list(session.scalars(query.limit(_SERIES_PER_DEVICE)))
 
 
 def _latest_times(session: Session, series: str, limit: int) -> dict[str, list[float]]:
-    query = in_order(select(ResultRow.device, ResultRow.time_s), ResultFilter(series=series))
+    query = in_order(
+        session, select(ResultRow.device, ResultRow.time_s), ResultFilter(series=series)
+    )
     times = defaultdict(list)
     for device, time_s in session.execute(query.limit(limit)):
         if time_s:

@@ -6,7 +6,21 @@ from datetime import datetime
 from itertools import chain, islice
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, Select, SQLColumnExpression, exc, func
+from sqlalchemy import (
+    ARRAY,
+    BigInteger,
+    ColumnElement,
+    Connection,
+    Select,
+    SQLColumnExpression,
+    any_,
+    cast,
+    exc,
+    func,
+    literal,
+    select,
+)
+from typing_extensions import Unpack
 
 from ttbench.models.common import to_utc
 from ttbench_store.database import Session, is_sqlite
@@ -36,6 +50,22 @@ def dictionaries(session: Session, query: Select[Any]) -> list[dict[str, Any]]:
     found = session.connection().execute(query)
     names = list(found.keys())
     return [dict(zip(names, row, strict=True)) for row in found.all()]
+
+
+def tuples(session: Session, query: Select[Unpack[tuple[Any, ...]]]) -> Sequence[Any]:
+    """The rows as the driver gives them, with none of the conversions of their columns' types."""
+    with session.connection().execute(query) as found:
+        return found.cursor.fetchall()
+
+
+def among(
+    session: Session, column: SQLColumnExpression[int], numbers: Iterable[int]
+) -> ColumnElement[bool]:
+    """`IN` for any count of numbers. As they are one parameter, the statement is prepared once."""
+    listed = ",".join(map(str, numbers))
+    if is_sqlite(session):
+        return column.in_(select(func.json_each(f"[{listed}]").table_valued("value")))
+    return column == any_(cast(literal(f"{{{listed}}}"), ARRAY(BigInteger)))
 
 
 def insert_columns(session: Session, table: type[Table], columns: Columns) -> None:

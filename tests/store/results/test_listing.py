@@ -7,8 +7,8 @@ from sqlalchemy.exc import IntegrityError
 from tests.support.results import CHIP, CPU, config, hour, measurement, store, store_job
 from ttbench.models.filters import PagedFilter, ResultFilter
 from ttbench_store import results
-from ttbench_store.results import series
-from ttbench_store.tables.results import DocumentRow
+from ttbench_store.results import listing, series, walks
+from ttbench_store.tables.results import DocumentRow, ResultRow
 
 
 def listed(database, size=3, **filters):
@@ -34,7 +34,8 @@ def varied(number):
     )
 
 
-def test_every_filter_pages_through_its_matches_newest_first(database):
+def test_every_filter_pages_through_its_matches_newest_first(database, monkeypatch):
+    monkeypatch.setattr(walks, "_TRIAL_STEPS", 3)
     store(database, map(varied, range(120)))  # enough for the bulk path
     job = store_job(database, [varied(number) for number in range(8)])
     everything = listed(database, size=1000)
@@ -73,6 +74,28 @@ def test_every_filter_pages_through_its_matches_newest_first(database):
         {"user": "%"},
     ):
         assert listed(database, **filters) == []
+
+
+@pytest.mark.parametrize("few_matches", [1, 1000])
+def test_series_are_those_of_the_matching_results(database, monkeypatch, few_matches):
+    monkeypatch.setattr(series, "_FEW_MATCHES", few_matches)
+    store(database, map(varied, range(40)))
+    job = store_job(database, [varied(1)])
+    some = listed(database)[0].series
+    for filters in (
+        {"label": ["commit=1"]},
+        {"label": ["commit=2", "note=a=b%"], "device": "other"},
+        {"label": ["commit=9"]},
+        {"job_id": job},
+        {"verified": False, "until": hour(20)},
+        {"user": "ada", "since": hour(55)},
+        {"series": some, "user": "ada"},
+        {"series": some, "user": "nobody"},
+    ):
+        with database.read() as session:
+            found = series.page(session, PagedFilter(**filters)).items
+        expected = {result.series for result in listed(database, size=100, **filters)}
+        assert sorted(each.id for each in found) == sorted(expected), filters
 
 
 def test_a_result_reads_back_as_it_was_given(database):
@@ -141,3 +164,25 @@ def test_each_filter_walks_its_own_index_with_no_sort(database):
                 connection.exec_driver_sql(f"EXPLAIN QUERY PLAN {statement}", parameters).all()
             )
         assert index in plan and "TEMP B-TREE" not in plan, plan
+
+
+@pytest.mark.parametrize("oldest_first", [False, True])
+def test_of_several_filters_the_sparsest_leads(database, monkeypatch, oldest_first):
+    monkeypatch.setattr(walks, "_TRIAL_STEPS", 3)
+    devices = [CHIP if at % 5 else CPU for at in range(40)]
+    labels = [{"branch": "main", "commit": str(at)} for at in range(40)]
+    store(database, [measurement(at, device=devices[at], labels=labels[at]) for at in range(40)])
+    walk = walks.Walk((walks.EARLIEST, 0), (walks.LATEST, 0), oldest_first)
+    terms = [("label", "branch=main"), ("backend", "cpu"), ("label", "commit=20")]
+    with database.read() as session:
+        assert walk.sparsest(session, terms[:2]) == terms[1]
+        assert walk.sparsest(session, terms) == terms[2]
+
+
+@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
+def test_a_label_that_does_not_lead_is_looked_up_for_each_result_and_not_joined(database):
+    query = select(ResultRow.id).where(*listing.conditions(ResultFilter(label=["a=b"])))
+    statement = query.compile(database.engine, compile_kwargs={"literal_binds": True})
+    with database.engine.connect() as connection:
+        plan = str(connection.exec_driver_sql(f"EXPLAIN {statement}").all())
+    assert "SubPlan" in plan and "hashed" not in plan, plan
