@@ -12,6 +12,7 @@ from pathlib import Path
 from statistics import mean
 
 from benchmarks.support import labelled_series, seeded_series
+from benchmarks.support.tables import print_table
 from ttbench.analysis import detect_changes
 
 PEER_PYTHON = os.environ.get("TTBENCH_PEER_PYTHON", sys.executable)
@@ -49,10 +50,9 @@ def installed_detectors():
     return detectors
 
 
-def print_table(title, header, rows):
-    print(f"\n### {title}\n")
-    for row in [header, ["---"] * len(header), *rows]:
-        print("| " + " | ".join(row) + " |", flush=True)
+def print_part(title, header, rows):
+    print(f"### {title}\n")
+    print_table(header, rows)
 
 
 def seeded(detectors):
@@ -73,9 +73,9 @@ def seeded(detectors):
             alarms[-1].append(f"{mean(map(bool, found[:STEADY_SERIES])):.1%}")
             finds[-1].append(f"{mean(hits):.1%}")
     header = ["Noise", *detectors]
-    print_table(f"False alarms in {STEADY_SERIES} series with no step", header, alarms)
+    print_part(f"False alarms in {STEADY_SERIES} series with no step", header, alarms)
     title = f"A {STEP:.0%} step found within {TOLERANCE} points, in {STEPPED_SERIES} series"
-    print_table(title, header, finds)
+    print_part(title, header, finds)
 
 
 def performance(detectors):
@@ -94,7 +94,7 @@ def performance(detectors):
         cells = [f"{matched} / {reported}" for matched, reported, _ in counts]
         columns.append(cells + [f"{score:.3f}" for score in scores])
     title = "Performance series: matched / reported"
-    print_table(title, ["Series", "Labels", *detectors], zip(*columns, strict=True))
+    print_part(title, ["Series", "Labels", *detectors], zip(*columns, strict=True))
     print("\nData: mozilla/treeherder (MPL 2.0); apache/otava, by Henrik Ingo (Apache 2.0).")
 
 
@@ -108,7 +108,7 @@ def general(detectors):
     answers["reporting nothing"] = [[] for _ in many]
     scores = [mean(map(labelled_series.annotators_f1, annotations, x)) for x in answers.values()]
     row = ["Mean F1", *(f"{score:.3f}" for score in scores)]
-    print_table(f"TCPD: {len(many)} general series", ["", *answers], [row])
+    print_part(f"TCPD: {len(many)} general series", ["", *answers], [row])
     print("\nData: van den Burg and Williams, arXiv:2003.06222, marked by five annotators.")
 
 

@@ -6,7 +6,7 @@ from sqlalchemy import BindParameter, bindparam, or_, select
 
 from ttbench.scheduling import lanes
 from ttbench_store.database import Session, now
-from ttbench_store.tables.devices import DeviceRow
+from ttbench_store.tables.devices import WITHHELD, DeviceRow
 from ttbench_store.tables.jobs import JobRow
 
 _IDS: BindParameter[list[int]] = bindparam("ids", expanding=True)
@@ -18,8 +18,7 @@ _IDLE = select(
 ).where(
     DeviceRow.alive_until > bindparam("now"),
     DeviceRow.condition == "ready",
-    DeviceRow.reserved_by.is_(None),
-    ~DeviceRow.drained,
+    ~WITHHELD,
     ~select(JobRow.id).where(JobRow.state == "running", JobRow.device == DeviceRow.name).exists(),
 )
 

@@ -8,7 +8,7 @@ from sqlalchemy import select
 from ttbench.errors import Unavailable
 from ttbench_store import job_logs, lifecycle, reservations
 from ttbench_store.database import Database, Session, now
-from ttbench_store.tables.devices import DeviceRow
+from ttbench_store.tables.devices import WITHHELD, DeviceRow
 from ttbench_store.tables.jobs import JobRow
 
 # After an outage every lease looks expired. Workers get this long to renew theirs.
@@ -44,8 +44,7 @@ def recover(session: Session) -> None:
     serving = select(DeviceRow.name).where(
         DeviceRow.alive_until > time,
         DeviceRow.condition.in_(["ready", "suspect"]),
-        DeviceRow.reserved_by.is_(None),
-        ~DeviceRow.drained,
+        ~WITHHELD,
     )
     stranded = select(JobRow).where(
         JobRow.resumes_on.not_in(serving), JobRow.resumes_on.is_not(None)

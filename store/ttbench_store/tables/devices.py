@@ -34,3 +34,7 @@ class DeviceRow(Table):
     reserved_s: Mapped[float | None]
     reserved_from: Mapped[datetime | None]  # set when the worker has let go of the chip
     reserved_until: Mapped[datetime | None]
+
+
+# People have taken the device out of service.
+WITHHELD = DeviceRow.drained | DeviceRow.reserved_by.is_not(None)
