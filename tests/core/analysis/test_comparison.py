@@ -96,13 +96,27 @@ RESTLESS = np.random.default_rng(0).uniform(1, 2, 20).tolist()
         (1.0, 1.78, "too_noisy"),  # base was lucky, and head is like many runs before it
         (1.95, 1.1, "too_noisy"),
         (1.9, 3.0, "slower"),  # base was unlucky, and no run was ever as slow as head
-        (1.05, 0.62, "faster"),
+        (1.05, 0.55, "faster"),
     ],
 )
 def test_a_restless_history_shows_whether_base_was_lucky(base, head, verdict):
     (found,) = compare_cases([CaseSamples([base], [head], RESTLESS)])
     assert found.verdict == verdict
     assert found.low < found.ratio < found.high
+
+
+def test_only_a_series_own_long_unrest_narrows_its_margin():
+    steady_among_restless = [case(1.5, STEADY[:5]), case(1, RESTLESS), case(1, RESTLESS)]
+    assert verdicts(steady_among_restless)[0] == "too_noisy"
+    assert verdicts([case(1.45, [0.83, 0.83, 1, 1])]) == ["too_noisy"]
+
+
+def test_noise_with_a_long_tail_rarely_fails():
+    rng, failures = np.random.default_rng(0), 0
+    for _ in range(400):
+        runs = np.exp(rng.exponential(0.1, (10, 21)))
+        failures += "slower" in verdicts([CaseSamples([x[-2]], [x[-1]], x[:-1]) for x in runs])
+    assert failures <= 28  # with no allowance for the longer tail, about 40
 
 
 @pytest.mark.parametrize("step", [1.3, 2])
