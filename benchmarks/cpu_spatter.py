@@ -2,12 +2,13 @@
 
 TTBENCH_SPATTER is upstream's binary (Release, OpenMP), and TTBENCH_SPATTER_SUITES its
 standard-suite folder. A shared host's memory speed drifts within seconds, so for bandwidth the two
-programs take turns at each case, and the ratio is the median of the rounds. Costs are measured
-first, with little imported, as a child's peak memory starts from that of its parent.
+programs take turns at each case, and the ratio is the median over neighbouring runs. Costs are
+measured first, with little imported, as a child's peak memory starts from that of its parent.
 """
 
 import argparse
 import json
+import math
 import os
 import shutil
 import subprocess
@@ -96,16 +97,17 @@ def print_bandwidth(binary, files, threads, rounds, folder):
             ours, theirs = take_turns(device, binary, case, threads, rounds, folder)
             rows.append([name, ours[0]["summary"], f"{median(map(mb_s, ours)):,.0f}", "", "", ""])
             if theirs:
-                around = map(geometric_mean, pairwise(map(mb_s, theirs)))
-                ratios = [mb_s(row) / peer for row, peer in zip(ours, around, strict=True)]
-                medians.append(median(ratios))
+                # Each neighbour by itself: in a mean of the two, one slow run would count twice.
+                turns = zip(ours, pairwise(theirs), strict=True)
+                ratios = [mb_s(row) / mb_s(peer) for row, peers in turns for peer in peers]
+                medians.append(math.exp(median(map(math.log, ratios))))
                 rows[-1][3:] = (
                     f"{median(map(mb_s, theirs)):,.0f}",
                     f"{medians[-1]:.2f}",
                     f"{min(ratios):.2f} to {max(ratios):.2f}",
                 )
     device.close()
-    print_table(["Suite", "Case", "ttbench MB/s", "Upstream MB/s", "Ratio", "By round"], rows)
+    print_table(["Suite", "Case", "ttbench MB/s", "Upstream MB/s", "Ratio", "Range"], rows)
     if medians:
         print(f"Geometric mean {geometric_mean(medians):.2f}, lowest {min(medians):.2f}.\n")
 
