@@ -74,6 +74,7 @@ def split(source: Path) -> Iterator[Part]:
 
 
 def _batches(pool: Executor, packing: deque[Future[Batch]], parts: list[Part]) -> Iterator[Batch]:
+    """In the file's order: a packer puts a document only in the first batch that needs it."""
     try:
         for part in parts:
             packing.append(pool.submit(_pack, part))

@@ -59,6 +59,14 @@ def test_the_noise_comes_from_the_history_of_the_same_chip_before_head(database)
         assert (found.verdict, found.history_runs) == (verdict, 31)
 
 
+@pytest.mark.parametrize(("figures", "runs"), [(50, 25), (10, 20)])
+def test_a_large_suite_reads_a_shorter_history(database, monkeypatch, figures, runs):
+    monkeypatch.setattr(comparing, "_HISTORY_FIGURES", figures)
+    store_history(database, [0.005] * 2)
+    base, head = (store_job(database, [case(0, at), case(1, at)]) for at in (40, 41))
+    assert [each.history_runs for each in compare(database, base, head).cases] == [runs] * 2
+
+
 def test_simulated_cycles_compare_exactly(database):
     def job(at, cycles):
         return store_job(database, [case(0, at, None, fidelity="simulated", device_cycles=cycles)])

@@ -37,8 +37,15 @@ def content(data):
     return [json.loads(line) | ignored for line in data.splitlines()]
 
 
-def lines(count):
-    return [measurement(at / 100).model_dump_json().encode() + b"\n" for at in range(count)]
+def lines(count, varied=False):
+    """If varied, new documents keep coming up, and come back later."""
+    found = []
+    for at in range(count):
+        kind = 1 + at // 300 % 7 if varied else 1
+        fields = {"labels": {"a": str(kind)}, "software": {"b": str(kind)}, "peak_share": 0.5}
+        result = measurement(at / 100, config=config(count=kind), **fields)
+        found.append(result.model_dump_json().encode() + b"\n")
+    return found
 
 
 def in_parts_of(count, monkeypatch):
@@ -121,7 +128,7 @@ def test_an_import_that_the_database_cut_short_is_finished_by_the_next(database,
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 def test_a_large_file_is_read_in_parts_that_keep_its_line_numbers(database, load, monkeypatch):
     in_parts_of(500, monkeypatch)
-    many = lines(3000)
+    many = lines(3000, varied=True)
     with pytest.raises(InvalidInput, match="line 2901: ") as refusal:
         load(database, b"".join([*many[:2900], b"{}\n", *many[2900:]]))
     assert refusal.value.field == "line 2901"
@@ -129,6 +136,8 @@ def test_a_large_file_is_read_in_parts_that_keep_its_line_numbers(database, load
     assert load(database, b"".join([*many[:900], b"\n" * 1200, *many[900:]])) == (3000, 0)
     stored = [json.loads(line) for line in export(database).splitlines()]
     assert [each["id"] for each in stored] == list(range(1, 3001))
+    for found, given in zip(stored, map(json.loads, many), strict=True):
+        assert all(found[key] == given[key] for key in ("labels", "software", "config"))
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 4])
