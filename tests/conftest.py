@@ -55,7 +55,7 @@ def cpu_stack(tmp_path_factory):
         yield stack
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")  # its idle workers would slow every later test
 def sim_stack(tmp_path_factory):
     need_simulator()
     with Embedded(tmp_path_factory.mktemp("sim"), "sim:blackhole", "sim:wormhole") as stack:

@@ -29,11 +29,14 @@ def test_no_generated_request_causes_a_server_error(service, tmp_path):
     for _ in range(2):
         queue.submit("admin", cases=[CASE])
         queue.finish(post, queue.claim(post))
+    # Every boundary value is tried once, on the database that is stricter about types.
+    strict = service.database.engine.dialect.name == "postgresql"
+    phases = "examples,coverage,fuzzing" if strict else "examples,fuzzing"
     run = subprocess.run(
         [
             *(sys.executable, "-m", "schemathesis.cli", "run", f"{service.url}/openapi.json"),
             *("--header", f"Authorization: Bearer {service.token}"),
-            *("--checks", "not_a_server_error", "--phases", "examples,coverage,fuzzing"),
+            *("--checks", "not_a_server_error", "--phases", phases),
             *("--max-examples", "10", "--seed", "1", "--generation-database", "none"),
             *("--suppress-health-check", "all", "--request-timeout", "60"),
         ],

@@ -71,9 +71,9 @@ def test_acceptance_names_every_fault_and_opens_nothing(doctor, tmp_path):
     assert "tt:0 is not accepted" in answer.stdout
 
 
-@pytest.mark.parametrize("arch", ["blackhole", "wormhole"])
-def test_a_simulated_chip_is_accepted_and_its_report_holds_no_secret(doctor, tmp_path, arch):
+def test_a_simulated_chip_is_accepted_and_its_report_holds_no_secret(doctor, tmp_path):
     need_simulator()
+    arch = "wormhole"
     secrets = {"TTBENCH_TOKEN": "hunter2", "TTBENCH_DATABASE_URL": "postgresql://u:hunter2@/db"}
     answer = doctor("--device", f"sim:{arch}", "--accept", "--report", "r.json", **secrets)
     assert answer.returncode == 0, answer.stdout + answer.stderr

@@ -1,6 +1,7 @@
 import json
 import signal
 import subprocess
+from functools import partial
 
 import pytest
 
@@ -69,7 +70,8 @@ def test_a_failed_row_prints_nan_and_fails_the_command(cpu_stack):
 def test_ctrl_c_cancels_the_job(cpu_stack):
     command = [*TTBENCH, "spatter", "-p0", "-d0", f"-l{10**13}", "--label=test=interrupt"]
     env = environment(url=cpu_stack.url, token=cpu_stack.token)
-    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE) as process:
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background shell ignores it
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, preexec_fn=heed) as process:
         try:
             (job,) = until(lambda: labelled(cpu_stack, "interrupt"), "the job", START_S)
         finally:

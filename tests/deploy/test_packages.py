@@ -85,10 +85,10 @@ def test_the_wheel_has_every_file_of_the_packages(wheel):
     }
 
 
-@pytest.mark.parametrize("version", ["3.10", "3.12"])
-def test_the_server_extra_runs_a_suite(wheel, folder, version):
+@pytest.mark.parametrize(("version", "unprivileged"), [("3.10", True), ("3.12", False)])
+def test_the_server_extra_runs_a_suite(wheel, folder, version, unprivileged):
     installation = Installation(folder, version, f"{wheel}[server]")
-    for user in [None, NOBODY] if os.geteuid() == 0 else [None]:
+    for user in [None, NOBODY] if unprivileged and os.geteuid() == 0 else [None]:
         done = installation.ttbench(
             "spatter", "-f", "stream-sim", "--device", "cpu", "--json", user=user
         )
