@@ -71,9 +71,6 @@ class Packer:
         self._platforms: dict[tuple[object, ...], bytes] = {}
         self._labels: dict[tuple[object, ...], bytes] = {}
 
-    def __len__(self) -> int:
-        return len(self._rows)
-
     def take(self) -> Batch:
         """The results added since the last call. Batches must be stored in order."""
         batch, rows = self._batch, self._rows
