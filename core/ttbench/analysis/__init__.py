@@ -2,6 +2,7 @@
 
 from ttbench.analysis.changes import Change, detect_changes
 from ttbench.analysis.comparison import CaseSamples, Estimate, Verdict, compare_cases
+from ttbench.analysis.lines import LineChange, detect_line_changes
 from ttbench.analysis.margins import HISTORY_RUNS
 from ttbench.analysis.siblings import SlowChip, find_slow_chips
 
@@ -10,9 +11,11 @@ __all__ = [
     "CaseSamples",
     "Change",
     "Estimate",
+    "LineChange",
     "SlowChip",
     "Verdict",
     "compare_cases",
     "detect_changes",
+    "detect_line_changes",
     "find_slow_chips",
 ]

@@ -2,9 +2,9 @@
 
 import heapq
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,20 +12,18 @@ from numpy.typing import NDArray
 from ttbench.analysis.evidence import step_evidence
 from ttbench.analysis.outliers import clip_outliers
 from ttbench.analysis.proposals import MIN_END_LENGTH, MIN_LENGTH, propose_steps
-from ttbench.analysis.robust import Floats, deviation
+from ttbench.analysis.robust import Floats, Indexes, deviation
 from ttbench.errors import InvalidInput
 
-_REQUIRED_EVIDENCE = 21.0
+REQUIRED_EVIDENCE = 21.0
 _BRIEF_LEVEL_PRICE = 50.0  # over a level's length: a few outliers together can pass for a short one
 _STANDARD_ERRORS = 3.0
 _SLIGHT_SHARE = 0.02
 _SLIGHT_DEVIATIONS = 3.0
-_TAIL_POWER = (
-    4.0  # makes `leaning` the log likelihood ratio under Student's t, 3 degrees of freedom
-)
+_TAIL_POWER, _TAIL_WIDTH = 4.0, math.sqrt(3)  # of Student's t with 3 degrees of freedom
 _CLEAN_GAP = 2.0
 _ROUNDING = 1e-13
-_LARGEST = 1e300  # beyond it, sums overflow
+LARGEST = 1e300  # beyond it, sums overflow
 _REACH = 200  # points on each side of a step that its test reads
 _NEARBY = 15  # points past each end of those that help to gauge the noise
 _LEVEL_POINTS = 50  # points on each side of a step that give its levels
@@ -43,25 +41,55 @@ class Change:
     after: float
 
 
+class Step(NamedTuple):
+    """Where a step most likely starts, and the first and last places where it plausibly does."""
+
+    start: int
+    earliest: int
+    latest: int
+
+
 def detect_changes(values: Sequence[float | None] | NDArray[Any]) -> list[Change]:
     """The lasting steps of a series, in order. None, NaN and infinities count as gaps."""
+    figures, positions = without_gaps(values)
+    return [
+        Change(int(positions[step.start]), ratio_of(before, after), before, after)
+        for step, before, after in with_levels(figures, find_steps(figures))
+    ]
+
+
+def without_gaps(values: object) -> tuple[Floats, Indexes]:
+    """The usable figures, and their positions in `values`."""
     figures = _as_series(values)
-    positions = np.flatnonzero(np.abs(figures) < _LARGEST)
-    figures = figures[positions]
+    positions = np.flatnonzero(np.abs(figures) < LARGEST)
+    return figures[positions], positions
+
+
+def find_steps(figures: Floats) -> list[Step]:
+    """The steps that neither noise nor drift explains."""
     if len(figures) < 2 * MIN_END_LENGTH or figures.min() == figures.max():
         return []
-    signal = _additive(figures)
-    calm = clip_outliers(signal)
-    steps = _sharpen(signal, _prune(calm, propose_steps(calm)))
-    changes = []
-    for start, step, end in zip([0, *steps], steps, [*steps[1:], len(figures)], strict=False):
-        old, new = _sides(figures, start, step, end)
+    signal = additive(figures)
+    return _sharpen(signal, convincing_steps(clip_outliers(signal)))
+
+
+def with_levels(figures: Floats, steps: list[Step]) -> Iterator[tuple[Step, float, float]]:
+    """Each step that stands out, with the levels before and after it."""
+    stretches = between([step.start for step in steps], len(figures))
+    for step, stretch in zip(steps, stretches, strict=True):
+        old, new = sides(figures, *stretch)
         if _stands_out(old, new):
-            before, after = float(np.median(old)), float(np.median(new))
-            ratio = after / before if before else math.inf
-            finite = ratio if math.isfinite(ratio) else None
-            changes.append(Change(int(positions[step]), finite, before, after))
-    return changes
+            yield step, float(np.median(old)), float(np.median(new))
+
+
+def ratio_of(before: float, after: float) -> float | None:
+    ratio = after / before if before else math.inf
+    return ratio if math.isfinite(ratio) else None
+
+
+def between(steps: list[int], count: int) -> Iterator[tuple[int, int, int]]:
+    """Each step of `count` points, between the start of its old level and the end of its new."""
+    return zip([0, *steps], steps, [*steps[1:], count], strict=False)
 
 
 def _as_series(values: object) -> Floats:
@@ -74,7 +102,7 @@ def _as_series(values: object) -> Floats:
     return figures
 
 
-def _additive(figures: Floats) -> Floats:
+def additive(figures: Floats) -> Floats:
     """Timing noise grows with the time, so logarithms even it out, where there are any."""
     if figures.min() > 0:
         return np.log(figures)
@@ -82,24 +110,33 @@ def _additive(figures: Floats) -> Floats:
     return scaled
 
 
-def _prune(signal: Floats, steps: list[int]) -> list[int]:
-    """Drops the weakest step and tests its neighbours again, until all that are left convince."""
-    left = dict(zip(steps, [0, *steps], strict=False))
-    right = dict(zip(steps, [*steps[1:], len(signal)], strict=False))
+def convincing_steps(signal: Floats) -> list[int]:
+    """The proposed steps that pass the likelihood ratio test, in a signal with no outliers."""
+    steps = propose_steps(signal)
     jitter = np.diff(signal, prepend=signal[0]) / math.sqrt(2)
     jitter[steps] = 0
 
-    def tested(step: int) -> tuple[float, int, int, int]:
-        start, end = max(left[step], step - _REACH), min(right[step], step + _REACH)
+    def evidence(start: int, step: int, end: int) -> float:
+        start, end = max(start, step - _REACH), min(end, step + _REACH)
         if _is_clean(signal[start:step], signal[step:end]):
-            return math.inf, step, left[step], right[step]
+            return math.inf
         nearby = np.append(jitter[max(start - _NEARBY, 0) : start], jitter[end : end + _NEARBY])
-        evidence = step_evidence(signal[start:end], step - start, nearby)
-        shorter = min(step - start, end - step)
-        return evidence - _BRIEF_LEVEL_PRICE / shorter, step, left[step], right[step]
+        price = _BRIEF_LEVEL_PRICE / min(step - start, end - step)
+        return step_evidence(signal[start:end], step - start, nearby) - price
+
+    return prune(steps, len(signal), evidence)
+
+
+def prune(steps: list[int], count: int, evidence: Callable[[int, int, int], float]) -> list[int]:
+    """Drops the weakest step and tests its neighbours again, until all that are left convince."""
+    left = dict(zip(steps, [0, *steps], strict=False))
+    right = dict(zip(steps, [*steps[1:], count], strict=False))
+
+    def tested(step: int) -> tuple[float, int, int, int]:
+        return evidence(left[step], step, right[step]), step, left[step], right[step]
 
     queue = sorted(tested(step) for step in steps)
-    while queue and queue[0][0] < _REQUIRED_EVIDENCE:
+    while queue and queue[0][0] < REQUIRED_EVIDENCE:
         _, step, start, end = heapq.heappop(queue)
         if (left.get(step), right.get(step)) != (start, end):
             continue  # tested again since, or dropped
@@ -117,23 +154,39 @@ def _is_clean(old: Floats, new: Floats) -> bool:
     return bool(gap > _CLEAN_GAP * max(np.ptp(old), np.ptp(new)))
 
 
-def _sharpen(signal: Floats, steps: list[int]) -> list[int]:
+def _sharpen(signal: Floats, steps: list[int]) -> list[Step]:
     """Moves each step to the median of where it may be, giving far points little say."""
-    sharp = [0]
-    for step, end in zip(steps, [*steps[1:], len(signal)], strict=False):
-        old, new = _sides(signal, sharp[-1], step, end)
-        before, after = np.median(old), np.median(new)
-        width = abs(after - before) or 1.0
-        stretch = np.append(old, new)
-        leaning = np.log(np.hypot(stretch - before, width) / np.hypot(stretch - after, width))
-        first, last = min(len(old), MIN_LENGTH), len(stretch) - min(len(new), MIN_LENGTH)
-        costs = np.cumsum(leaning)[first - 1 : last]
-        belief = np.cumsum(np.exp(_TAIL_POWER * (costs.min() - costs)))
-        sharp.append(step - len(old) + first + int(np.searchsorted(belief, belief[-1] / 2)))
-    return sharp[1:]
+    sharp: list[Step] = []
+    for _, step, end in between(steps, len(signal)):
+        old, new = sides(signal, sharp[-1].start if sharp else 0, step, end)
+        size = float(abs(np.median(new) - np.median(old))) or 1.0
+        noise = deviation(np.append(old - np.median(old), new - np.median(new)))
+        first = step - len(old) + min(len(old), MIN_LENGTH)
+        # Tails as wide as the step place it best, but only the noise can say how sure that is.
+        start = credible(_log_likelihoods(old, new, size), first).start
+        width = max(_TAIL_WIDTH * noise, _ROUNDING * size)
+        _, earliest, latest = credible(_log_likelihoods(old, new, width), first)
+        sharp.append(Step(start, min(earliest, start), max(latest, start)))
+    return sharp
 
 
-def _sides(series: Floats, start: int, step: int, end: int) -> tuple[Floats, Floats]:
+def _log_likelihoods(old: Floats, new: Floats, width: float) -> Floats:
+    """Of each place for the step that lets both levels last."""
+    stretch = np.append(old, new)
+    from_old, from_new = stretch - np.median(old), stretch - np.median(new)
+    leaning = np.log(np.hypot(from_old, width) / np.hypot(from_new, width))
+    first, last = min(len(old), MIN_LENGTH), len(stretch) - min(len(new), MIN_LENGTH)
+    return -_TAIL_POWER * np.cumsum(leaning)[first - 1 : last]
+
+
+def credible(log_likelihoods: Floats, first: int) -> Step:
+    """The posterior's median and 99% interval, over the places from `first` on."""
+    belief = np.cumsum(np.exp(log_likelihoods - log_likelihoods.max()))
+    places = first + np.searchsorted(belief, belief[-1] * np.array([0.5, 0.005, 0.995]))
+    return Step(*places.tolist())
+
+
+def sides(series: Floats, start: int, step: int, end: int) -> tuple[Floats, Floats]:
     """The points just before a step and just after it, within its two levels."""
     first, last = max(start, step - _LEVEL_POINTS), min(end, step + _LEVEL_POINTS)
     return series[first:step], series[step:last]

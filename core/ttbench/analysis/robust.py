@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+Indexes = NDArray[np.intp]
 
 MAD_TO_SIGMA = 1.4826
 """Turns the median absolute deviation of normal noise into its standard deviation."""
