@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
 
-from fastapi import FastAPI, Request
+from fastapi import Depends, FastAPI, Request, params
+from fastapi.dependencies.utils import get_flat_params
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
@@ -13,10 +14,11 @@ from starlette.requests import ClientDisconnect
 
 from ttbench.errors import InvalidInput, LimitReached, TTBenchError, Unauthorized, Unavailable
 from ttbench.text import printable
-from ttbench.validation import invalid_input
+from ttbench.validation import invalid_input, refuse_unknown
 
 MEDIA_TYPE = "application/problem+json"
 _MAX_DETAIL = 4000
+_NOT_QUERY = (params.Path, params.Header, params.Cookie)
 
 
 class Problem(BaseModel):
@@ -35,6 +37,9 @@ RESPONSES: dict[int | str, dict[str, Any]] = {
 
 
 def install(app: FastAPI) -> None:
+    """Call it before routes are added."""
+    app.router.dependencies.append(Depends(_refuse_unknown_parameters))
+
     @app.exception_handler(TTBenchError)
     async def ours(_request: Request, error: TTBenchError) -> JSONResponse:
         return _response(error.status, str(error), error.field, _headers(error))
@@ -58,6 +63,15 @@ def install(app: FastAPI) -> None:
     @app.exception_handler(Exception)
     async def unexpected(_request: Request, _error: Exception) -> JSONResponse:
         return _response(500, "a fault in ttbench: the API's log has the details")
+
+
+async def _refuse_unknown_parameters(request: Request) -> None:
+    """A list is a GET that takes a query. One job's takes only `wait`, and selects nothing."""
+    if request.method == "GET" and request.query_params:
+        fields = get_flat_params(request.scope["route"].dependant)
+        known = {field.alias for field in fields if not isinstance(field.field_info, _NOT_QUERY)}
+        if known - {"wait"}:
+            refuse_unknown(request.query_params, known)
 
 
 def _headers(error: TTBenchError) -> dict[str, str]:

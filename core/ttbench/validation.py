@@ -1,6 +1,7 @@
 """Pydantic's complaints, as one error that names the field."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from difflib import get_close_matches
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -16,6 +17,16 @@ def validate(model: type[M], data: object) -> M:
         return model.model_validate(data)
     except ValidationError as error:
         raise invalid_input(error.errors(include_input=False)) from None
+
+
+def refuse_unknown(given: Iterable[str], known: Collection[str]) -> None:
+    """For the parameters of a query, where a mistyped filter would select everything."""
+    for name in given:
+        if name not in known:
+            field = printable(name[:64])
+            guess = "".join(f", perhaps {near}" for near in get_close_matches(field, known, 1))
+            takes = ", ".join(sorted(known))
+            raise InvalidInput(f"unknown key{guess}; this takes {takes}", field=field)
 
 
 def invalid_input(complaints: Sequence[Mapping[str, Any]]) -> InvalidInput:

@@ -3,16 +3,16 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import select
+from sqlalchemy import Exists, exists, func, select
 
 from ttbench.errors import NotFound
 from ttbench.models.common import Page
 from ttbench.models.devices import Device
-from ttbench.models.jobs import FINAL_STATES, Job, Progress
+from ttbench.models.jobs import FINAL_STATES, Job, JobFilter, Progress
 from ttbench.models.users import User
 from ttbench.scheduling.reasons import why_waiting
 from ttbench_store import audit, devices, lifecycle, users
-from ttbench_store.database import Session, now
+from ttbench_store.database import Session, is_sqlite, now
 from ttbench_store.paging import newest_first
 from ttbench_store.tables.jobs import JobRow
 
@@ -27,20 +27,19 @@ def get_many(session: Session, ids: Collection[int]) -> list[Job]:
     return to_models(session, session.scalars(select(JobRow).where(JobRow.id.in_(ids))).all())
 
 
-def page(
-    session: Session,
-    limit: int,
-    cursor: str | None = None,
-    *,
-    user: str | None = None,
-    state: str | None = None,
-) -> Page[Job]:
-    query = select(JobRow).where(JobRow.role != "check")
-    if user is not None:
-        query = query.where(JobRow.user == user)
-    if state is not None:
-        query = query.where(JobRow.state == state)
-    rows, following = newest_first(session, query, JobRow.id, limit, cursor)
+def page(session: Session, wanted: JobFilter) -> Page[Job]:
+    equal = [
+        (JobRow.user, wanted.user),
+        (JobRow.state, wanted.state),
+        (JobRow.kind, wanted.kind),
+        (func.coalesce(JobRow.pinned_device, JobRow.device), wanted.device),
+    ]
+    query = select(JobRow).where(
+        JobRow.role != "check",
+        *(column == value for column, value in equal if value is not None),
+        *(_has_label(session, label) for label in wanted.label),
+    )
+    rows, following = newest_first(session, query, JobRow.id, wanted.limit, wanted.cursor)
     return Page(items=to_models(session, rows), next=following)
 
 
@@ -92,6 +91,14 @@ def to_models(
     reasons = {lane: why_waiting(lane, fleet or []) for lane in set(lanes.values())}
     waiting = {job_id: reasons[lane] for job_id, lane in lanes.items()}
     return [_job(row, children[row.id], waiting.get(row.id)) for row in rows]
+
+
+def _has_label(session: Session, label: str) -> Exists:
+    """Reads the labels as rows, since SQLite's JSON paths cannot spell every key."""
+    key, _, value = label.partition("=")
+    each = func.json_each if is_sqlite(session) else func.json_each_text
+    labels = each(JobRow.labels).table_valued("key", "value")
+    return exists().where(labels.c.key == key, labels.c.value == value)
 
 
 def _listed(session: Session, job_id: int) -> JobRow:

@@ -12,8 +12,9 @@ from ttbench.ops.listing import list_ops
 from ttbench.topology import descriptor
 from ttbench.topology.drawing import draw
 from ttbench_api.auth import Admin
-from ttbench_api.dependencies import Store
+from ttbench_api.dependencies import Cursor, Limit, Store
 from ttbench_store import topology
+from ttbench_store.paging import slice_page
 
 router = APIRouter(tags=["hardware"])
 
@@ -36,9 +37,10 @@ async def _body(request: Request) -> bytes:
 
 
 @router.get("/ops")
-def get_ops() -> Page[OpInfo]:
-    """List every op that a job may name, in one page, by name."""
-    return Page(items=list_ops())
+def get_ops(limit: Limit = 1000, cursor: Cursor = None) -> Page[OpInfo]:
+    """List every op that a job may name, by name."""
+    items, following = slice_page(list_ops(), limit, cursor)
+    return Page(items=items, next=following)
 
 
 @router.get("/topology")

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import PlainTextResponse, StreamingResponse
 
 from ttbench.models.common import Page, Text
-from ttbench.models.jobs import Job, QueueEntry, State
+from ttbench.models.jobs import Job, JobFilter, QueueEntry
 from ttbench.submission.planning import plan_job
 from ttbench_api import intake
 from ttbench_api.auth import Caller
@@ -48,15 +48,9 @@ async def submit_job(
 
 
 @router.get("/jobs")
-def list_jobs(
-    database: Store,
-    user: Text | None = None,
-    state: State | None = None,
-    limit: Limit = 50,
-    cursor: Cursor = None,
-) -> Page[Job]:
+def list_jobs(wanted: Annotated[JobFilter, Query()], database: Store) -> Page[Job]:
     with database.read() as session:
-        return jobs.page(session, limit, cursor, user=user, state=state)
+        return jobs.page(session, wanted)
 
 
 @router.get("/jobs/{id}")

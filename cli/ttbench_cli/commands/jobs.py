@@ -82,6 +82,9 @@ def check(file: File, as_json: AsJson = False) -> None:
 def jobs(
     user: Annotated[str | None, typer.Option(help="Only this user's.")] = None,
     state: Annotated[str | None, typer.Option(help="Only those in this state.")] = None,
+    kind: Annotated[str | None, typer.Option(help="Only those of this kind, such as op.")] = None,
+    device: Annotated[str | None, typer.Option(help="Only those of the device so named.")] = None,
+    label: Label = None,
     limit: Annotated[int, typer.Option(min=1)] = 30,
     as_json: AsJson = False,
 ) -> None:
@@ -89,8 +92,13 @@ def jobs(
     from ttbench_cli.job_tables import places_of, print_jobs
     from ttbench_cli.service import connect
 
+    labels = parse_pairs(label)
     with connect() as client:
-        listed = list(client.jobs(user=user, state=state, limit=limit))
+        listed = list(
+            client.jobs(
+                user=user, state=state, kind=kind, device=device, labels=labels, limit=limit
+            )
+        )
         places = places_of(client, listed)
     if as_json:
         print_json([{**job.model_dump(mode="json"), "queue": places.get(job.id)} for job in listed])

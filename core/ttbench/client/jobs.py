@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ttbench.client.http import Connection
@@ -35,9 +35,19 @@ class JobCalls(Connection):
         return Job.model_validate_json(reply.content)
 
     def jobs(
-        self, *, user: str | None = None, state: str | None = None, limit: int | None = None
+        self,
+        *,
+        user: str | None = None,
+        state: str | None = None,
+        kind: str | None = None,
+        device: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        limit: int | None = None,
     ) -> Iterator[Job]:
-        return self._items(Job, "/jobs", {"user": user, "state": state}, limit)
+        """The jobs that meet every condition given, newest first."""
+        pairs = [f"{key}={value}" for key, value in (labels or {}).items()]
+        wanted = {"user": user, "state": state, "kind": kind, "device": device, "label": pairs}
+        return self._items(Job, "/jobs", wanted, limit)
 
     def queue(self, *, limit: int | None = None) -> Iterator[QueueEntry]:
         """Waiting jobs, the next to start first."""

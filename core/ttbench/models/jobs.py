@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from ttbench.hardware import DEFAULT_RUNTIME
 from ttbench.kinds import MAX_CASES
 from ttbench.models.common import Labels, Text, Time
+from ttbench.models.filters import LabelPair
 
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 FINAL_STATES = ("succeeded", "failed", "cancelled")
@@ -72,6 +73,18 @@ class Job(BaseModel):
     @property
     def ended(self) -> bool:
         return self.state in FINAL_STATES
+
+
+class JobFilter(BaseModel):
+    """A job must meet every condition that is given."""
+
+    user: Text | None = None
+    state: State | None = None
+    kind: Text | None = None
+    device: Text | None = Field(default=None, description="Where it is pinned, runs or ran last")
+    label: list[LabelPair] = Field(default=[], max_length=32, description="KEY=VALUE")
+    limit: int = Field(default=50, ge=1, le=1000)
+    cursor: Text | None = None
 
 
 class QueueEntry(BaseModel):

@@ -4,6 +4,7 @@ from typing import Any
 
 from ttbench.models.filters import CompareQuery
 from ttbench.models.history import ComparedCase
+from ttbench.models.jobs import JobFilter
 from ttbench.validation import validate
 from ttbench_api.dashboard.plots import ratios
 from ttbench_store import jobs
@@ -17,7 +18,7 @@ _PLOTTED = 40
 def show(database: Database, parameters: dict[str, Any]) -> dict[str, Any]:
     with database.read() as session:
         if "head" not in parameters:
-            ended = jobs.page(session, _SUGGESTED_JOBS, None, state="succeeded")
+            ended = jobs.page(session, JobFilter(state="succeeded", limit=_SUGGESTED_JOBS))
             return {"comparison": None, "jobs": ended.items}
         query = validate(CompareQuery, {"base": "previous"} | parameters)
         comparison = comparing.compare(session, query)

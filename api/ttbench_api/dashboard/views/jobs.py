@@ -6,20 +6,13 @@ from pydantic import BaseModel
 
 from ttbench.models.common import Id, Text
 from ttbench.models.filters import ResultFilter
-from ttbench.models.jobs import State
+from ttbench.models.jobs import JobFilter
 from ttbench.validation import validate
 from ttbench_store import job_logs, jobs, results
 from ttbench_store.database import Database
 
-_JOBS = 50
 _CASES = 250
 _LOG_LINES = 200
-
-
-class _Listing(BaseModel):
-    user: Text | None = None
-    state: State | None = None
-    cursor: Text | None = None
 
 
 class _OneJob(BaseModel):
@@ -29,10 +22,8 @@ class _OneJob(BaseModel):
 
 
 def show_all(database: Database, parameters: dict[str, Any]) -> dict[str, Any]:
-    wanted = validate(_Listing, parameters)
     with database.read() as session:
-        page = jobs.page(session, _JOBS, wanted.cursor, user=wanted.user, state=wanted.state)
-    return {"jobs": page}
+        return {"jobs": jobs.page(session, validate(JobFilter, parameters))}
 
 
 def show_one(database: Database, parameters: dict[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ttbench.models.jobs import JobFilter
 from ttbench_api.routes.devices import list_devices
 from ttbench_store import jobs, queue
 from ttbench_store.database import Database
@@ -18,5 +19,5 @@ def show(database: Database, _parameters: dict[str, Any]) -> dict[str, Any]:
             "devices": devices,
             "running": {job.id: job for job in running},
             "queue": queue.page(session, _QUEUE_ROWS, None),
-            "jobs": jobs.page(session, _RECENT_JOBS, None),
+            "jobs": jobs.page(session, JobFilter(limit=_RECENT_JOBS)),
         }
