@@ -1,9 +1,10 @@
 """Series, comparisons and changes on a terminal."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from ttbench.history import report
-from ttbench.models.history import Change, Comparison, Series
+from ttbench.models.history import Change, Comparison, Series, SeriesHistory, Subject
 from ttbench_cli.terminal import print_table, say
 
 _MINUTE = "%Y-%m-%d %H:%M"
@@ -17,52 +18,79 @@ def print_comparison(comparison: Comparison) -> None:
         print_table(report.UNMATCHED_HEADERS, report.unmatched_rows(comparison), "")
         say("")
     differences = [f"Differs in {line}" for line in report.difference_lines(comparison)]
-    for line in [*differences, *report.error_lines(comparison), report.summary(comparison)]:
+    notes = [*differences, *report.error_lines(comparison), *comparison.notes]
+    for line in [*notes, report.summary(comparison)]:
         say(" ".join(line.split()))
 
 
 def print_series(found: Sequence[Series]) -> None:
     print_table(
-        ("series", "what", "on", "results", "latest", "at (UTC)"),
-        map(_series_row, found),
-        "No series match. `ttbench submit FILE` starts some.",
+        ("series", "what", "on", "results", "latest", "at (UTC)"), map(_series_row, found), ""
     )
+    if any(map(_has_no_figure, found)):
+        say(f"Some have no figure: {report.NO_SIMULATED_FIGURE}.")
+
+
+def print_lines(history: SeriesHistory) -> None:
+    say(f"{report.title(history)}, on {history.device_class}")
+    steps = Counter(change.line for change in history.changes)
+    rows = (
+        [
+            line.id,
+            line.branch,
+            line.runtime,
+            line.origin,
+            line.results,
+            len(line.devices),
+            steps[line.id],
+            line.last_at.strftime(_MINUTE),
+        ]
+        for line in history.lines
+    )
+    headers = ("line", "branch", "runtime", "origin", "results", "chips", "changes", "last (UTC)")
+    print_table(headers, rows, "None of its results match.")
 
 
 def print_changes(found: Sequence[Change]) -> None:
-    headers = ("change", "at (UTC)", "job", "what", "device", "before", "after", "step")
-    print_table(
-        (*headers, "what else changed", "expected"),
-        map(_change_row, found),
-        "No changes found. A step shows once a few results have stayed at its new level.",
-    )
+    headers = ("change", "at (UTC)", "job", "what", "line", "commit", "on", "before", "after")
+    print_table((*headers, "step", "what else changed", "expected"), map(_change_row, found), "")
+
+
+def _has_no_figure(series: Series) -> bool:
+    return series.value is None and series.latest.verified and series.fidelity == "simulated"
 
 
 def _series_row(series: Series) -> list[object]:
     latest = series.latest
-    value = latest.device_cycles if series.unit == "cycles" else latest.time_s
+    figure = "no figure" if series.value is None else _figure(series.value, series)
     return [
         series.id,
         report.title(series),
         series.device_class,
         series.results,
-        report.quantity(value, series.unit) if latest.verified else "FAILED",
+        figure if latest.verified else "FAILED",
         latest.created_at.strftime(_MINUTE),
     ]
 
 
 def _change_row(change: Change) -> list[object]:
-    mark = change.expected
-    direction = "slower" if change.after > change.before else "faster"
+    step = change.verdict if change.ratio is None else f"{change.ratio - 1:+.1%} {change.verdict}"
+    causes = [each for each in change.differences if each.field != "label.commit"]
     return [
         change.id,
         change.created_at.strftime(_MINUTE),
         change.job_id,
         report.title(change),
-        change.device,
-        report.quantity(change.before, change.unit),
-        report.quantity(change.after, change.unit),
-        direction if change.ratio is None else f"{change.ratio - 1:+.1%} {direction}",
-        "; ".join(map(report.describe, change.differences)) or None,
-        mark and f"by {mark.user}" + (f": {mark.note}" if mark.note else ""),
+        report.line_name(change),
+        report.suspects(change),
+        f"only {change.device}" if change.scope == "chip" else change.device_class,
+        _figure(change.before, change),
+        _figure(change.after, change),
+        f"{step} (no longer found)" if change.vanished else step,
+        "; ".join(map(report.describe, causes)) or None,
+        "; ".join(f"by {m.user}" + (f": {m.note}" if m.note else "") for m in change.marks) or None,
     ]
+
+
+def _figure(value: float, subject: Subject) -> str:
+    return report.quantity(value, subject.unit, subject.fidelity)

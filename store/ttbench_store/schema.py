@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, ClassVar
 
-from sqlalchemy import JSON, BigInteger, DateTime, Dialect, Double, Integer, MetaData, Text
+from sqlalchemy import JSON, BigInteger, DateTime, Dialect, Double, Integer, MetaData, Text, text
 from sqlalchemy.orm import DeclarativeBase
 from sqlalchemy.types import TypeDecorator
 
@@ -21,6 +21,11 @@ class UtcTime(TypeDecorator[datetime]):
 
     def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
         return value and to_utc(value)
+
+
+def partial(condition: str) -> dict[str, Any]:
+    """The arguments that keep an index to the rows that meet a condition."""
+    return {"postgresql_where": text(condition), "sqlite_where": text(condition)}
 
 
 class Table(DeclarativeBase):

@@ -17,7 +17,7 @@ from ttbench.models.history import (
 )
 from ttbench_api.auth import Caller
 from ttbench_api.dependencies import Store
-from ttbench_store.results import changes, comparing, series
+from ttbench_store.results import changes, comparing, marks, series
 
 router = APIRouter(tags=["history"])
 
@@ -35,7 +35,7 @@ def list_series(wanted: Annotated[PagedFilter, Query()], store: Store) -> Page[S
 def get_series(
     series_id: Text, wanted: Annotated[PointFilter, Query()], store: Store
 ) -> SeriesHistory:
-    """Get a series with its changes and its points, thinned so that spikes and failures stay."""
+    """Get a series with its lines, changes and points, thinned so that spikes and failures stay."""
     return series.history(store, series_id, wanted)
 
 
@@ -48,20 +48,27 @@ def compare(query: Annotated[CompareQuery, Query()], store: Store) -> Comparison
 
 @router.get("/changes")
 def list_changes(wanted: Annotated[ChangeFilter, Query()], store: Store) -> ChangePage:
-    """List the lasting steps in series, newest first, with what else changed at each."""
+    """List the lasting steps in lines, newest first, with what else changed at each."""
     return changes.page(store, wanted)
+
+
+@router.get("/changes/{change_id}")
+def get_change(change_id: Id, store: Store) -> Change:
+    """Get a change by its id, or by that of its first result."""
+    with store.read() as session:
+        return changes.get(session, change_id)
 
 
 @router.post("/changes/{change_id}/expected")
 def mark_change(change_id: Id, store: Store, user: Caller, body: MarkRequest = _NO_NOTE) -> Change:
-    """Mark a change as expected."""
+    """Mark a change as expected, or add a note to one that is marked."""
     with store.write() as session:
         return changes.mark(session, change_id, user, body.note)
 
 
 @router.delete("/changes/{change_id}/expected", status_code=204)
 def unmark_change(change_id: Id, store: Store, user: Caller) -> None:
-    """Withdraw a change's mark."""
+    """Withdraw your marks on a change. An admin withdraws everyone's."""
     with store.write() as session:
         changes.unmark(session, change_id, user)
 
@@ -70,11 +77,11 @@ def unmark_change(change_id: Id, store: Store, user: Caller) -> None:
 def mark_job(job_id: Id, store: Store, user: Caller, body: MarkRequest = _NO_NOTE) -> Mark:
     """Mark every change that starts at this job as expected, including those found later."""
     with store.write() as session:
-        return changes.mark_job(session, job_id, user, body.note)
+        return marks.mark_job(session, job_id, user, body.note)
 
 
 @router.delete("/jobs/{job_id}/expected", status_code=204)
 def unmark_job(job_id: Id, store: Store, user: Caller) -> None:
     """Withdraw a job's mark."""
     with store.write() as session:
-        changes.unmark_job(session, job_id, user)
+        marks.unmark_job(session, job_id, user)

@@ -1,4 +1,4 @@
-"""Results: listing, exporting and importing them."""
+"""Results: listing, retracting, exporting and importing them."""
 
 import tempfile
 from pathlib import Path
@@ -13,13 +13,13 @@ from ttbench.errors import Unavailable
 from ttbench.history.jsonl import MAX_FILE_BYTES
 from ttbench.models.common import Page
 from ttbench.models.filters import ExportFilter, ImportQuery, PagedFilter
-from ttbench.models.history import ImportReport
+from ttbench.models.history import ImportReport, RetractReport, RetractRequest
 from ttbench.models.results import Result
 from ttbench_api.auth import Caller
 from ttbench_api.body_limit import allow_body
 from ttbench_api.dependencies import Store
 from ttbench_store import results
-from ttbench_store.results import exporting, importing
+from ttbench_store.results import exporting, importing, labels, retracting
 
 router = APIRouter(tags=["results"])
 
@@ -33,6 +33,20 @@ def list_results(wanted: Annotated[PagedFilter, Query()], store: Store) -> Page[
     """List results, newest first."""
     with store.read() as session:
         return results.page(session, wanted, wanted.limit, wanted.cursor)
+
+
+@router.get("/labels")
+def list_labels(store: Store) -> dict[str, list[str]]:
+    """The values that results have for each label, up to 100,000 in all."""
+    with store.read() as session:
+        return labels.known(session)
+
+
+@router.post("/retractions")
+def retract_results(body: RetractRequest, store: Store, user: Caller) -> RetractReport:
+    """Take results out of every line, comparison and flag, or put them back. They stay stored."""
+    with store.write() as session:
+        return retracting.retract(session, body, user)
 
 
 @router.get(

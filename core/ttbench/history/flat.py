@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator
 from statistics import median
 from typing import Any
 
-from ttbench.kinds import get_kind
 from ttbench.models.common import format_time
 from ttbench.models.results import Result
 from ttbench.text import printable
@@ -41,8 +40,7 @@ def _pattern_length(result: Result) -> int | None:
 
 COLUMNS: dict[str, _Cell] = {
     **_fields("id", "job_id", "case", "created_at", "series", "kind", "name"),
-    "kernel": lambda result: get_kind(result.kind).kernel(result.config),
-    "summary": lambda result: get_kind(result.kind).summary(result.config),
+    **_fields("kernel", "summary"),
     "pattern_length": _pattern_length,
     **_cells(("stride", "delta", "count", "wrap"), lambda result, key: result.config.get(key)),
     **_cells(("layout", "coalesce", "threads"), lambda result, key: result.options.get(key)),
@@ -59,6 +57,9 @@ COLUMNS: dict[str, _Cell] = {
     ),
     "ttnn": lambda result: result.software.get("ttnn"),
     **_fields("user", "imported", "error", "labels", "options", "software"),
+    **_fields("branch", "runtime", "origin"),
+    "retracted": lambda result: result.retracted is not None,
+    "metrics": lambda result: {metric.name: metric.value for metric in result.metrics},
 }
 
 

@@ -13,8 +13,9 @@ from pydantic_core import to_json
 from ttbench.errors import Forbidden, InvalidInput, TooLarge, TTBenchError
 from ttbench.hardware import dram_peak_share
 from ttbench.history.configs import Stored, to_stored
+from ttbench.history.metrics import MAX_METRICS, checked_metrics
 from ttbench.models.common import Id, Time
-from ttbench.models.results import Measurement, ResultDevice
+from ttbench.models.results import Measurement, Metric, ResultDevice, Retraction
 from ttbench.submission.body import MAX_BODY_BYTES, Tally
 from ttbench.validation import invalid_input
 
@@ -23,11 +24,13 @@ MAX_LINE_BYTES = 2 * MAX_BODY_BYTES
 _SHORT_LINE = 2**16
 _REMEMBERED_BYTES = 2**23  # of configurations that need not be checked again
 _CLOCK_SKEW = timedelta(days=1)
+_MAX_SAMPLES = 100_000
 _NO_NUL = r"^[^\x00]*$"
 
 _Text = Annotated[str, Field(max_length=256, pattern=_NO_NUL)]
 _Name = Annotated[_Text, Field(min_length=1)]
 _Seconds = Annotated[float, Field(ge=1e-12, le=1e9)]
+_Figure = Annotated[float, Field(ge=-1e30, le=1e30)]
 _Rate = Annotated[float, Field(ge=0)]
 _Chips = Annotated[int, Field(ge=1, le=4096)]
 _CHECKED = ConfigDict(extra="forbid", allow_inf_nan=False)
@@ -38,11 +41,28 @@ class _Device(ResultDevice):
 
     name: _Name
     host: _Text | None = None
+    backend: Literal["cpu", "tenstorrent"]
     arch: _Name
     card: _Name
     mesh: tuple[_Chips, _Chips] = (1, 1)
     firmware: _Text | None = None
     neighbours: Id | None = None
+
+
+class _Metric(Metric):
+    model_config = _CHECKED
+
+    name: _Name
+    value: _Figure
+    unit: Annotated[_Text, Field(max_length=64)]
+    samples: list[_Figure] = Field(default_factory=list, max_length=_MAX_SAMPLES)
+
+
+class _Retraction(Retraction):
+    model_config = _CHECKED
+
+    user: _Name
+    note: _Text = ""
 
 
 class _Line(Measurement):
@@ -52,6 +72,11 @@ class _Line(Measurement):
     id: Any = None
     series: Any = None
     job_id: Any = None
+    kernel: Any = None
+    summary: Any = None
+    branch: Any = None
+    runtime: Any = None
+    origin: Any = None
 
     case: Id = 0
     name: _Text = ""
@@ -59,7 +84,7 @@ class _Line(Measurement):
     created_at: Time | None = None  # type: ignore[assignment]
     error: Annotated[str, Field(max_length=2**16)] | None = None
     bytes: Id
-    samples_s: list[_Seconds] = Field(default_factory=list, max_length=100_000)
+    samples_s: list[_Seconds] = Field(default_factory=list, max_length=_MAX_SAMPLES)
     time_s: _Seconds | None = None
     bandwidth_mb_s: _Rate | None = None
     device_cycles: Id | None = None
@@ -68,6 +93,8 @@ class _Line(Measurement):
     peak_share: _Rate | None = None
     device: _Device
     software: dict[_Name, _Text] = Field(default_factory=dict, max_length=64)
+    metrics: list[_Metric] = Field(default_factory=list, max_length=MAX_METRICS)  # type: ignore[assignment]
+    retracted: _Retraction | None = None
 
 
 _validate: Callable[[bytes], _Line] = _Line.__pydantic_validator__.validate_json
@@ -99,6 +126,8 @@ class Reader:
             _check_origin(result, self._terms)
             _check_figures(result)
             _derive_figures(result)
+            if result.metrics:
+                vars(result)["metrics"] = checked_metrics(result)
             stored = self._stored(result)
         except TTBenchError as error:
             raise type(error)(str(error), field=f"line {number}") from None
@@ -161,6 +190,8 @@ def _check_origin(result: _Line, terms: Terms) -> None:
                 f"only an admin can import results as {result.user!r}; "
                 "--as-me records them under your own name"
             )
+    if result.retracted and terms.others != "keep":
+        result.retracted.user = terms.user
     if result.created_at is None:
         if terms.undated_at is None:
             raise InvalidInput("field required", field="created_at")

@@ -4,7 +4,9 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
-from ttbench.history.runs import Run
+from ttbench.history.lines import LineKey, is_main
+from ttbench.history.runs import Run, RunId
+from ttbench.models.results import SERVICE
 
 Pair = tuple[Run, Run]  # base and head
 
@@ -16,9 +18,9 @@ _LIKENESSES: list[Callable[[Run], Hashable]] = [
     lambda run: run.series,
 ]
 _LIKENESSES_ACROSS: list[Callable[[Run], Hashable]] = [
-    lambda run: (run.device, run.workload, run.subject["unit"]),
-    lambda run: (run.workload, run.subject["unit"], run.subject["name"]),
-    lambda run: (run.workload, run.subject["unit"]),
+    lambda run: (run.device, run.workload, *_scale(run)),
+    lambda run: (run.workload, *_scale(run), run.subject["name"]),
+    lambda run: (run.workload, *_scale(run)),
 ]
 
 
@@ -30,28 +32,54 @@ class Pairing:
 
 
 def pair(base: Sequence[Run], head: Sequence[Run], *, across: bool = False) -> Pairing:
-    """Use each run once. Among equal matches, the first of base goes with the first of head."""
-    partners: dict[int, Run] = {}  # by the id of head's run
+    """Use each run once. Among equal matches, the first of base goes with the first of head.
+
+    Where head ran on more chips than base, the others share a run of base, so that none is missed.
+    """
+    partners: dict[RunId, Run] = {}  # by head's run
     spare = list(base)
     for likeness in _LIKENESSES + (_LIKENESSES_ACROSS if across else []):
         waiting: dict[Hashable, deque[Run]] = defaultdict(deque)
         for run in spare:
             waiting[likeness(run)].append(run)
         for run in head:
-            if run.result_id not in partners and (alike := waiting.get(likeness(run))):
-                partners[run.result_id] = alike.popleft()
-        taken = {run.result_id for run in partners.values()}
-        spare = [run for run in spare if run.result_id not in taken]
+            if run.id not in partners and (alike := waiting.get(likeness(run))):
+                partners[run.id] = alike.popleft()
+        taken = {run.id for run in partners.values()}
+        spare = [run for run in spare if run.id not in taken]
+        if len(partners) == len(head):
+            break
+    paired = [run for run in head if run.id in partners]
+    shared = {(run.series, run.subject["name"]): partners[run.id] for run in paired}
+    covered = {(run.series, run.device) for run in paired}
+    for run in head:
+        partner = shared.get((run.series, run.subject["name"]))
+        if partner and (run.series, run.device) not in covered:
+            partners[run.id] = partner
     return Pairing(
-        pairs=[(partners[run.result_id], run) for run in head if run.result_id in partners],
+        pairs=[(partners[run.id], run) for run in head if run.id in partners],
         base_only=spare,
-        head_only=[run for run in head if run.result_id not in partners],
+        head_only=[run for run in head if run.id not in partners],
     )
 
 
+def stand_in_rank(line: LineKey, own: LineKey) -> tuple[bool, ...]:
+    """How well another line can stand in for one with no earlier result. Higher is better."""
+    trusted = line.origin in (own.origin, SERVICE)
+    return trusted, is_main(line.branch), *kinship(line.origin, line.runtime, own)
+
+
+def kinship(origin: str, runtime: str, own: LineKey) -> tuple[bool, bool, bool]:
+    """How like a line the results of an origin and runtime are. Others' imports come last."""
+    return origin == own.origin, origin == SERVICE, runtime == own.runtime
+
+
 def one_per_case(runs: Sequence[Run]) -> list[Run]:
-    """The newest run of each case, whichever chip it was on, in the order given."""
-    by_age = sorted(runs, key=lambda run: (run.created_at, run.result_id))
-    newest = {(run.series, run.subject["name"]): run.result_id for run in by_age}
-    kept = set(newest.values())
-    return [run for run in runs if run.result_id in kept]
+    """The last run of each case, whichever chip it was on, in the order given."""
+    in_order = sorted(runs, key=lambda run: run.position)
+    kept = set({(run.series, run.subject["name"]): run.id for run in in_order}.values())
+    return [run for run in runs if run.id in kept]
+
+
+def _scale(run: Run) -> tuple[str, str]:
+    return run.subject["unit"], run.subject["fidelity"]

@@ -2,13 +2,25 @@
 
 import html
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from difflib import get_close_matches
 
-from ttbench.models.history import ComparedCase, Comparison, Difference, Subject, Unit, Verdict
+from ttbench.history.lines import LineKey
+from ttbench.models.history import (
+    Change,
+    ComparedCase,
+    Comparison,
+    Difference,
+    Lineage,
+    Subject,
+    Unit,
+    Verdict,
+)
 from ttbench.text import printable
 
-CASE_HEADERS = ("case", "what", "base", "head", "ratio", "interval", "verdict")
-UNMATCHED_HEADERS = ("only in", "case", "what", "reason")
+CASE_HEADERS = ("case", "what", "device", "base", "head", "ratio", "interval", "verdict")
+UNMATCHED_HEADERS = ("only in", "case", "what", "device", "reason")
+NO_SIMULATED_FIGURE = "a simulator gives no time, and counts no cycles for ttnn's own ops"
 
 # The worst first.
 _VERDICTS: dict[Verdict, str] = {
@@ -16,33 +28,73 @@ _VERDICTS: dict[Verdict, str] = {
     "slower": "slower",
     "failing": "fails on both sides",
     "too_noisy": "too noisy",
+    "changed": "changed",
     "fixed": "verifies again",
     "faster": "faster",
     "same": "same",
 }
-_FEW_RUNS = 15
+_SUGGESTIONS = 12
 _MARKDOWN_ROWS = 100  # a comment on a pull request holds about 65,000 characters
 _MARKDOWN_DIFFERENCES = 20
 
 
 def title(subject: Subject) -> str:
-    return f"{subject.name}: {subject.summary}" if subject.name else subject.summary
+    what = subject.summary if subject.metric in ("time", "cycles") else subject.metric
+    return f"{subject.name}: {what}" if subject.name else what
 
 
-def quantity(value: float | None, unit: Unit) -> str:
+def line_name(line: Lineage) -> str:
+    return str(LineKey(line.branch, line.runtime, line.origin))
+
+
+def quantity(value: float | None, unit: Unit, fidelity: str = "measured") -> str:
     if value is None:
         return "-"
-    if unit == "cycles":
-        return f"{value:,.0f} simulated cycles"
+    if unit != "s":
+        number = f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+        return f"{number} {'simulated ' if fidelity == 'simulated' else ''}{unit}".rstrip()
     for name, size in (("s", 1.0), ("ms", 1e-3), ("us", 1e-6)):
-        if value >= size:
+        if abs(value) >= size:
             return f"{value / size:.4g} {name}"
     return f"{value / 1e-9:.4g} ns"
 
 
 def describe(difference: Difference) -> str:
     old, new = ("(none)" if side is None else side for side in (difference.base, difference.head))
-    return f"{difference.field}: {old} -> {new}"
+    text, points = f"{difference.field}: {old} -> {new}", abs(difference.offset)
+    when = "later" if difference.offset > 0 else "earlier"
+    return f"{text} ({points} run{'s' * (points > 1)} {when})" if points else text
+
+
+def suspects(change: Change) -> str | None:
+    """The commit at a step and, where noise leaves that unsure, the range that it lies in."""
+    if change.commit is None or len(change.commits) < 2:
+        return change.commit and _short(change.commit)
+    first, last = _short(change.commits[0]), _short(change.commits[-1])
+    return f"{_short(change.commit)} (likeliest of {first} to {last})"
+
+
+def _short(commit: str) -> str:
+    return commit[:12] if re.fullmatch("[0-9a-f]{40,}", commit) else commit
+
+
+def unknown_label(label: str, known: Mapping[str, Sequence[str]]) -> str:
+    """That no result has this label, and which they do have."""
+    key, _, value = label.partition("=")
+    if not known:
+        return f"No result has the label {label}, or any other."
+    if key in known:
+        return f"No result has the label {label}. Its values are: {_some(known[key], value)}."
+    return f"No result has a label {key}. The labels are: {_some(list(known), key)}."
+
+
+def _some(known: Sequence[str], typed: str) -> str:
+    if len(known) <= _SUGGESTIONS:
+        return ", ".join(known)
+    holding = [each for each in known if typed in each]  # such as a commit's id, for its start
+    likely = [*holding, *get_close_matches(typed, known[:2000], _SUGGESTIONS), *known]
+    shown = list(dict.fromkeys(likely))[:_SUGGESTIONS]
+    return f"{', '.join(shown)} and {len(known) - len(shown):,} more"
 
 
 def summary(comparison: Comparison) -> str:
@@ -57,13 +109,12 @@ def summary(comparison: Comparison) -> str:
 
 
 def key(comparison: Comparison) -> str:
-    text = (
-        f"A ratio above 1 is slower. The threshold is {100 * comparison.threshold:g}%, and the "
+    all_lower = all(case.better == "lower" for case in comparison.cases)
+    ratio = "A ratio above 1 is slower" if all_lower else "A ratio is head's figure over base's"
+    return (
+        f"{ratio}. The threshold is {100 * comparison.threshold:g}%, and the "
         f"intervals hold together at {100 * comparison.confidence:g}% confidence."
     )
-    if any(c.verdict == "too_noisy" and c.history_runs < _FEW_RUNS for c in comparison.cases):
-        text += f" Intervals are wide until a case has run about {_FEW_RUNS} times."
-    return text
 
 
 def difference_lines(comparison: Comparison) -> list[str]:
@@ -76,7 +127,9 @@ def difference_lines(comparison: Comparison) -> list[str]:
 
 def error_lines(comparison: Comparison) -> list[str]:
     failed = [case.head for case in comparison.cases if case.verdict == "broken"]
-    return [f"Case {head.case} no longer verifies: {head.error}" for head in failed]
+    return [
+        f"On {head.device}, case {head.case} no longer verifies: {head.error}" for head in failed
+    ]
 
 
 def case_row(case: ComparedCase) -> list[str]:
@@ -84,23 +137,27 @@ def case_row(case: ComparedCase) -> list[str]:
     return [
         str(case.head.case),
         title(case),
-        quantity(case.base.value, case.unit),
-        quantity(case.head.value, case.unit),
+        " -> ".join(dict.fromkeys([case.base.device, case.head.device])),
+        quantity(case.base.value, case.unit, case.fidelity),
+        quantity(case.head.value, case.unit, case.fidelity),
         "-" if case.ratio is None else f"{case.ratio:.3f}",
-        "exact" if case.ratio and case.unit == "cycles" else interval,
+        "exact" if case.ratio and case.fidelity == "simulated" else interval,
         _VERDICTS[case.verdict],
     ]
 
 
 def unmatched_rows(comparison: Comparison) -> list[list[str]]:
-    return [[c.side, str(c.result.case), title(c), c.reason] for c in comparison.unmatched]
+    return [
+        [case.side, str(case.result.case), title(case), case.result.device, case.reason]
+        for case in comparison.unmatched
+    ]
 
 
 def markdown(comparison: Comparison) -> str:
     severity = list(_VERDICTS)
     cases = sorted(comparison.cases, key=lambda c: (severity.index(c.verdict), -(c.ratio or 0)))
     blocks = [f"**{escape(summary(comparison))}**"]
-    if notes := error_lines(comparison)[:_MARKDOWN_DIFFERENCES]:
+    if notes := [*error_lines(comparison)[:_MARKDOWN_DIFFERENCES], *comparison.notes]:
         blocks.append(_bullets(notes))
     if differences := difference_lines(comparison)[:_MARKDOWN_DIFFERENCES]:
         blocks += ["What differs:", _bullets(differences)]
@@ -120,7 +177,7 @@ def escape(text: str) -> str:
 
 
 def _bullets(lines: Iterable[str]) -> str:
-    return "\n".join(f"- {escape(line[:300])}" for line in lines)
+    return "\n".join(f"- {escape(line[:600])}" for line in lines)
 
 
 def _table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:

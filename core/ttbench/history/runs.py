@@ -1,17 +1,19 @@
-"""A result as comparisons see it, and what differs between two."""
+"""One metric of a result as comparisons see it, and what differs between runs."""
 
-import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
-from ttbench.models.history import Unit
+from ttbench.history.lines import LineKey, spell_option
+from ttbench.models.history import Difference
 
 _CLOCK_JITTER = 0.01
+_OF_THE_CHIP = ("chip", "firmware", "clock_mhz")
 
 Differing = tuple[str, str | None, str | None]  # a field, and its two values
+RunId = tuple[int, str]  # a result's id, and the series of one of its metrics
 
 
 @dataclass(slots=True, kw_only=True)
@@ -20,21 +22,39 @@ class Run:
     job_id: int | None
     case: int
     created_at: datetime
+    ordered_at: datetime
     series: str
+    line: str | None  # None once it is retracted
+    line_key: LineKey
+    commit: str | None
     workload: str
     device: str
     verified: bool
     error: str | None
-    value: float | None  # the best time, or the cycles
+    value: float | None
     samples: Sequence[float]
     bandwidth_mb_s: float | None
     clock_mhz: float | None
     subject: dict[str, Any]  # the fields of ttbench.models.history.Subject
     circumstances: Mapping[str, str]
 
+    @property
+    def id(self) -> RunId:
+        return self.result_id, self.series
 
-def unit_of(fidelity: str) -> Unit:
-    return "cycles" if fidelity == "simulated" else "s"
+    @property
+    def position(self) -> tuple[datetime, int]:
+        """Its place in its line."""
+        return self.ordered_at, self.result_id
+
+
+class Transition(NamedTuple):
+    """From one point of a line to the next, near a step."""
+
+    offset: int  # of `run` from the step's first point
+    run: Run
+    previous: Run
+    previous_on_chip: Run | None
 
 
 def circumstances(
@@ -49,11 +69,8 @@ def circumstances(
         "chip": device["name"],
         "card": device["card"],
         "firmware": device["firmware"],
-        **{f"label.{key}": value for key, value in labels.items()},
-        **{
-            f"option.{key}": v if isinstance(v, str) else json.dumps(v)
-            for key, v in options.items()
-        },
+        **{f"label.{key}": value for key, value in labels.items() if key != "commit_time"},
+        **{f"option.{key}": spell_option(value) for key, value in options.items()},
     }
     return {field: value for field, value in found.items() if value is not None}
 
@@ -69,3 +86,22 @@ def differences(base: Run, head: Run) -> list[Differing]:
     if clocks[0] and clocks[1] and not math.isclose(clocks[0], clocks[1], rel_tol=_CLOCK_JITTER):
         found.append(("clock_mhz", f"{clocks[0]:g}", f"{clocks[1]:g}"))
     return found
+
+
+def causes(transitions: Iterable[Transition]) -> list[Difference]:
+    """Each thing that changed where a step may be, at the place nearest to the step."""
+    found: dict[str, Difference] = {}
+    for transition in sorted(transitions, key=lambda each: (abs(each.offset), each.offset)):
+        for field, base, head in _news(transition):
+            nearest = Difference(field=field, base=base, head=head, offset=transition.offset)
+            found.setdefault(field, nearest)
+    return list(found.values())
+
+
+def _news(transition: Transition) -> Iterator[Differing]:
+    """What is new to the line and to the chip too: hosts that take turns differ at every turn."""
+    _, run, previous, on_chip = transition
+    if on_chip is None:
+        return (each for each in differences(previous, run) if each[0] not in _OF_THE_CHIP)
+    changed = {field for field, _, _ in differences(on_chip, run)}
+    return (each for each in differences(previous, run) if each[0] in changed)

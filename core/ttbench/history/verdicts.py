@@ -1,16 +1,18 @@
 """From paired results to a comparison."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from ttbench.analysis import CaseSamples, Estimate, compare_cases
 from ttbench.history.pairing import Pair, Pairing
+from ttbench.history.report import NO_SIMULATED_FIGURE
 from ttbench.history.runs import Run, differences
 from ttbench.models.filters import CompareQuery
 from ttbench.models.history import (
     ComparedCase,
     Comparison,
+    Direction,
     SharedDifference,
     Side,
     UnmatchedCase,
@@ -22,50 +24,136 @@ _BY_VERIFICATION: dict[tuple[bool, bool], Verdict] = {
     (False, True): "fixed",
     (False, False): "failing",
 }
+_SETTLED_RUNS = 15  # about when a quiet line's margins have narrowed
+
+
+def direction(better: str | None, *, rose: bool) -> Direction:
+    if better is None:
+        return "changed"
+    return "slower" if rose == (better == "lower") else "faster"
 
 
 def judge(
-    query: CompareQuery, pairing: Pairing, histories: Mapping[int, Sequence[float]]
+    query: CompareQuery,
+    pairing: Pairing,
+    histories: Sequence[Sequence[float]],
+    notes: Sequence[str],
 ) -> Comparison:
-    """`histories` gives the times that came before each of head's results, by its id."""
-    rated = [(base, head) for base, head in pairing.pairs if base.value and head.value]
-    estimates = compare_cases(
-        [_samples(base, head, histories.get(head.result_id, ())) for base, head in rated],
+    """`histories` gives, for each pair, the values of earlier runs that show its noise."""
+    pairs = pairing.pairs
+    rated = [n for n, sides in enumerate(pairs) if all((run.value or 0) > 0 for run in sides)]
+    found = compare_cases(
+        [_samples(*pairs[n], histories[n]) for n in rated],
         threshold=query.threshold,
         confidence=query.confidence,
     )
-    by_head = {head.result_id: found for (_, head), found in zip(rated, estimates, strict=True)}
+    estimates = dict(zip(rated, found, strict=True))
     cases, unmatched = [], list(_unpaired(pairing))
-    for base, head in pairing.pairs:
-        if head.result_id in by_head or not (base.verified and head.verified):
-            cases.append(_compared(base, head, by_head.get(head.result_id)))
+    for number, (base, head) in enumerate(pairs):
+        if number in estimates:
+            outcome = _outcome(estimates[number], head.subject["better"], query.threshold)
+        elif not (base.verified and head.verified):
+            outcome = {"verdict": _BY_VERIFICATION[base.verified, head.verified]}
         else:
-            unmatched.append(_unmatched("head", head, "one side has no figure"))
+            unmatched.append(_unmatched("head", head, _why_no_ratio(base, head)))
+            continue
+        cases.append(ComparedCase(**head.subject, base=_side(base), head=_side(head), **outcome))
     counts = Counter(case.verdict for case in cases)
     return Comparison(
-        **query.model_dump(exclude={"across"}),
+        **query.model_dump(exclude={"across", "include"}),
         counts=counts,
         compared=len(rated) + counts["broken"],
         regressions=counts["slower"] + counts["broken"],
-        differences=_shared_differences(pairing.pairs),
+        differences=_shared_differences(pairs),
         cases=cases,
         unmatched=unmatched,
+        notes=[*notes, *_blind_spots(cases, query.threshold), *_other_chips(cases)],
     )
 
 
 def _samples(base: Run, head: Run, history: Sequence[float]) -> CaseSamples:
-    return CaseSamples(base.samples, head.samples, history, exact=head.subject["unit"] == "cycles")
+    """The statistics take lower as better, so a rate goes in as its inverse."""
+    exact = head.subject["fidelity"] == "simulated"
+    if head.subject["better"] != "higher":
+        return CaseSamples(_from_best(base, 1), _from_best(head, 1), history, exact)
+    inverse = [1 / value for value in history if value > 0]
+    return CaseSamples(_from_best(base, -1), _from_best(head, -1), inverse, exact)
 
 
-def _compared(base: Run, head: Run, estimate: Estimate | None) -> ComparedCase:
-    outcome: dict[str, Any] = (
-        vars(estimate) if estimate else {"verdict": _BY_VERIFICATION[base.verified, head.verified]}
-    )
-    return ComparedCase(**head.subject, base=_side(base), head=_side(head), **outcome)
+def _from_best(run: Run, power: int) -> list[float]:
+    """Its value, which counts as its best sample, and the samples that are worse."""
+    best = (run.value or 0) ** power
+    samples = run.samples if power == 1 else [1 / each for each in run.samples if each > 0]
+    return [best, *(sample for sample in samples if sample > best)]
+
+
+def _outcome(estimate: Estimate, better: str | None, threshold: float) -> dict[str, Any]:
+    outcome = vars(estimate) | {"detectable": max(estimate.ratio / estimate.low - 1, threshold)}
+    if better == "higher":
+        outcome |= {"ratio": 1 / estimate.ratio, "low": 1 / estimate.high, "high": 1 / estimate.low}
+    elif better is None and estimate.verdict in ("slower", "faster"):
+        outcome["verdict"] = "changed"
+    return outcome
+
+
+def _blind_spots(cases: Sequence[ComparedCase], threshold: float) -> Iterator[str]:
+    """Nobody should take a pass for proof where a large slowdown would have passed too."""
+    passed = [case for case in cases if case.verdict in ("same", "too_noisy")]
+    young = [c for c in passed if c.history_runs < _SETTLED_RUNS and c.detectable != threshold]
+    noisy = [c for c in passed if c.history_runs >= _SETTLED_RUNS and c.verdict == "too_noisy"]
+    for group, cause in [
+        (young, f"with under {_SETTLED_RUNS} earlier runs to learn the noise from"),
+        (noisy, "whose runs vary widely"),
+    ]:
+        if group:
+            sizes = [case.detectable or 0 for case in group]
+            span = " to ".join(dict.fromkeys(f"{size:.0%}" for size in (min(sizes), max(sizes))))
+            yield (
+                f"A slowdown of under {span} could not have been seen in "
+                f"{count_cases(len(group))} {cause}."
+            )
+
+
+def _other_chips(cases: Sequence[ComparedCase]) -> Iterator[str]:
+    moved = [
+        case
+        for case in cases
+        if case.verdict in ("slower", "faster") and case.fidelity == "measured"
+        if case.base.device != case.head.device and case.base.series == case.head.series
+    ]
+    if moved:
+        yield (
+            f"Base ran on another chip in {count_cases(len(moved))} with a change. Chips of one "
+            "model can differ, so run both sides on one chip to be sure."
+        )
+
+
+def count_cases(count: int) -> str:
+    return "1 case" if count == 1 else f"{count:,} cases"
 
 
 def _side(run: Run) -> Side:
-    return Side.model_validate(run, from_attributes=True)
+    return Side(
+        result_id=run.result_id,
+        job_id=run.job_id,
+        case=run.case,
+        series=run.series,
+        device=run.device,
+        value=run.value,
+        bandwidth_mb_s=run.bandwidth_mb_s,
+        error=run.error,
+        branch=run.line_key.branch,
+        runtime=run.line_key.runtime,
+        origin=run.line_key.origin,
+    )
+
+
+def _why_no_ratio(base: Run, head: Run) -> str:
+    if base.value is not None and head.value is not None:
+        return "a ratio needs two figures above zero"
+    if head.subject["fidelity"] == "simulated":
+        return f"it has no figure: {NO_SIMULATED_FIGURE}"
+    return "one side has no figure"
 
 
 def _unmatched(side: Literal["base", "head"], run: Run, reason: str) -> UnmatchedCase:
@@ -84,8 +172,10 @@ def _unpaired(pairing: Pairing) -> Iterator[UnmatchedCase]:
 def _reason(run: Run, nearest: Run | None, other_side: str) -> str:
     if nearest is None:
         return f"not in {other_side}"
-    if nearest.subject["unit"] != run.subject["unit"]:
+    if nearest.subject["fidelity"] != run.subject["fidelity"]:
         return "simulated cycles cannot be compared with a measured time"
+    if nearest.subject["unit"] != run.subject["unit"]:
+        return f"{other_side} gives it in another unit, {nearest.subject['unit']}"
     same_class = nearest.subject["device_class"] == run.subject["device_class"]
     how = "with other options" if same_class else "on another class of device"
     return f"{other_side} ran it {how}; ask for `across` to compare them"

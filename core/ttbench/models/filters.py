@@ -11,7 +11,7 @@ from ttbench.text import storable
 
 def _pair(label: str) -> str:
     if "=" not in label[1:]:
-        raise ValueError("a label is KEY=VALUE")
+        raise ValueError("write it as KEY=VALUE")
     return storable(label)
 
 
@@ -30,13 +30,18 @@ def _not_a_bare_year(time: object) -> object:
     return time
 
 
-LabelPair = Annotated[str, Field(max_length=321), AfterValidator(_pair)]
+MAX_PAIR = 321  # a label's longest key and value, and the sign between them
+LabelPair = Annotated[str, Field(max_length=MAX_PAIR), AfterValidator(_pair)]
 Selector = Annotated[
     str,
     Field(max_length=327, description="A job's id, label:KEY=VALUE or previous"),
     AfterValidator(_selector),
 ]
 TypedTime = Annotated[Time, BeforeValidator(_not_a_bare_year)]
+Include = Annotated[
+    Literal["all"] | None,
+    Field(description="`all` adds the kinds, units and backends that older clients cannot read"),
+]
 
 
 class ResultFilter(BaseModel):
@@ -56,6 +61,11 @@ class ResultFilter(BaseModel):
     user: Text | None = None
     verified: bool | None = None
     label: list[LabelPair] = Field(default=[], max_length=32, description="KEY=VALUE")
+    option: list[LabelPair] = Field(default=[], max_length=32, description="KEY=VALUE")
+    branch: Text | None = Field(default=None, description="`main` also finds `.../refs/heads/main`")
+    name: Text | None = Field(default=None, description="Text in the case's name")
+    retracted: bool | None = None
+    include: Include = None
     since: TypedTime | None = Field(default=None, description="At or after; UTC if it has no zone")
     until: TypedTime | None = Field(default=None, description="Before")
 
@@ -67,12 +77,15 @@ class PagedFilter(ResultFilter):
 
 class PointFilter(ResultFilter):
     max_points: int = Field(default=1000, ge=10, le=10_000)
+    line: list[Text] = Field(default=[], max_length=100, description="Only these lines, by id")
 
 
 class ChangeFilter(PagedFilter):
     """The conditions on results apply to a change's first result."""
 
-    expected: bool | None = None
+    expected: bool | None = Field(
+        default=None, description="True also lists the marked changes that have vanished"
+    )
 
 
 class ExportFilter(ResultFilter):
@@ -87,6 +100,7 @@ class CompareQuery(BaseModel):
     threshold: float = Field(default=0.05, ge=0, le=100, description="0.05 is 5%")
     confidence: float = Field(default=0.95, ge=0.5, le=0.9999)
     across: bool = Field(default=False, description="Pair cases across devices and options")
+    include: Include = None
 
 
 class ImportQuery(BaseModel):

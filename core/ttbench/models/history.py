@@ -2,13 +2,16 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from ttbench.models.common import Page, Text, Time
-from ttbench.models.results import Result
+from ttbench.hardware import DEFAULT_RUNTIME
+from ttbench.models.common import Id, Page, Text, Time
+from ttbench.models.results import SERVICE, Better, Result
 
-Unit = Literal["s", "cycles"]
-Verdict = Literal["slower", "faster", "same", "too_noisy", "broken", "fixed", "failing"]
+Unit = str
+Direction = Literal["slower", "faster", "changed"]
+Verdict = Literal[Direction, "same", "too_noisy", "broken", "fixed", "failing"]
+MAX_RETRACTED = 10_000  # results that one request may name
 
 
 class Subject(BaseModel):
@@ -19,28 +22,58 @@ class Subject(BaseModel):
     kernel: str
     summary: str = Field(description="The configuration in a few words")
     device_class: str
-    unit: Unit = Field(description="Of its values: seconds, or a simulator's cycles")
+    unit: Unit = Field(description="Of its values, such as `s` or a simulator's `cycles`")
+    metric: str = Field(default="time", description="`time`, `cycles`, or a name of the user's")
+    better: Better | None = "lower"
+    fidelity: str = Field(default="measured", description="measured or simulated")
 
 
 class Series(Subject):
     """Results that are comparable, across time."""
 
     id: str
+    results: int = Field(description="Those that match the filter, and are not retracted")
+    latest: Result = Field(description="The newest of those")
+    value: float | None = Field(default=None, description="The figure of `latest`")
+
+
+class Lineage(BaseModel):
+    """What tells the lines of a series apart."""
+
+    branch: str | None = Field(default=None, description="The label `branch`, else `ref`")
+    runtime: str = DEFAULT_RUNTIME
+    origin: str = Field(default=SERVICE, description="`service`, or `import:USER`")
+
+
+class Line(Lineage):
+    """The results of a series that tell one story."""
+
+    id: str
+    main: bool = Field(description="Whether its branch is the main one")
     results: int
-    latest: Result
+    devices: list[str]
+    last_at: Time
 
 
 class Point(BaseModel):
-    result_id: int
+    """A run, or the runs of one commit on one chip within a day."""
+
+    result_id: int = Field(description="Of its first run")
     job_id: int | None
     created_at: Time
     device: str
     verified: bool
-    value: float | None = Field(description="The best time, or the cycles; lower is faster")
+    value: float | None = Field(description="The metric's value: the median, of several runs")
     median_s: float | None
     worst_s: float | None
     bandwidth_mb_s: float | None
     labels: dict[str, str]
+    line: str = ""
+    ordered_at: Time | None = Field(default=None, description="`commit_time`, else `created_at`")
+    commit: str | None = None
+    runs: int = 1
+    max_abs_error: float | None = None
+    pcc: float | None = None
 
 
 class Difference(BaseModel):
@@ -49,6 +82,9 @@ class Difference(BaseModel):
     field: str = Field(description="Such as ttnn, firmware, chip, label.KEY or option.KEY")
     base: str | None
     head: str | None
+    offset: int = Field(
+        default=0, description="In a change: how many points after the step it came, or before"
+    )
 
 
 class MarkRequest(BaseModel):
@@ -66,32 +102,43 @@ class Mark(BaseModel):
     job_id: int | None = Field(description="Given if all of this job's changes were marked")
 
 
-class Change(Subject):
-    """A lasting step in a series."""
+class Change(Subject, Lineage):
+    """A lasting step in a line."""
 
-    id: int = Field(description="The id of the first result at the new level")
+    id: int = Field(description="It stays the same when new results move the step")
     series: str
     job_id: int | None
     device: str
     created_at: Time
     before: float
     after: float
-    ratio: float | None = Field(description="After over before; above 1 is slower")
-    differences: list[Difference] = Field(description="From the result before the step")
-    expected: Mark | None
+    ratio: float | None = Field(description="After over before")
+    differences: list[Difference] = Field(description="What else changed at the step, or near")
+    expected: Mark | None = Field(description="The first of its marks")
+    result_id: int | None = Field(default=None, description="The first result at the new level")
+    line: str = ""
+    scope: Literal["line", "chip"] = Field(default="line", description="`chip`: only on `device`")
+    verdict: Direction = Field(default="slower", description="`changed` where `better` is null")
+    commit: str | None = Field(default=None, description="That of the first result")
+    commits: list[str] = Field(default=[], description="Those at which the step may be, in order")
+    marks: list[Mark] = Field(default=[], description="Oldest first")
+    vanished: bool = Field(default=False, description="Later results no longer show this step")
 
 
 class ChangePage(Page[Change]):
-    pending: int = Field(description="Series with new results still to be analysed: ask again")
+    pending: int = Field(description="Lines with new results still to be analysed: ask again")
 
 
 class SeriesHistory(Series):
-    points: list[Point] = Field(description="Oldest first")
+    points: list[Point] = Field(description="By `ordered_at`, oldest first")
     total_points: int = Field(description="Before thinning")
     changes: list[Change] = Field(description="Oldest first")
+    lines: list[Line] = Field(
+        default=[], description="All that match the filter, whatever `line` chooses; main first"
+    )
 
 
-class Side(BaseModel):
+class Side(Lineage):
     """One result in a comparison."""
 
     result_id: int
@@ -108,12 +155,16 @@ class ComparedCase(Subject):
     base: Side
     head: Side
     verdict: Verdict = Field(
-        description="broken: only base verifies; fixed: only head does; failing: neither does"
+        description="broken: only base verifies; fixed: only head does; failing: neither does; "
+        "changed: it moved, and which way is better is not known"
     )
-    ratio: float | None = Field(default=None, description="Head over base; above 1 is slower")
+    ratio: float | None = Field(default=None, description="Head over base")
     low: float | None = None
     high: float | None = None
     history_runs: int = Field(default=0, description="Earlier runs that the noise was taken from")
+    detectable: float | None = Field(
+        default=None, description="The least worsening that would have been called: 0.65 is 65%"
+    )
 
 
 class UnmatchedCase(Subject):
@@ -137,6 +188,29 @@ class Comparison(BaseModel):
     differences: list[SharedDifference]
     cases: list[ComparedCase]
     unmatched: list[UnmatchedCase]
+    notes: list[str] = Field(default=[], description="How base was chosen, and what is not known")
+
+
+class RetractRequest(BaseModel):
+    """Give `result_ids` or `job_id`."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    result_ids: list[Id] = Field(default=[], max_length=MAX_RETRACTED)
+    job_id: Id | None = None
+    note: Text = ""
+    undo: bool = Field(default=False, description="Bring retracted results back")
+
+    @model_validator(mode="after")
+    def _one_subject(self) -> "RetractRequest":
+        if bool(self.result_ids) == (self.job_id is not None):
+            raise ValueError("give either results' ids or a job's")
+        return self
+
+
+class RetractReport(BaseModel):
+    changed: int
+    unchanged: int = Field(description="Results that were in that state already")
 
 
 class ImportReport(BaseModel):

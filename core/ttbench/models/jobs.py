@@ -107,6 +107,7 @@ class MemoryNeed(BaseModel):
 class CheckedCase(BaseModel):
     name: str
     config: dict[str, Any]
+    summary: str = Field(default="", description="The configuration in a few words")
     bytes: int = Field(description="Moved by one run")
     memory_bytes: int = Field(description="Needed to run it on a CPU")
     fits: dict[str, bool] = Field(description="By class of device")

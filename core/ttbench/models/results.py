@@ -4,7 +4,12 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from ttbench.hardware import DEFAULT_RUNTIME
 from ttbench.models.common import Labels, Time
+
+Better = Literal["lower", "higher"]
+SERVICE = "service"
+"""The origin of ttbench's own runs, which are everyone's."""
 
 
 class ResultDevice(BaseModel):
@@ -12,7 +17,7 @@ class ResultDevice(BaseModel):
 
     name: str
     host: str | None = None
-    backend: Literal["cpu", "tenstorrent"]
+    backend: str = Field(description="Such as cpu or tenstorrent")
     arch: str
     card: str
     mesh: tuple[int, int] = (1, 1)
@@ -21,6 +26,25 @@ class ResultDevice(BaseModel):
     temperature_c: float | None = None
     power_w: float | None = None
     neighbours: int | None = Field(default=None, description="Other jobs that ran on the host")
+
+
+class Metric(BaseModel):
+    """One named figure of a result."""
+
+    name: str
+    value: float
+    unit: str = Field(description="Times are in `s`, and a simulator's count in `cycles`")
+    better: Better | None = Field(default=None, description="Null where it is not known")
+    samples: list[float] = []
+    series: str | None = Field(default=None, description="Given by the service")
+
+
+class Retraction(BaseModel):
+    """A user's word that a result is bad. No line, comparison or flag reads it."""
+
+    user: str
+    note: str = ""
+    created_at: Time
 
 
 class Measurement(BaseModel):
@@ -52,8 +76,15 @@ class Measurement(BaseModel):
     device: ResultDevice
     software: dict[str, str] = {}
     imported: bool = False
+    metrics: list[Metric] = Field(default=[], description="Its time or cycles first, then others")
+    retracted: Retraction | None = None
 
 
 class Result(Measurement):
     id: int
     series: str
+    kernel: str = Field(default="", description="Spatter's kernel, or the op's name")
+    summary: str = Field(default="", description="The configuration in a few words")
+    branch: str | None = Field(default=None, description="The label `branch`, else `ref`")
+    runtime: str = DEFAULT_RUNTIME
+    origin: str = Field(default=SERVICE, description="`service`, or `import:USER`")

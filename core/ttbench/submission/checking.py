@@ -80,6 +80,7 @@ def _check_case(
     return CheckedCase(
         name=case.name,
         config=case.config,
+        summary=kind.summary(case.config),
         bytes=case.bytes,
         memory_bytes=kind.fit(kind.settle(case, _ANY_CPU), _ANY_CPU, timeout_s).host_bytes,
         fits={name: fit.refusal is None for name, fit in fits.items()},

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ttbench.errors import InvalidInput
 from ttbench.hardware import Description
+from ttbench.history.lines import commit_time
 from ttbench.kinds import Case, Suite, content_digest, get_kind
 from ttbench.models.devices import Device
 from ttbench.models.jobs import JobRequest
@@ -48,6 +49,11 @@ def plan_job(body: bytes, devices: Sequence[Device]) -> Plan:
     request, suite = resolve(body)
     found = targets.matching(request.target, suite.mesh, devices)
     warnings = brief(suite.warnings)
+    if "commit_time" in request.labels and commit_time(request.labels) is None:
+        warnings.append(
+            "the label commit_time is no ISO 8601 time, as `git show -s --format=%cI` prints one, "
+            "so these results are ordered by when they ran"
+        )
     if request.target.each:
         # One lost chip would keep the parent from ever ending.
         serving = [each for each in found if each.state not in ("offline", "quarantined")] or found

@@ -7,6 +7,7 @@ from pydantic import TypeAdapter
 from sqlalchemy import ColumnElement, Select, select
 from sqlalchemy.orm import aliased
 
+from ttbench.history.lines import branch_tag, option_tag
 from ttbench.models.common import Id, Page, Time
 from ttbench.models.filters import ResultFilter
 from ttbench.models.results import Result
@@ -14,9 +15,9 @@ from ttbench_store.database import Database, Session
 from ttbench_store.paging import cut_page, read_cursor
 from ttbench_store.results.sql import unindexed
 from ttbench_store.results.unpacking import read_results
-from ttbench_store.results.walks import EARLIEST, LATEST, Position, Query, Term, Walk
+from ttbench_store.results.walks import BESIDE, EARLIEST, LATEST, Position, Query, Term, Walk
 from ttbench_store.tables.jobs import JobRow
-from ttbench_store.tables.results import ResultLabelRow, ResultRow, SeriesRow
+from ttbench_store.tables.results import ResultRow, SeriesRow
 
 POSITION: TypeAdapter[Position] = TypeAdapter(tuple[Time, Id])
 _EXPORT_PAGE = 500
@@ -26,6 +27,8 @@ _FILTERS = (
     "job_id", "series", "label", "device", "user", "kernel", "card", "arch", "kind", "backend",
     "fidelity",
 )  # fmt: skip
+# The first client has closed sets of these, and fails on a list that holds any other.
+FIRST_KINDS, _FIRST_BACKENDS = ("spatter", "op"), ("cpu", "tenstorrent")
 
 
 def page(
@@ -40,7 +43,7 @@ def page(
 
 def pages_oldest_first(database: Database, wanted: ResultFilter) -> Iterator[list[Result]]:
     """Every match. No connection is held while the caller works on a page."""
-    position = None
+    position, wanted = None, wanted.model_copy(update={"include": "all"})
     while True:
         with database.read() as session:
             query = in_order(session, _WHOLE, wanted, position, oldest_first=True)
@@ -70,12 +73,12 @@ def in_order(
         query = walk.sorted(query)  # a job's results are few enough
     elif wanted.series is not None:
         query = walk.along(query, terms.pop(0))
-    elif terms and wanted.verified is not False:
+    elif terms and wanted.verified is not False and not wanted.retracted:
         terms.remove(lead := walk.sparsest(session, terms))
         query = walk.along(query, lead)
     else:
         query = walk.by_time(query)
-    return query.where(*(_condition(name, value) for name, value in terms), *_verdict(wanted))
+    return query.where(*(_condition(name, value) for name, value in terms), *_others(wanted))
 
 
 def family(job_id: int) -> Select[Any]:
@@ -85,7 +88,7 @@ def family(job_id: int) -> Select[Any]:
 
 def conditions(wanted: ResultFilter) -> list[ColumnElement[bool]]:
     """The filter as tests of a result that a query has reached by another way."""
-    found = [_condition(name, value) for name, value in _terms(wanted)] + _verdict(wanted)
+    found = [_condition(name, value) for name, value in _terms(wanted)] + _others(wanted)
     if wanted.since:
         found.append(ResultRow.created_at >= wanted.since)
     if wanted.until:
@@ -96,35 +99,57 @@ def conditions(wanted: ResultFilter) -> list[ColumnElement[bool]]:
 def series_conditions(wanted: ResultFilter) -> list[ColumnElement[bool]]:
     """The part of the filter that all results of a series meet alike, as tests of the series."""
     columns = SeriesRow.__table__.c
-    return [
+    found = [
         columns[key] == value
         for name, value in _terms(wanted)
         if (key := "id" if name == "series" else name) in columns
     ]
+    if not (wanted.include or wanted.series):  # a named metric may have any unit
+        found.append(SeriesRow.id.startswith("s1-") | SeriesRow.kind.not_in(FIRST_KINDS))
+    return found + _readable(wanted, SeriesRow)
 
 
 def _terms(wanted: ResultFilter) -> list[Term]:
+    """The filters that have an index to walk."""
+    tags = [*wanted.label, *map(option_tag, wanted.option)]
+    if wanted.branch is not None:
+        tags.append(branch_tag(wanted.branch))
     return [
         (name, value)
         for name in _FILTERS
-        for value in (wanted.label if name == "label" else [getattr(wanted, name)])
+        for value in (tags if name == "label" else [getattr(wanted, name)])
         if value is not None
     ]
 
 
-def _verdict(wanted: ResultFilter) -> list[ColumnElement[bool]]:
-    if wanted.verified is None:
+def _others(wanted: ResultFilter) -> list[ColumnElement[bool]]:
+    found = _readable(wanted, ResultRow)
+    if wanted.verified is not None:
+        found.append(ResultRow.verified.expression if wanted.verified else ~ResultRow.verified)
+    if wanted.retracted is not None:
+        retraction = ResultRow.retracted
+        found.append(retraction.is_not(None) if wanted.retracted else retraction.is_(None))
+    if wanted.name:
+        found.append(ResultRow.name.icontains(wanted.name, autoescape=True))
+    return found
+
+
+def _readable(
+    wanted: ResultFilter, table: type[ResultRow | SeriesRow]
+) -> list[ColumnElement[bool]]:
+    """Leaves out what the first client cannot read, unless the filter names it."""
+    if wanted.include or wanted.series or wanted.kind or wanted.job_id is not None:
         return []
-    return [ResultRow.verified.expression if wanted.verified else ~ResultRow.verified]
+    return [unindexed(table.kind).in_(FIRST_KINDS), unindexed(table.backend).in_(_FIRST_BACKENDS)]
 
 
 def _condition(name: str, value: Any) -> ColumnElement[bool]:
     if name == "job_id":
         return ResultRow.job_id.in_(family(value))
-    if name == "label":
-        row = aliased(ResultLabelRow)
+    if name in BESIDE:
+        row = aliased(BESIDE[name])
         entry = select(row.result_id).where(
-            row.label == value,
+            getattr(row, name) == value,
             row.created_at == ResultRow.created_at,
             row.result_id == ResultRow.id,
         )

@@ -12,12 +12,16 @@ from typing import Any
 from pydantic_core import to_json
 
 from ttbench.hardware import device_class
+from ttbench.history import lines
+from ttbench.history.lines import LineKey
+from ttbench.history.metrics import first_metric, first_value, metric_series_id, named_metrics
 from ttbench.kinds import content_digest, get_kind, series_id
-from ttbench.models.results import Measurement, ResultDevice
+from ttbench.models.results import Measurement, Metric, ResultDevice
 from ttbench.text import printable
 from ttbench_store.results.sql import spell_time
 
 SENSORS = ("clock_mhz", "temperature_c", "power_w", "neighbours")
+METRIC_COLUMNS = ("number", "series", "line", "ordered_at", "commit", "value", "better", "samples")
 
 _REMEMBERED = 50_000
 _YEAR_ONE = datetime(1, 1, 1, tzinfo=timezone.utc)
@@ -35,7 +39,7 @@ _FACTS = (
 _PACKED = ("setup", "platform", "labels", "samples")
 _REST = (
     "fingerprint", "created_at", "job_id", "imported", "series", "kernel", "device", "backend",
-    "arch", "card",
+    "arch", "card", "retracted", "metrics",
 )  # fmt: skip
 _figures_of, _facts_of = (
     attrgetter(*(f"device.{name}" if name in SENSORS else name for name in names))
@@ -46,11 +50,15 @@ _fixtures_of = attrgetter(*_FIXTURES)
 
 @dataclass
 class Batch:
-    """Results by column, with what they refer to."""
+    """Results by column, with what they refer to.
+
+    The column `metrics` holds each result's rows of that table, as `METRIC_COLUMNS` names them.
+    """
 
     columns: dict[str, Sequence[Any]] = field(default_factory=dict)
     documents: dict[bytes, dict[str, Any]] = field(default_factory=dict)
-    labels: dict[bytes, dict[str, str]] = field(default_factory=dict)  # by digest
+    tags: dict[bytes, list[str]] = field(default_factory=dict)  # by digest of labels or setup
+    lines: dict[str, dict[str, Any]] = field(default_factory=dict)
     series: dict[str, dict[str, Any]] = field(default_factory=dict)
     blobs: dict[str, bytes] = field(default_factory=dict)
 
@@ -69,13 +77,14 @@ class Packer:
         # Quicker ways to the digests of this batch. A setup is held, so its ids stay its own.
         self._setups: dict[tuple[int, int], tuple[bytes, object]] = {}
         self._platforms: dict[tuple[object, ...], bytes] = {}
-        self._labels: dict[tuple[object, ...], bytes] = {}
+        self._labels: dict[tuple[object, ...], tuple[bytes, str | None]] = {}
+        self._lines: dict[tuple[str, LineKey], str] = {}
 
     def take(self) -> Batch:
         """The results added since the last call. Batches must be stored in order."""
         batch, rows = self._batch, self._rows
         self._batch, self._rows = Batch(), []
-        self._setups, self._platforms, self._labels = {}, {}, {}
+        self._setups, self._platforms, self._labels, self._lines = {}, {}, {}, {}
         if len(self._digests) + len(self._series) > _REMEMBERED:
             self._digests, self._series = {}, {}
         if rows:
@@ -94,11 +103,12 @@ class Packer:
             for each in _figures_of(result)
         ]
         facts = _facts_of(result)
-        samples = struct.pack(f"<{len(result.samples_s)}d", *result.samples_s)
-        packed = (setup, self._platform(result), self._label_set(result.labels), samples)
+        labels, commit_time = self._label_set(result.labels)
+        packed = (setup, self._platform(result), labels, _pack_samples(result.samples_s))
+        named, created_at = named_metrics(result), spell_time(result.created_at)
         rest = (
-            _fingerprint(result.created_at, figures, facts, packed),
-            spell_time(result.created_at),
+            _fingerprint(result.created_at, figures, facts, packed, named),
+            created_at,
             result.job_id,
             result.imported,
             series["id"],
@@ -107,15 +117,43 @@ class Packer:
             device.backend,
             device.arch,
             device.card,
+            result.retracted and result.retracted.model_dump_json(),
+            self._metric_rows(result, series, named, commit_time or created_at),
         )
         self._rows.append((*figures, *facts, *packed, *rest))
         if blobs:
             self._batch.blobs.update(blobs)
 
+    def _metric_rows(
+        self, result: Measurement, own: dict[str, Any], named: list[Metric], ordered_at: str
+    ) -> list[tuple[Any, ...]]:
+        key = lines.line_key(result.labels, result.software, result.user, imported=result.imported)
+        place = ordered_at, result.labels.get("commit") or None
+        figures: list[tuple[Any, ...]] = [(own["id"], first_value(result), "lower", None)]
+        for metric in named:
+            series = _describe_metric(result, metric, own)
+            self._batch.series[series["id"]] = series
+            figures.append(
+                (series["id"], metric.value, metric.better, _pack_samples(metric.samples))
+            )
+        rows = []
+        for number, (its_series, *figure) in enumerate(figures):
+            line = self._line(its_series, key)
+            rows.append((number, its_series, None if result.retracted else line, *place, *figure))
+        return rows
+
+    def _line(self, series: str, key: LineKey) -> str:
+        if (line := self._lines.get((series, key))) is None:
+            line = self._lines[series, key] = lines.line_id(series, key)
+            self._batch.lines[line] = {"id": line, "series": series, **key._asdict()}
+        return line
+
     def _setup(self, result: Measurement) -> bytes:
         if (key := (id(result.config), id(result.options))) not in self._setups:
             body = {"config": result.config, "options": result.options}
-            self._setups[key] = self._document(body), body
+            self._setups[key] = (digest := self._document(body)), body
+            if digest not in self._batch.tags:
+                self._batch.tags[digest] = lines.option_tags(result.options)
         return self._setups[key][0]
 
     def _platform(self, result: Measurement) -> bytes:
@@ -126,11 +164,13 @@ class Packer:
             digest = self._platforms[key] = self._document(body)
         return digest
 
-    def _label_set(self, labels: dict[str, str]) -> bytes:
-        if (digest := self._labels.get(key := tuple(labels.items()))) is None:
-            digest = self._labels[key] = self._document(labels)
-            self._batch.labels[digest] = labels
-        return digest
+    def _label_set(self, labels: dict[str, str]) -> tuple[bytes, str | None]:
+        """Their digest, and the commit's time if they give it."""
+        if (key := tuple(labels.items())) not in self._labels:
+            digest, time = self._document(labels), lines.commit_time(labels)
+            self._labels[key] = digest, spell_time(time) if time else None
+            self._batch.tags[digest] = lines.label_tags(labels)
+        return self._labels[key]
 
     def _document(self, body: dict[str, Any]) -> bytes:
         spelling = hashlib.sha256(to_json(body)).digest()
@@ -152,6 +192,7 @@ class Packer:
 def _describe_series(result: Measurement) -> dict[str, Any]:
     kind, device = get_kind(result.kind), result.device
     devices = device_class(result.fidelity, device.arch, device.card, device.mesh)
+    metric, unit = first_metric(result.fidelity)
     return {
         "id": series_id(result.kind, result.config, result.options, result.fidelity, devices),
         "workload": content_digest([result.kind, kind.identity(result.config)])[:20],
@@ -163,14 +204,35 @@ def _describe_series(result: Measurement) -> dict[str, Any]:
         "card": device.card,
         "fidelity": result.fidelity,
         "device_class": devices,
+        "metric": metric,
+        "unit": unit,
     }
 
 
+def _describe_metric(result: Measurement, metric: Metric, own: dict[str, Any]) -> dict[str, Any]:
+    return own | {
+        "id": metric_series_id(result, metric, own["device_class"]),
+        "workload": content_digest([result.kind, result.name, metric.name])[:20],
+        "metric": metric.name,
+        "unit": metric.unit,
+    }
+
+
+def _pack_samples(samples: Sequence[float]) -> bytes:
+    return struct.pack(f"<{len(samples)}d", *samples)
+
+
 def _fingerprint(
-    time: datetime, figures: list[float | None], facts: tuple[Any, ...], packed: tuple[bytes, ...]
+    time: datetime,
+    figures: list[float | None],
+    facts: tuple[Any, ...],
+    packed: tuple[bytes, ...],
+    named: list[Metric],
 ) -> bytes:
     """The time, so that the index grows at one end, then a digest of the rest of the content."""
     numbers = struct.pack("<9d", *[math.inf if each is None else each for each in figures])
     content = b"".join([numbers, to_json(facts), *packed])
+    if named:
+        content += to_json([(m.name, m.value, m.unit, m.better, m.samples) for m in named])
     microseconds = (time - _YEAR_ONE) // _MICROSECOND
     return microseconds.to_bytes(8, "big") + hashlib.sha256(content).digest()[:12]

@@ -1,41 +1,45 @@
-"""Series, and their points."""
+"""Series, with their lines and points."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 from statistics import median
 from typing import Any
 
 from pydantic import TypeAdapter
-from pydantic_core import from_json
-from sqlalchemy import ColumnElement, Row, Select, String, cast, select, tuple_
+from sqlalchemy import ColumnElement, Row, Select, func, select, tuple_
 
 from ttbench.errors import NotFound
-from ttbench.history.runs import unit_of
+from ttbench.history.lines import is_main, points_of
 from ttbench.history.thinning import thin
 from ttbench.models.common import Page, Text, Time
 from ttbench.models.filters import PagedFilter, PointFilter, ResultFilter
-from ttbench.models.history import Point, Series, SeriesHistory
+from ttbench.models.history import Line, Point, Series, SeriesHistory
+from ttbench.models.results import SERVICE
 from ttbench_store.database import Database, Session
 from ttbench_store.paging import cut_page, read_cursor
 from ttbench_store.results import changes, detection
 from ttbench_store.results.listing import conditions, in_order, series_conditions
-from ttbench_store.results.sql import among, tuples
-from ttbench_store.results.unpacking import read_results, unpack_samples
-from ttbench_store.tables.results import DocumentRow, ResultRow, SeriesRow
+from ttbench_store.results.runs import OF_ITS_RESULT
+from ttbench_store.results.sql import among, dictionaries, tuples, unindexed
+from ttbench_store.results.unpacking import read_documents, read_results, unpack_samples
+from ttbench_store.tables.results import LineRow, MetricRow, ResultRow, SeriesRow
 
 _POSITION: TypeAdapter[tuple[datetime, str]] = TypeAdapter(tuple[Time, Text])
 _FEW_MATCHES = 5000
 _POINTS = TypeAdapter(list[Point])
-_POINT = select(
-    *ResultRow.__table__.c["id", "job_id", "device", "verified", "samples", "bandwidth_mb_s"],
-    ResultRow.created_at,
-    cast(DocumentRow.body, String),
-).join_from(ResultRow, DocumentRow, DocumentRow.digest == ResultRow.labels)
+_IN_A_LINE = unindexed(MetricRow.line).is_not(None)
+_WITH_RESULTS = MetricRow.__table__.join(ResultRow, OF_ITS_RESULT)
+# The filters that a series' own columns cannot answer.
+_OF_RESULTS = set(ResultFilter.model_fields) - {*SeriesRow.__table__.c.keys(), "series", "include"}
 
 
 def page(session: Session, wanted: PagedFilter) -> Page[Series]:
     """The series that have a matching result, those that grew last first."""
-    query = _with_latest().where(*series_conditions(wanted), *_has_match(session, wanted))
+    narrowed = _narrowed(wanted)
+    query = _with_figures(narrowed).where(*series_conditions(wanted), SeriesRow.results > 0)
+    if narrowed:
+        query = query.where(_has_match(session, narrowed))
     if wanted.cursor:
         position = read_cursor(wanted.cursor, _POSITION)
         query = query.where(tuple_(SeriesRow.last_at, SeriesRow.id) < position)
@@ -49,82 +53,159 @@ def history(database: Database, series_id: str, wanted: PointFilter) -> SeriesHi
     wanted = wanted.model_copy(update={"series": series_id})
     detection.catch_up(database, ResultFilter(series=series_id))
     with database.glance() as session:
-        rows = session.execute(_with_latest().where(SeriesRow.id == series_id)).all()
-        if not rows:
+        row = session.execute(select(SeriesRow.__table__).where(SeriesRow.id == series_id)).first()
+        if row is None:
             raise NotFound(f"there is no series {series_id!r}")
-        figure = ResultRow.device_cycles if rows[0].fidelity == "simulated" else ResultRow.time_s
-        query = in_order(session, select(ResultRow.id, figure), wanted, oldest_first=True)
-        found = tuples(session, query)
-        values = [value for _, value in found]
-        kept = {found[at][0]: values[at] for at in thin(values, wanted.max_points)}
+        runs = _runs(session, wanted)
+        lines = _lines(session, series_id, runs)
+        if wanted.line:
+            runs = [run for run in runs if run.line in wanted.line]
+        points = points_of(runs)
+        selected = {"matches": len(runs), "latest": _latest(session, series_id, runs)}
         return SeriesHistory(
-            **dict(_describe(session, rows)[0]),
-            points=_points(session, kept),
-            total_points=len(found),
-            changes=changes.of_series(session, series_id, wanted.since, wanted.until),
+            **dict(_describe(session, [row._asdict() | selected])[0]),
+            points=_describe_points(session, series_id, _thinned(points, wanted.max_points)),
+            total_points=len(points),
+            changes=changes.of_series(session, wanted),
+            lines=lines,
         )
 
 
-def _has_match(session: Session, wanted: ResultFilter) -> list[ColumnElement[bool]]:
-    """The conditions that a series' own columns cannot answer."""
-    rest = wanted.model_dump(
-        include={"job_id", "device", "user", "verified", "label", "since", "until"},
-        exclude_defaults=True,
-    )
-    if not rest:
-        return []
-    others = ResultFilter(**rest)
-    tests = conditions(others)
-    if wanted.series is None:
-        matches = in_order(session, select(ResultRow.series, ResultRow.created_at), others)
-        found = [key for key, _ in tuples(session, matches.limit(_FEW_MATCHES))]
-        if len(found) < _FEW_MATCHES:
-            return [SeriesRow.id.in_(set(found))]
-        _, newest = session.execute(matches.limit(1)).one()
-        tests.append(ResultRow.created_at <= newest)
+def _narrowed(wanted: ResultFilter) -> ResultFilter | None:
+    rest = wanted.model_dump(include=_OF_RESULTS, exclude_defaults=True)
+    return ResultFilter(**rest, include="all") if rest else None
+
+
+def _of_series(column: Any, narrowed: ResultFilter | None) -> Select[Any]:
+    """For a series of the outer query, a column of its selected metrics."""
+    query = select(column).where(MetricRow.series == SeriesRow.id, _IN_A_LINE).correlate(SeriesRow)
+    return query.select_from(_WITH_RESULTS).where(*conditions(narrowed)) if narrowed else query
+
+
+def _newest(narrowed: ResultFilter | None) -> Select[Any]:
+    query = _of_series(MetricRow.result_id, narrowed)
+    return query.order_by(MetricRow.created_at.desc(), MetricRow.result_id.desc()).limit(1)
+
+
+def _with_figures(narrowed: ResultFilter | None) -> Select[Any]:
+    count = _of_series(func.count(), narrowed).scalar_subquery() if narrowed else SeriesRow.results
+    latest = _newest(narrowed).scalar_subquery()
+    return select(SeriesRow.__table__, count.label("matches"), latest.label("latest"))
+
+
+def _has_match(session: Session, narrowed: ResultFilter) -> ColumnElement[bool]:
+    query = in_order(session, select(ResultRow.id, ResultRow.created_at), narrowed)
+    matches = session.connection().execute(query.limit(_FEW_MATCHES)).all()
+    if len(matches) < _FEW_MATCHES:
+        of_matches = among(session, MetricRow.result_id, (number for number, _ in matches))
+        found = tuples(session, select(MetricRow.series).where(of_matches, _IN_A_LINE).distinct())
+        return SeriesRow.id.in_([series for (series,) in found])
     # With many matches, a look into each series soon fills a page.
-    first = select(ResultRow.id).where(ResultRow.series == SeriesRow.id, *tests)
-    first = first.order_by(ResultRow.created_at.desc(), ResultRow.id.desc())
-    return [first.limit(1).scalar_subquery().is_not(None)]
+    first = _newest(narrowed).where(MetricRow.created_at <= matches[0].created_at)
+    return first.scalar_subquery().is_not(None)
 
 
-def _with_latest() -> Select[Any]:
-    latest = (
-        select(ResultRow.id)
-        .where(ResultRow.series == SeriesRow.id)
-        .order_by(ResultRow.created_at.desc(), ResultRow.id.desc())
-        .limit(1)
+def _describe(session: Session, rows: Sequence[Any]) -> list[Series]:
+    """Each row has a series' columns, its count of `matches` and the id of the `latest`."""
+    rows = [row._asdict() if isinstance(row, Row) else row for row in rows]
+    query = select(ResultRow.__table__).where(ResultRow.id.in_([row["latest"] for row in rows]))
+    results = {result.id: result for result in read_results(session, query)}
+    found = []
+    for row in rows:
+        latest = results[row["latest"]]
+        own = {"latest": latest, "name": latest.name, "results": row["matches"]}
+        for metric in latest.metrics:
+            if metric.series == row["id"]:
+                own |= {"value": metric.value, "better": metric.better}
+        found.append(Series.model_validate(row | own))
+    return found
+
+
+def _runs(session: Session, wanted: PointFilter) -> Sequence[Any]:
+    """The selected metrics of the series, in the order of their lines."""
+    names = ("result_id", "line", "created_at", "ordered_at", "commit", "device", "value")
+    tests = conditions(wanted.model_copy(update={"series": None, "include": "all"}))
+    query = (
+        select(*MetricRow.__table__.c[names], ResultRow.platform)
+        .select_from(_WITH_RESULTS)
+        .where(MetricRow.series == wanted.series, _IN_A_LINE, *tests)
+        .order_by(MetricRow.ordered_at, MetricRow.result_id)
     )
-    return select(SeriesRow.__table__, latest.scalar_subquery().label("latest"))
+    return session.connection().execute(query).all()
 
 
-def _describe(session: Session, rows: Sequence[Row[Any]]) -> list[Series]:
-    query = select(ResultRow.__table__).where(ResultRow.id.in_([row.latest for row in rows]))
-    latest = {result.series: result for result in read_results(session, query)}
-    return [
-        Series.model_validate(
-            row._asdict()
-            | {"latest": latest[row.id], "name": latest[row.id].name, "unit": unit_of(row.fidelity)}
+def _latest(session: Session, series_id: str, runs: Sequence[Any]) -> int | None:
+    """With none selected it is the series' own newest, as older clients need one."""
+    if runs:
+        return int(max((run.created_at, run.result_id) for run in runs)[1])
+    query = select(MetricRow.result_id).where(MetricRow.series == series_id)
+    order = _IN_A_LINE.desc(), MetricRow.created_at.desc(), MetricRow.result_id.desc()
+    return session.scalar(query.order_by(*order).limit(1))
+
+
+def _lines(session: Session, series_id: str, runs: Sequence[Any]) -> list[Line]:
+    by_line = defaultdict(list)
+    for run in runs:
+        by_line[run.line].append(run)
+    found = [
+        Line(
+            **row | {"last_at": max(run.created_at for run in own)},
+            main=is_main(row["branch"]),
+            results=len(own),
+            devices=sorted({run.device for run in own}),
         )
-        for row in rows
+        for row in dictionaries(
+            session, select(LineRow.__table__).where(LineRow.series == series_id)
+        )
+        if (own := by_line.get(row["id"]))
     ]
+    found.sort(key=lambda line: (line.origin == SERVICE, line.main, line.last_at), reverse=True)
+    return found
 
 
-def _points(session: Session, values: dict[int, float | None]) -> list[Point]:
-    points = {}
-    for row in tuples(session, _POINT.where(among(session, ResultRow.id, values))):
-        number, job_id, device, verified, packed, bandwidth, created_at, labels = row
-        samples = unpack_samples(packed)
-        points[number] = {
-            "result_id": number,
-            "job_id": job_id,
-            "created_at": created_at,
-            "device": device,
-            "verified": verified,
-            "value": values[number],
-            "median_s": median(samples) if samples else None,
-            "worst_s": max(samples, default=None),
-            "bandwidth_mb_s": bandwidth,
-            "labels": from_json(labels),
-        }
-    return _POINTS.validate_python([points[number] for number in values])
+def _value(point: Sequence[Any]) -> float | None:
+    value: float | None = point[0].value if len(point) == 1 else median(run.value for run in point)
+    return value
+
+
+def _thinned(points: list[list[Any]], limit: int) -> list[list[Any]]:
+    """Line by line, so that each keeps its own spikes and not the gaps between lines."""
+    by_line = sorted(range(len(points)), key=lambda at: points[at][0].line)
+    kept = sorted(by_line[at] for at in thin([_value(points[at]) for at in by_line], limit))
+    return [points[at] for at in kept]
+
+
+def _describe_points(session: Session, series_id: str, points: list[list[Any]]) -> list[Point]:
+    names = ("id", "job_id", "verified", "bandwidth_mb_s", "labels", "max_abs_error", "pcc")
+    query = (
+        select(*ResultRow.__table__.c[names], MetricRow.number, ResultRow.samples)
+        .select_from(_WITH_RESULTS)
+        .where(unindexed(MetricRow.series) == series_id)
+        .where(among(session, ResultRow.id, (run.result_id for point in points for run in point)))
+    )
+    rows = {row["id"]: row for row in dictionaries(session, query)}
+    labels = read_documents(session, (rows[point[0].result_id]["labels"] for point in points))
+    found = []
+    for point in points:
+        first, value = point[0], _value(point)
+        row = rows[first.result_id]
+        own = row["number"] == 0  # the samples and the bandwidth go with the result's own time
+        samples = [
+            s for run in point if own for s in unpack_samples(rows[run.result_id]["samples"])
+        ]
+        bandwidth = row["bandwidth_mb_s"] if own else None
+        found.append(
+            row
+            | first._asdict()
+            | {
+                "value": value,
+                "runs": len(point),
+                "median_s": median(samples) if samples else None,
+                "worst_s": max(samples, default=None),
+                "bandwidth_mb_s": bandwidth * (first.value / value)
+                if bandwidth and value
+                else bandwidth,
+                "labels": labels[row["labels"]],
+            }
+        )
+    return _POINTS.validate_python(found)

@@ -5,27 +5,29 @@ from collections import defaultdict
 from sqlalchemy import select
 
 from ttbench.analysis import find_slow_chips
-from ttbench.models.filters import ResultFilter
 from ttbench_store.database import Session
-from ttbench_store.results.listing import in_order
+from ttbench_store.results.runs import OF_ITS_RESULT
 from ttbench_store.tables.devices import DeviceRow
-from ttbench_store.tables.results import ResultRow
+from ttbench_store.tables.results import MetricRow, ResultRow
 
-_SERIES_PER_DEVICE = 8
+_LINES_PER_DEVICE = 8
 _POINTS_PER_DEVICE = 8
 
 
 def recent_slow_devices(session: Session) -> dict[str, str]:
-    """Why each flagged device is, judged by the series that it and its siblings ran last."""
+    """Why each flagged device is, judged within the lines that it and its siblings ran last.
+
+    Only this service's own jobs count, so no import can raise or hide a flag.
+    """
     classes = defaultdict(list)
     for name, device_class in session.execute(select(DeviceRow.name, DeviceRow.device_class)):
         classes[device_class].append(name)
     flagged = {}
     for names in classes.values():
         if len(names) > 1:
-            series = {key for name in names for key in _latest_series(session, name)}
+            lines = {line for name in names for line in _latest_lines(session, name)}
             limit = _POINTS_PER_DEVICE * len(names)
-            for chip in find_slow_chips(_latest_times(session, key, limit) for key in series):
+            for chip in find_slow_chips(_latest_times(session, line, limit) for line in lines):
                 flagged[chip.device] = (
                     f"takes {chip.ratio - 1:.0%} longer than its siblings in "
                     f"{chip.slow_series} of the {chip.shared_series} recent series that they share"
@@ -33,15 +35,20 @@ def recent_slow_devices(session: Session) -> dict[str, str]:
     return flagged
 
 
-def _latest_series(session: Session, device: str) -> list[str]:
-    query = in_order(session, select(ResultRow.series), ResultFilter(device=device))
-    return list(session.scalars(query.limit(_SERIES_PER_DEVICE)))
-
-
-def _latest_times(session: Session, series: str, limit: int) -> dict[str, list[float]]:
-    query = in_order(
-        session, select(ResultRow.device, ResultRow.time_s), ResultFilter(series=series)
+def _latest_lines(session: Session, device: str) -> list[str]:
+    query = (
+        select(MetricRow.line)
+        .join_from(ResultRow, MetricRow, OF_ITS_RESULT & (MetricRow.number == 0))
+        .where(ResultRow.device == device, ResultRow.job_id.is_not(None))
+        .where(ResultRow.retracted.is_(None), ResultRow.fidelity == "measured")
+        .order_by(ResultRow.created_at.desc())
     )
+    return list(filter(None, session.scalars(query.limit(_LINES_PER_DEVICE))))
+
+
+def _latest_times(session: Session, line: str, limit: int) -> dict[str, list[float]]:
+    query = select(MetricRow.device, MetricRow.value).where(MetricRow.line == line)
+    query = query.order_by(MetricRow.ordered_at.desc(), MetricRow.result_id.desc())
     times = defaultdict(list)
     for device, time_s in session.execute(query.limit(limit)):
         if time_s:

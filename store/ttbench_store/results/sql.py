@@ -13,6 +13,7 @@ from sqlalchemy import (
     Connection,
     Select,
     SQLColumnExpression,
+    Subquery,
     any_,
     cast,
     exc,
@@ -20,6 +21,8 @@ from sqlalchemy import (
     literal,
     select,
 )
+from sqlalchemy.dialects.postgresql import JSONB
+from sqlalchemy.types import TypeEngine
 from typing_extensions import Unpack
 
 from ttbench.models.common import to_utc
@@ -68,6 +71,25 @@ def among(
     return column == any_(cast(literal(f"{{{listed}}}"), ARRAY(BigInteger)))
 
 
+def as_table(
+    session: Session, rows: Sequence[Sequence[Any]], **columns: TypeEngine[Any]
+) -> Subquery:
+    """Rows of ours that a query can read, as one parameter."""
+    spell = _sqlite_time if is_sqlite(session) else spell_time
+    text = json.dumps(rows, default=spell)
+    cells: list[ColumnElement[Any]]
+    if is_sqlite(session):
+        row = func.json_each(text).table_valued("value").c.value
+        cells = [
+            func.json_extract(row, f"$[{at}]", type_=t) for at, t in enumerate(columns.values())
+        ]
+    else:
+        row = func.jsonb_array_elements(cast(literal(text), JSONB)).table_valued("value").c.value
+        cells = [cast(row.op("->>")(at), t) for at, t in enumerate(columns.values())]
+    named = (cell.label(name) for name, cell in zip(columns, cells, strict=True))
+    return select(*named).offset(0).subquery()  # the offset has each cell read only once
+
+
 def insert_columns(session: Session, table: type[Table], columns: Columns) -> None:
     """Insert plain values, with times as `spell_time` gives them, straight through the driver."""
     filled = {name: values for name, values in columns.items() if not _all_null(values)}
@@ -94,6 +116,10 @@ def upsert_rows(
 def spell_time(time: datetime) -> str:
     """The time as text that sorts as times do."""
     return to_utc(time).isoformat(" ", "microseconds")
+
+
+def _sqlite_time(time: datetime) -> str:
+    return spell_time(time).removesuffix("+00:00")
 
 
 def _all_null(values: Sequence[Any]) -> bool:

@@ -7,6 +7,7 @@ stores the one before.
 import gc
 import multiprocessing
 import os
+import signal
 import threading
 from collections import deque
 from collections.abc import Iterator
@@ -107,15 +108,20 @@ def _prepare(terms: Terms) -> None:
 
 def _prepare_process(terms: Terms) -> None:
     gc.disable()  # it would double the time, and has no cycles to find
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    end_with_parent()
     _prepare(terms)
 
 
-def _end_with_parent() -> None:
+def end_with_parent() -> None:
     """A pool's process would otherwise wait for ever if the API were killed."""
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _check(part: Part) -> int:

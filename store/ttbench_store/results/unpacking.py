@@ -1,16 +1,32 @@
 """From rows to the results that they hold."""
 
 import struct
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Any
 
 from sqlalchemy import Select, select
 
+from ttbench.history.lines import line_key
+from ttbench.history.metrics import first_metric
+from ttbench.kinds import get_kind
 from ttbench.models.results import Result
 from ttbench_store.database import Session
 from ttbench_store.results.packing import SENSORS
-from ttbench_store.results.sql import chunks, dictionaries
-from ttbench_store.tables.results import DocumentRow
+from ttbench_store.results.sql import among, chunks, dictionaries
+from ttbench_store.tables.results import DocumentRow, MetricRow, SeriesRow
+
+_NAMED_METRICS = (
+    select(
+        *MetricRow.__table__.c["result_id", "value", "better", "samples", "series"],
+        SeriesRow.metric.label("name"),
+        SeriesRow.unit,
+    )
+    .join_from(MetricRow, SeriesRow, SeriesRow.id == MetricRow.series)
+    .where(MetricRow.number > 0)
+    .order_by(MetricRow.result_id, MetricRow.number)
+)
 
 
 def read_results(session: Session, query: Select[Any]) -> list[Result]:
@@ -19,7 +35,16 @@ def read_results(session: Session, query: Select[Any]) -> list[Result]:
     documents = read_documents(
         session, (row[key] for row in rows for key in ("setup", "platform", "labels"))
     )
-    return [_result(row, documents) for row in rows]
+    named = _named_metrics(session, [row["id"] for row in rows])
+
+    @cache
+    def summary(kind: str, setup: bytes) -> str:
+        return get_kind(kind).summary(documents[setup]["config"])
+
+    return [
+        _result(row, documents, named[row["id"]], summary(row["kind"], row["setup"]))
+        for row in rows
+    ]
 
 
 def read_documents(session: Session, digests: Iterable[bytes]) -> dict[bytes, dict[str, Any]]:
@@ -35,13 +60,33 @@ def unpack_samples(samples: bytes) -> tuple[float, ...]:
     return struct.unpack(f"<{len(samples) // 8}d", samples)
 
 
-def _result(row: dict[str, Any], documents: Mapping[bytes, dict[str, Any]]) -> Result:
-    platform = documents[row["platform"]]
+def _named_metrics(session: Session, ids: list[int]) -> dict[int, list[dict[str, Any]]]:
+    found, query = defaultdict(list), _NAMED_METRICS.where(among(session, MetricRow.result_id, ids))
+    for row in dictionaries(session, query):
+        found[row["result_id"]].append(row | {"samples": unpack_samples(row["samples"])})
+    return found
+
+
+def _result(
+    row: dict[str, Any],
+    documents: Mapping[bytes, dict[str, Any]],
+    metrics: list[dict[str, Any]],
+    summary: str,
+) -> Result:
+    platform, labels = documents[row["platform"]], documents[row["labels"]]
+    samples = unpack_samples(row["samples"])
+    name, unit = first_metric(row["fidelity"])
+    if (value := row["time_s" if unit == "s" else "device_cycles"]) is not None:
+        first = {"name": name, "value": value, "unit": unit, "better": "lower"}
+        metrics = [first | {"samples": samples, "series": row["series"]}, *metrics]
     row.update(
         documents[row["setup"]],
-        labels=documents[row["labels"]],
-        samples_s=unpack_samples(row["samples"]),
+        **line_key(labels, platform["software"], row["user"], imported=row["imported"])._asdict(),
+        labels=labels,
+        samples_s=samples,
         device=platform["device"] | {key: row[key] for key in SENSORS},
         software=platform["software"],
+        metrics=metrics,
+        summary=summary,
     )
     return Result.model_validate(row)

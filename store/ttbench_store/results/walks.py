@@ -15,7 +15,7 @@ from typing_extensions import Unpack
 
 from ttbench_store.database import Session
 from ttbench_store.results.sql import unindexed
-from ttbench_store.tables.results import ResultLabelRow, ResultRow
+from ttbench_store.tables.results import MetricRow, ResultLabelRow, ResultRow
 
 Position = tuple[datetime, int]
 Term = tuple[str, Any]  # a filter's name and value
@@ -24,6 +24,8 @@ Query = TypeVar("Query", bound="Select[Unpack[tuple[Any, ...]]]")
 EARLIEST = datetime.min.replace(tzinfo=timezone.utc)
 LATEST = datetime.max.replace(tzinfo=timezone.utc)
 _TRIAL_STEPS = 2000
+# A result has several labels and may be in several series, so those are indexed beside it.
+BESIDE: dict[str, Any] = {"label": ResultLabelRow, "series": MetricRow}
 
 
 @dataclass(frozen=True)
@@ -43,9 +45,8 @@ class Walk:
 
     def along(self, query: Query, term: Term) -> Query:
         name, value = term
-        if name == "label":
-            is_its_result = ResultRow.id == ResultLabelRow.result_id
-            query = query.join_from(ResultLabelRow, ResultRow, is_its_result)
+        if table := BESIDE.get(name):
+            query = query.join_from(table, ResultRow, ResultRow.id == table.result_id)
         return self._over(query, _index_of(name), value)
 
     def sparsest(self, session: Session, terms: Sequence[Term]) -> Term:
@@ -68,6 +69,6 @@ class Walk:
 
 
 def _index_of(name: str) -> list[Any]:
-    if name == "label":
-        return [ResultLabelRow.label, ResultLabelRow.created_at, ResultLabelRow.result_id]
+    if table := BESIDE.get(name):
+        return [getattr(table, name), table.created_at, table.result_id]
     return [getattr(ResultRow, name), ResultRow.created_at, ResultRow.id]

@@ -3,18 +3,14 @@
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ForeignKey, Index, LargeBinary, text
+from sqlalchemy import ForeignKey, Index, LargeBinary
 from sqlalchemy.orm import Mapped, mapped_column
 
-from ttbench_store.schema import Table
-
-
-def _where(condition: str) -> dict[str, Any]:
-    return {"postgresql_where": text(condition), "sqlite_where": text(condition)}
+from ttbench_store.schema import Table, partial
 
 
 def _where_set(column: str) -> dict[str, Any]:
-    return _where(f"{column} IS NOT NULL")
+    return partial(f"{column} IS NOT NULL")
 
 
 class JobRow(Table):
@@ -66,7 +62,7 @@ class JobRow(Table):
 
     __table_args__ = (
         Index("ix_jobs_lane", "lane", "user", "rank", "id", **_where_set("lane")),
-        Index("ix_jobs_one_a_device", "device", unique=True, **_where("state = 'running'")),
+        Index("ix_jobs_one_a_device", "device", unique=True, **partial("state = 'running'")),
         Index("ix_jobs_state", "state", "id"),
         Index("ix_jobs_user", "user", "id"),
         Index("ix_jobs_user_state", "user", "state", "id"),

@@ -1,4 +1,4 @@
-"""Results, their series, and the changes found in them."""
+"""Results, their series and lines, and the changes found in them."""
 
 from datetime import datetime
 from typing import Any
@@ -6,10 +6,11 @@ from typing import Any
 from sqlalchemy import CheckConstraint, ForeignKey, Index, UniqueConstraint, text
 from sqlalchemy.orm import Mapped, mapped_column
 
-from ttbench_store.schema import Table
+from ttbench_store.schema import Table, partial
 
 _Bytes = bytes  # ResultRow has a column of that name
 _WALKED = ("device", "user", "kernel", "card", "arch", "kind", "backend", "fidelity")
+STALE = "analysed < revision AND revision >= 6"  # a shorter line cannot hold a step
 
 
 class DocumentRow(Table):
@@ -35,15 +36,16 @@ class SeriesRow(Table):
     device_class: Mapped[str]
     summary: Mapped[str]
     options: Mapped[bytes]  # the digest of a document
-    results: Mapped[int]
-    analysed: Mapped[int]  # what `results` was when its changes were last looked for
+    metric: Mapped[str]
+    unit: Mapped[str]
+    results: Mapped[int]  # those that are not retracted
     last_at: Mapped[datetime]
 
     __table_args__ = (Index("ix_series_last_at", "last_at", "id"),)
 
 
 class ResultRow(Table):
-    """Every filter has a column and an index that is in the order of pages."""
+    """Every filter but `name` has an index, here or beside it, that is in the order of pages."""
 
     __tablename__ = "results"
 
@@ -87,6 +89,7 @@ class ResultRow(Table):
     temperature_c: Mapped[float | None]
     power_w: Mapped[float | None]
     neighbours: Mapped[int | None]
+    retracted: Mapped[dict[str, Any] | None]
 
     __table_args__ = (
         UniqueConstraint("job_id", "case"),
@@ -95,10 +98,6 @@ class ResultRow(Table):
             name="ck_results_only_real_times",
         ),
         Index("ix_results_created_at", "created_at", "id"),
-        # With the last three columns, a series' figures are read from the index alone.
-        Index(
-            "ix_results_series", "series", "created_at", "id", "device", "time_s", "device_cycles"
-        ),
         *(Index(f"ix_results_{column}", column, "created_at", "id") for column in _WALKED),
         Index(
             "ix_results_failed",
@@ -107,49 +106,104 @@ class ResultRow(Table):
             postgresql_where=text("NOT verified"),
             sqlite_where=text("verified = 0"),
         ),
+        Index("ix_results_retracted", "created_at", "id", **partial("retracted IS NOT NULL")),
+        # No amount of imports slows the look at what a chip itself ran last.
+        Index("ix_results_of_jobs", "device", "created_at", **partial("job_id IS NOT NULL")),
     )
 
 
 class ResultLabelRow(Table):
-    """The index behind the `label` filter."""
+    """The index behind the filters `label`, `branch` and `option`."""
 
     __tablename__ = "result_labels"
 
-    label: Mapped[str] = mapped_column(primary_key=True)  # KEY=VALUE
+    label: Mapped[str] = mapped_column(primary_key=True)  # KEY=VALUE, or a tag of the other two
     created_at: Mapped[datetime] = mapped_column(primary_key=True)
     result_id: Mapped[int] = mapped_column(primary_key=True)
 
     __table_args__ = ({"sqlite_with_rowid": False},)
 
 
+class LineRow(Table):
+    """The results of a series that have one branch, runtime and origin."""
+
+    __tablename__ = "lines"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    series: Mapped[str] = mapped_column(index=True)
+    branch: Mapped[str | None]
+    runtime: Mapped[str]
+    origin: Mapped[str]
+    last_at: Mapped[datetime]
+    revision: Mapped[int]  # counts the results that have joined or left it
+    analysed: Mapped[int]  # what `revision` was when its changes were last looked for
+
+    __table_args__ = (Index("ix_lines_stale", "id", **partial(STALE)),)
+
+
+class MetricRow(Table):
+    """One figure of a result, in its series and line. All history is read from these rows.
+
+    Every result has the row numbered 0, for its time or cycles, even if it has no figure.
+    """
+
+    __tablename__ = "metrics"
+
+    result_id: Mapped[int] = mapped_column(primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    series: Mapped[str]
+    line: Mapped[str | None]  # null while the result is retracted
+    created_at: Mapped[datetime]
+    ordered_at: Mapped[datetime]  # the commit's time if it is known, else `created_at`
+    commit: Mapped[str | None]
+    device: Mapped[str]
+    value: Mapped[float | None]
+    better: Mapped[str | None]
+    samples: Mapped[bytes | None]  # those of row 0 are the result's own
+
+    __table_args__ = (
+        Index("ix_metrics_series", "series", "created_at", "result_id"),
+        # With the last two columns, a line's figures are read from the index alone.
+        Index("ix_metrics_line", "line", "ordered_at", "result_id", "device", "value"),
+        {"sqlite_with_rowid": False},
+    )
+
+
 class ChangeRow(Table):
-    """A step in a series. These rows are found anew when the series grows."""
+    """A step in a line. The row outlives the step, which may move, vanish and come back."""
 
     __tablename__ = "changes"
 
-    result_id: Mapped[int] = mapped_column(ForeignKey("results.id"), primary_key=True)
-    series: Mapped[str] = mapped_column(ForeignKey("series.id"), index=True)
+    # From the same numbers as results' ids, so that either names a change and never two.
+    id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    line: Mapped[str] = mapped_column(ForeignKey("lines.id"), index=True)
+    result_id: Mapped[int] = mapped_column(ForeignKey("results.id"), index=True)
     created_at: Mapped[datetime]
-    slower: Mapped[bool]
+    chip: Mapped[str | None]  # set if the step is on this chip alone
+    rose: Mapped[bool]
     before: Mapped[float]
     after: Mapped[float]
-    previous_id: Mapped[int] = mapped_column(ForeignKey("results.id"))
-    # New points can move a step a little. One that was marked between these times is this one.
+    causes: Mapped[list[Any]]
+    commits: Mapped[list[Any]]
+    # Its place in its line. A step that is later found between the other two is this one.
+    ordered_at: Mapped[datetime]
     near_from: Mapped[datetime]
     near_until: Mapped[datetime]
+    vanished: Mapped[bool]
 
-    __table_args__ = (Index("ix_changes_created_at", "created_at", "result_id"),)
+    __table_args__ = (Index("ix_changes_created_at", "created_at", "id"),)
 
 
 class MarkRow(Table):
-    """A user's word that a step is expected. With no series: any step that starts at the job."""
+    """A user's word that a change is expected.
+
+    One with a job and no change is copied to each change that is found to start at that job.
+    """
 
     __tablename__ = "change_marks"
 
     id: Mapped[int] = mapped_column(primary_key=True)
-    series: Mapped[str | None] = mapped_column(ForeignKey("series.id"), index=True)
-    step_at: Mapped[datetime | None]
-    slower: Mapped[bool | None]
+    change_id: Mapped[int | None] = mapped_column(ForeignKey("changes.id"), index=True)
     job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"), index=True)
     user: Mapped[str]
     note: Mapped[str]

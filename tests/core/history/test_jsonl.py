@@ -10,7 +10,7 @@ from tests.support.results import CHIP, config, hour, measurement
 from ttbench.errors import Forbidden, InvalidInput, TooLarge, TTBenchError
 from ttbench.history.flat import flat_row
 from ttbench.history.jsonl import Reader, Terms
-from ttbench.models.results import Result
+from ttbench.models.results import Measurement, Result
 from ttbench_store.results.packing import Packer
 
 TERMS = Terms(user="ada", others="refuse", now=hour(100))
@@ -112,4 +112,5 @@ def test_any_value_is_refused_or_can_be_stored_and_shown(field, key, value, in_c
         assert error.field == "line 7"
     else:
         Packer().add(result)
-        assert flat_row(Result(**dict(result) | {"id": 1, "series": "s"}))["kind"] == "spatter"
+        kept = {name: getattr(result, name) for name in Measurement.model_fields}
+        assert flat_row(Result(**kept, id=1, series="s"))["kind"] == "spatter"

@@ -6,7 +6,7 @@ import pytest
 from tests.support.results import CHIP, config, hour, measurement, store, store_job
 from ttbench.errors import Conflict, Forbidden, NotFound
 from ttbench.models.filters import ChangeFilter, PagedFilter, PointFilter
-from ttbench_store.results import changes, detection, series
+from ttbench_store.results import changes, detection, marks, series
 
 ADA, BOB = (SimpleNamespace(name=name, admin=False) for name in ("ada", "bob"))
 ADMIN = SimpleNamespace(name="root", admin=True)
@@ -28,7 +28,7 @@ def do(database, action, *arguments):
 
 def test_a_step_is_listed_with_what_else_changed(database):
     old = {"software": {"ttnn": "1", "driver": "2"}, "device": CHIP | {"clock_mhz": 1350}}
-    new = {"software": {"ttnn": "2", "driver": "2"}, "labels": {"commit": "abc"}}
+    new = {"software": {"ttnn": "2", "driver": "2"}, "labels": {"build": "abc"}}
     new["device"] = CHIP | {"clock_mhz": 800, "firmware": "19"}
     store(database, level(range(20), 1e-3, **old) + level(range(40), 1e-3, config=config(count=9)))
     assert listed(database) == []
@@ -39,15 +39,15 @@ def test_a_step_is_listed_with_what_else_changed(database):
     assert {(d.field, d.base, d.head) for d in change.differences} == {
         ("ttnn", "1", "2"),
         ("firmware", None, "19"),
-        ("label.commit", None, "abc"),
+        ("label.build", None, "abc"),
         ("clock_mhz", "1350", "800"),
     }
-    assert listed(database, label=["commit=abc"], kernel="gather") == [change]
+    assert listed(database, label=["build=abc"], kernel="gather") == [change]
     assert listed(database, since=hour(21)) == listed(database, backend="cpu") == []
 
 
 def test_series_left_over_are_counted_and_analysed_by_the_next_request(database, monkeypatch):
-    monkeypatch.setattr(detection, "_MAX_SERIES", 1)
+    monkeypatch.setattr(detection, "_MAX_LINES", 1)
     for count in (1, 2):
         case = {"config": config(count=count)}
         store(database, level(range(12), 1e-3, **case) + level(range(12, 24), 2e-3, **case))
@@ -62,16 +62,20 @@ def test_a_mark_follows_its_step_and_covers_no_other(database):
     do(database, changes.mark, change.id, ADA, "a slower, safer kernel")
     store(database, level([19.5, 19.6], 2e-3) + level(range(40, 60), 3e-3))
     later, moved = listed(database)
-    assert (moved.created_at, later.created_at) == (hour(19.5), hour(40))
+    assert (moved.id, moved.created_at, later.created_at) == (change.id, hour(19.5), hour(40))
     assert (moved.expected.user, moved.expected.note) == ("ada", "a slower, safer kernel")
     assert listed(database, expected=False) == [later]
     assert listed(database, expected=True) == [moved]
 
-    with pytest.raises(NotFound):
-        do(database, changes.mark, change.id, ADA, "")
-    assert do(database, changes.mark, moved.id, BOB, "mine").expected.user == "ada"
     with pytest.raises(Forbidden, match="only ada"):
         do(database, changes.unmark, moved.id, BOB)
+    # Older programs name a change by its first result.
+    noted = do(database, changes.mark, moved.result_id, BOB, "mine")
+    assert (noted.id, noted.expected.user) == (change.id, "ada")
+    assert [mark.note for mark in noted.marks] == ["a slower, safer kernel", "mine"]
+    do(database, changes.unmark, moved.id, BOB)
+    assert listed(database, expected=True) == [moved]
+    do(database, changes.mark, moved.id, BOB, "mine")
     do(database, changes.unmark, moved.id, ADMIN)
     assert listed(database, expected=True) == []
 
@@ -81,17 +85,17 @@ def test_a_job_s_mark_covers_steps_found_later_but_not_the_next_job_s(database):
     store(database, level(range(20), 1e-3, **first) + level(range(20), 1e-3, **second))
     job = store_job(database, [measurement(20, 2e-3, **first), measurement(20, 1e-3, **second)])
     with pytest.raises(Forbidden):
-        do(database, changes.mark_job, job, BOB, "")
-    assert do(database, changes.mark_job, job, ADA, "new firmware").job_id == job
+        do(database, marks.mark_job, job, BOB, "")
+    assert do(database, marks.mark_job, job, ADA, "new firmware").job_id == job
     store(database, level(range(21, 40), 2e-3, **first) + level(range(21, 40), 2e-3, **second))
     other, marked = listed(database)
     assert (other.expected, marked.job_id, marked.expected.note) == (None, job, "new firmware")
     with pytest.raises(Conflict, match="unmark the job"):
         do(database, changes.unmark, marked.id, ADA)
 
-    do(database, changes.unmark_job, job, ADA)
+    do(database, marks.unmark_job, job, ADA)
     assert listed(database, expected=True) == []
-    do(database, changes.mark_job, job, ADA, "")
+    do(database, marks.mark_job, job, ADA, "")
     store(database, level([19.5], 2e-3, **first))  # the step now starts just before the job
     assert [change.job_id for change in listed(database, expected=True)] == [None]
 

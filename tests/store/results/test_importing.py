@@ -33,7 +33,7 @@ def export(database):
 
 
 def content(data):
-    ignored = dict.fromkeys(("id", "job_id", "imported"))
+    ignored = dict.fromkeys(("id", "job_id", "imported", "origin"))
     return [json.loads(line) | ignored for line in data.splitlines()]
 
 

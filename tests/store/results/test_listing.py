@@ -103,7 +103,11 @@ def test_a_result_reads_back_as_it_was_given(database):
     given = measurement(name="é", software={"ttnn": "1"}, device=CHIP | sensors, bytes=2**62, pcc=1)
     store(database, [given])
     (found,) = listed(database)
-    assert found.model_dump(exclude={"id", "series"}) == given.model_dump()
+    fields = set(type(given).model_fields) - {"metrics"}
+    assert found.model_dump(include=fields) == given.model_dump(include=fields)
+    (metric,) = found.metrics
+    assert (metric.name, metric.value, metric.unit, metric.better) == ("time", 1e-3, "s", "lower")
+    assert (metric.series, metric.samples) == (found.series, given.samples_s)
 
 
 def test_what_a_database_cannot_hold_is_spelled_out_or_null(database):
@@ -147,8 +151,12 @@ def test_concurrent_writers_share_series_and_documents(database):
 def test_each_filter_walks_its_own_index_with_no_sort(database):
     sent = []
     event.listen(database.engine, "before_cursor_execute", lambda *call: sent.append(call[2:4]))
-    names = ("series", "kind", "kernel", "arch", "card", "device", "user")
+    names = ("kind", "kernel", "arch", "card", "device", "user")
     checks = [({name: "x"}, f"ix_results_{name}") for name in names] + [
+        ({"series": "x"}, "ix_metrics_series"),
+        ({"retracted": True}, "ix_results_retracted"),
+        ({"branch": "main"}, "result_labels USING PRIMARY KEY"),
+        ({"option": ["a=b"]}, "result_labels USING PRIMARY KEY"),
         ({"backend": "cpu"}, "ix_results_backend"),
         ({"fidelity": "simulated"}, "ix_results_fidelity"),
         ({"verified": False}, "ix_results_failed"),
@@ -158,7 +166,7 @@ def test_each_filter_walks_its_own_index_with_no_sort(database):
     ]
     for filters, index in checks:
         listed(database, **filters)
-        statement, parameters = sent[-1]
+        statement, parameters = next(call for call in sent[::-1] if "results" in call[0])
         with database.engine.connect() as connection:
             plan = str(
                 connection.exec_driver_sql(f"EXPLAIN QUERY PLAN {statement}", parameters).all()

@@ -1,4 +1,4 @@
-from tests.support.results import CHIP, config, measurement, store
+from tests.support.results import CHIP, config, measurement, store, store_job
 from ttbench.hardware import Description
 from ttbench_store import results, workers
 
@@ -13,8 +13,8 @@ CARD = Description(
 NAMES = [f"lab/0000:0{number}:00.0" for number in range(3)]
 
 
-def run_everywhere(database, hours, factors):
-    store(
+def run_everywhere(database, hours, factors, imported=False):
+    (store if imported else store_job)(
         database,
         [
             measurement(
@@ -22,6 +22,7 @@ def run_everywhere(database, hours, factors):
                 factor * (1e-3 + at % 3 * 1e-6),
                 config=config(count=n),
                 device=CHIP | {"name": name},
+                imported=imported,
             )
             for at in hours
             for name, factor in zip(NAMES, factors, strict=True)
@@ -39,6 +40,7 @@ def test_a_chip_is_flagged_while_it_is_steadily_slower_than_its_siblings(databas
             workers.register(session, **facts, runtimes={"default": CARD})
     assert run_everywhere(database, range(8), [1, 1, 1]) == {}
     assert run_everywhere(database, [8], [1, 3, 1]) == {}
+    assert run_everywhere(database, range(100, 120), [1, 1, 2], imported=True) == {}
     flagged = run_everywhere(database, range(9, 17), [1, 1.2, 1])
     assert list(flagged) == [NAMES[1]] and "20% longer" in flagged[NAMES[1]]
     assert run_everywhere(database, range(17, 25), [1, 1, 1]) == {}

@@ -86,5 +86,5 @@ def _label(case: ComparedCase) -> str:
 
 
 def _hover(case: ComparedCase) -> str:
-    _, what, base, head, ratio, interval, _ = report.case_row(case)
+    _, what, _, base, head, ratio, interval, _ = report.case_row(case)
     return parts.text(parts.shortened(what, 60), f"{base} to {head}", f"{ratio} ({interval})")

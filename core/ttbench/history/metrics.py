@@ -1,0 +1,86 @@
+"""A result's named figures: their units, which way is better, and their series."""
+
+import math
+import re
+from collections.abc import Container
+
+from ttbench.errors import InvalidInput
+from ttbench.kinds import content_digest
+from ttbench.models.results import Better, Measurement, Metric
+
+MAX_METRICS = 1000  # of one result
+
+_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "µs": 1e6, "μs": 1e6, "ns": 1e9}
+_SIZE = re.compile(r"(?:[kmgt]i?)?b|bytes", re.IGNORECASE)
+_FIRST = {"measured": ("time", "s"), "simulated": ("cycles", "cycles")}
+
+
+def first_metric(fidelity: str) -> tuple[str, str]:
+    """The name and unit of the figure that a case's own series follows."""
+    return _FIRST[fidelity]
+
+
+def first_value(result: Measurement) -> float | None:
+    return result.device_cycles if result.fidelity == "simulated" else result.time_s
+
+
+def named_metrics(result: Measurement) -> list[Metric]:
+    """Its metrics but for the time or cycles, which it holds in fields of their own."""
+    first, _ = first_metric(result.fidelity)
+    return [metric for metric in result.metrics if metric.name != first]
+
+
+def metric_series_id(result: Measurement, metric: Metric, device_class: str) -> str:
+    """Code and builds are not in it, as they are what changes along a line."""
+    parts = [result.kind, result.name, metric.name, metric.unit, result.fidelity, device_class]
+    return "m1-" + content_digest(parts)[:20]
+
+
+def normalised(metric: Metric) -> Metric:
+    """With a time in seconds, and `better` from the unit unless it is given."""
+    unit, scale = metric.unit.strip(), 1.0
+    if unit in _PER_SECOND:
+        unit, scale = "s", _PER_SECOND[unit]
+    return Metric(
+        name=metric.name,
+        value=metric.value / scale + 0.0,  # SQLite has no -0.0
+        unit=unit,
+        better=metric.better or _better(unit),
+        samples=[sample / scale for sample in metric.samples],
+    )
+
+
+def checked_metrics(result: Measurement) -> list[Metric]:
+    """The named metrics of a result from outside, normalised, or an error that names one."""
+    first, _ = first_metric(result.fidelity)
+    named: dict[str, Metric] = {}
+    for number, given in enumerate(result.metrics):
+        metric = normalised(given)
+        if metric.name == first:
+            if not math.isclose(metric.value, first_value(result) or 0, rel_tol=1e-3):
+                own = "device_cycles" if result.fidelity == "simulated" else "time_s"
+                raise InvalidInput(f"{first!r} must equal {own}", field=f"metrics[{number}]")
+        elif fault := _fault(result, metric, named):
+            raise InvalidInput(fault, field=f"metrics[{number}]")
+        else:
+            named[metric.name] = metric
+    return list(named.values())
+
+
+def _fault(result: Measurement, metric: Metric, seen: Container[str]) -> str | None:
+    if not result.verified:
+        return "a failed result cannot have this figure"
+    if not result.name:
+        return "its series goes by the case's name, so give the result a `name`"
+    if metric.name in seen:
+        return f"{metric.name!r} is given twice"
+    counted = metric.unit in ("cycles", "count") or _SIZE.fullmatch(metric.unit)
+    if result.fidelity == "simulated" and not counted:
+        return "a simulator gives only cycles, sizes and counts"
+    return None
+
+
+def _better(unit: str) -> Better | None:
+    if unit in ("s", "cycles") or _SIZE.fullmatch(unit):
+        return "lower"
+    return "higher" if unit.endswith("/s") else None
