@@ -13,6 +13,7 @@ from ttbench.errors import Unavailable
 from ttbench_api import dashboard, problems
 from ttbench_api.auth import authenticate
 from ttbench_api.body_limit import BodyLimit
+from ttbench_api.detector import keep_detecting
 from ttbench_api.intake import Intake
 from ttbench_api.rate_limit import RateLimit
 from ttbench_api.routes import (
@@ -47,7 +48,8 @@ def create_app(settings: ApiSettings) -> FastAPI:
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         app.state.intake = Intake()
         waker.start()
-        tasks = [asyncio.create_task(watcher.run()), asyncio.create_task(_keep_sweeping(janitor))]
+        work = watcher.run(), _keep_sweeping(janitor), keep_detecting(database, settings.database)
+        tasks = [asyncio.create_task(each) for each in work]
         yield
         for task in tasks:
             task.cancel()
