@@ -14,7 +14,7 @@ from ttbench_api.serve import listen
 from ttbench_cli import supervisor
 from ttbench_cli.supervisor import Child
 from ttbench_cli.terminal import complain
-from ttbench_migrations import upgrade
+from ttbench_cli.upgrading import upgrade
 from ttbench_store import users
 from ttbench_store.database import Database
 from ttbench_worker.devices import specs

@@ -6,7 +6,6 @@ from datetime import datetime
 from rich.filesize import decimal
 
 from ttbench.client import Client
-from ttbench.kinds import get_kind
 from ttbench.models.jobs import Check, CheckedCase, Job, QueueEntry
 from ttbench.models.results import Result
 from ttbench_cli.durations import format_duration
@@ -67,11 +66,10 @@ def print_job(job: Job, results: Sequence[Result]) -> None:
 
 
 def print_check(check: Check) -> None:
-    kind = get_kind(check.kind)
     rows = (
         (
             number,
-            ": ".join(filter(None, [case.name, kind.summary(case.config)])),
+            ": ".join(filter(None, [case.name, case.summary])),
             case.bytes,
             decimal(case.memory_bytes),
             ", ".join(name for name, fits in case.fits.items() if fits) or None,

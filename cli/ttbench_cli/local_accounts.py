@@ -7,7 +7,8 @@ from ttbench.models.users import AuditEntry, IssuedToken, NewUser, Token, User, 
 from ttbench.settings import Settings
 from ttbench.validation import validate
 from ttbench_cli.terminal import complain
-from ttbench_migrations import require_current, upgrade
+from ttbench_cli.upgrading import upgrade
+from ttbench_migrations import require_current
 from ttbench_store import audit, users
 from ttbench_store.database import Database
 

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Iterable
 
-from ttbench.kinds import get_kind
+from ttbench.history.metrics import named_metrics
+from ttbench.history.report import NO_SIMULATED_FIGURE, quantity
 from ttbench.models.results import Result
 from ttbench_cli.terminal import print_table, say
 
+_SHOWN_METRICS = 5
 _COLUMNS: dict[str, Callable[[Result], object]] = {
     "job": lambda result: result.job_id,
     "case": lambda result: result.case,
     "name": lambda result: result.name or None,
-    "config": lambda result: get_kind(result.kind).summary(result.config),
+    "config": lambda result: result.summary,
     "device": lambda result: result.device.name,
     "bytes": lambda result: result.bytes,
     "time (s)": lambda result: result.time_s and f"{result.time_s:.4g}",
@@ -22,22 +24,28 @@ _COLUMNS: dict[str, Callable[[Result], object]] = {
     "cycles": lambda result: result.device_cycles,
     "cores": lambda result: result.cores,
     "cache": lambda result: result.cache,
+    "metrics": lambda result: _metrics(result),
     "status": lambda result: _status(result),
+    "id": lambda result: result.id,
 }
 
 
-def print_results(results: Iterable[Result], empty: str = "No results.") -> None:
+def print_results(results: Iterable[Result], *, with_ids: bool = False) -> None:
     """Print the newest job first and its cases in order, leaving out empty columns."""
     ordered = _by_job(results)
     cells = {header: list(map(cell, ordered)) for header, cell in _COLUMNS.items()}
     shown = {h: column for h, column in cells.items() if any(c is not None for c in column)}
-    print_table(list(shown), zip(*shown.values(), strict=True), empty)
+    if not with_ids:
+        shown.pop("id", None)
+    print_table(list(shown), zip(*shown.values(), strict=True), "No results.")
     for result in ordered:
         if result.error:
             job = "Imported" if result.job_id is None else f"Job {result.job_id},"
             say(f"{job} case {result.case}: {result.error}")
     if any(result.fidelity == "simulated" for result in ordered):
         say("Simulated rows give a simulator's cycles: no time or bandwidth was measured.")
+    if any(r.fidelity == "simulated" and r.verified and not r.metrics for r in ordered):
+        say(f"Rows with no cycles were checked, and have no figure: {NO_SIMULATED_FIGURE}.")
 
 
 def _by_job(results: Iterable[Result]) -> list[Result]:
@@ -47,7 +55,15 @@ def _by_job(results: Iterable[Result]) -> list[Result]:
     return [result for job in jobs.values() for result in sorted(job, key=lambda r: r.case)]
 
 
+def _metrics(result: Result) -> str | None:
+    named = named_metrics(result)
+    shown = [f"{each.name} {quantity(each.value, each.unit)}" for each in named[:_SHOWN_METRICS]]
+    more = [f"{len(named) - len(shown):,} more"] if len(named) > len(shown) else []
+    return "; ".join(shown + more) or None
+
+
 def _status(result: Result) -> str:
     taken_as = "imported" if result.imported else "verified"  # this service did not check it
     verdict = taken_as if result.verified else "FAILED"
-    return f"{verdict}, simulated" if result.fidelity == "simulated" else verdict
+    verdict += ", simulated" if result.fidelity == "simulated" else ""
+    return f"{verdict}, RETRACTED" if result.retracted else verdict

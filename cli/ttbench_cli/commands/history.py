@@ -7,7 +7,7 @@ import typer
 
 from ttbench.errors import InvalidInput, TTBenchError
 from ttbench_cli.commands import backup
-from ttbench_cli.filters import Filters, with_filters
+from ttbench_cli.filters import Filters, why_nothing, with_filters
 from ttbench_cli.options import AsJson
 from ttbench_cli.terminal import complain, print_json, say
 
@@ -15,7 +15,8 @@ app = typer.Typer()
 app.add_typer(backup.app)
 
 Limit = Annotated[int, typer.Option(min=1, metavar="N", help="At most this many.")]
-_SIDE = "A job's id, label:KEY=VALUE (each case's newest result) or previous."
+_SIDE = "A job's id, label:KEY=VALUE (each case's newest run) or previous (in its line)."
+_NO_CHANGES = "No changes found. A step shows once a few results have stayed at its new level."
 _REGRESSED, _NOTHING_COMPARED = 1, 2
 
 
@@ -95,8 +96,33 @@ def series(filters: Filters, limit: Limit = 100, as_json: AsJson = False) -> Non
     from ttbench_cli.service import connect
 
     with connect() as client:
-        found = list(client.series(limit=limit, **filters))
-    (print_json if as_json else print_series)(found)
+        found = list(client.series(limit=limit, include_all=True, **filters))
+        if as_json:
+            print_json(found)
+        elif found:
+            print_series(found)
+        else:
+            say(why_nothing(client, filters, "No series match. `ttbench submit FILE` starts some."))
+
+
+@app.command()
+@with_filters
+def lines(
+    series_id: Annotated[str, typer.Argument(metavar="SERIES", help="From `ttbench series`.")],
+    filters: Filters,
+    as_json: AsJson = False,
+) -> None:
+    """List a series' lines: one for each branch, runtime and origin."""
+    from ttbench_cli.history_tables import print_lines
+    from ttbench_cli.service import connect
+
+    del filters["series"]
+    with connect() as client:
+        history = client.history(series_id, max_points=10, **filters)
+    if as_json:
+        print_json(history.lines)
+    else:
+        print_lines(history)
 
 
 @app.command()
@@ -110,13 +136,18 @@ def changes(
     limit: Limit = 100,
     as_json: AsJson = False,
 ) -> None:
-    """List lasting steps in series, with what else changed at each."""
+    """List lasting steps in lines, with what else changed at each."""
     from ttbench_cli.history_tables import print_changes
     from ttbench_cli.service import connect
 
     with connect() as client:
-        found = list(client.changes(expected=expected, limit=limit, **filters))
-    (print_json if as_json else print_changes)(found)
+        found = list(client.changes(expected=expected, limit=limit, include_all=True, **filters))
+        if as_json:
+            print_json(found)
+        elif found:
+            print_changes(found)
+        else:
+            say(why_nothing(client, filters, _NO_CHANGES))
 
 
 @app.command()
@@ -126,7 +157,7 @@ def expect(
         int | None, typer.Option(metavar="ID", help="Every change that starts at this job.")
     ] = None,
     note: Annotated[str, typer.Option(metavar="TEXT", help="Why it is expected.")] = "",
-    undo: Annotated[bool, typer.Option("--undo", help="Withdraw the mark.")] = False,
+    undo: Annotated[bool, typer.Option("--undo", help="Withdraw your marks.")] = False,
 ) -> None:
     """Mark a change, or all of a job's, as expected."""
     from ttbench_cli.service import connect
@@ -137,7 +168,12 @@ def expect(
     subject = f"Change {number} is" if job is None else f"The changes at job {number} are"
     with connect() as client:
         if undo:
+            before = client.change(number).marks if job is None else []
             (client.unmark_change if job is None else client.unmark_job)(number)
+            me = client.me()
+            if not me.admin and (others := [m.user for m in before if m.user != me.name]):
+                say(f"Your mark is withdrawn. Change {number} is still marked by {others[0]}.")
+                return
         else:
             (client.mark_change if job is None else client.mark_job)(number, note)
     say(f"{subject} {'no longer ' if undo else ''}marked as expected.")

@@ -1,4 +1,4 @@
-"""Listing, exporting and importing results."""
+"""Listing, retracting, exporting and importing results."""
 
 import io
 import sys
@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from ttbench.errors import InvalidInput
-from ttbench_cli.filters import Filters, with_filters
+from ttbench_cli.filters import Filters, why_nothing, with_filters
 from ttbench_cli.options import AsJson, Label, parse_pairs
 from ttbench_cli.terminal import complain, print_json, say
 
@@ -42,13 +42,40 @@ def results(
     if limit is None and filters["job_id"] is None:
         limit = 100
     with connect() as client:
-        found = list(client.results(limit=limit and limit + 1, **filters))
-    if as_json:
-        print_json(found[:limit])
-    else:
-        print_results(found[:limit], "No results match. `ttbench submit FILE` runs a suite.")
+        found = list(client.results(limit=limit and limit + 1, include_all=True, **filters))
+        if as_json:
+            print_json(found[:limit])
+        elif found:
+            print_results(found[:limit], with_ids=True)
+        else:
+            hint = "No results match. `ttbench submit FILE` runs a suite."
+            say(why_nothing(client, filters, hint))
     if limit and len(found) > limit:
         complain(f"These are the newest {limit}: raise --limit, or use `ttbench export`.")
+
+
+@app.command()
+def retract(
+    ids: Annotated[
+        list[int] | None, typer.Argument(metavar="[ID]...", help="From `ttbench results`.")
+    ] = None,
+    job: Annotated[int | None, typer.Option(metavar="ID", help="All of this job's.")] = None,
+    note: Annotated[str, typer.Option(metavar="TEXT", help="What was wrong with them.")] = "",
+    undo: Annotated[bool, typer.Option("--undo", help="Bring them back.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Take bad results out of every line, comparison and flag. They stay stored."""
+    from ttbench_cli.service import connect
+
+    if bool(ids) == (job is not None):
+        raise InvalidInput("give either results' ids or --job")
+    with connect() as client:
+        report = client.retract(ids or [], job_id=job, note=note, undo=undo)
+    if as_json:
+        print_json(report)
+    else:
+        done, rest = ("restored", "Not retracted") if undo else ("retracted", "Retracted already")
+        say(f"Results {done}: {report.changed:,}. {rest}: {report.unchanged:,}.")
 
 
 @app.command()

@@ -135,12 +135,12 @@ def worker(
 @db.command()
 def upgrade(data: Data = None) -> None:
     """Create the schema, or bring it up to date."""
-    import ttbench_migrations
     from ttbench.settings import Settings
+    from ttbench_cli import upgrading
     from ttbench_store.database import Database
 
     _override(data=data)
-    ttbench_migrations.upgrade(Database(Settings().database))
+    upgrading.upgrade(Database(Settings().database))
     say("The schema is current.")
 
 

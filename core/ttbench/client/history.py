@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 from ttbench.client.http import Connection
 from ttbench.history.flat import COLUMNS, flat_row
+from ttbench.history.lines import spell_option
 from ttbench.history.spatter_table import TableOrigin, table_lines
 from ttbench.models.history import (
     Change,
@@ -14,6 +15,7 @@ from ttbench.models.history import (
     Comparison,
     ImportReport,
     Mark,
+    RetractReport,
     Series,
     SeriesHistory,
 )
@@ -41,17 +43,42 @@ class Results(Iterator[Result]):
 
 
 class HistoryCalls(Connection):
-    """`filters` are those of `GET /results`, and `labels` as a dictionary."""
+    """`filters` are those of `GET /results`, with `labels` and `options` as dictionaries.
 
-    def results(self, *, limit: int | None = None, **filters: Any) -> Results:
-        return Results(self._items(Result, "/results", _query(filters), limit))
+    With `include_all`, a list also has the kinds, units and backends that older programs lack.
+    """
 
-    def series(self, *, limit: int | None = None, **filters: Any) -> Iterator[Series]:
+    def results(
+        self, *, limit: int | None = None, include_all: bool = False, **filters: Any
+    ) -> Results:
+        return Results(self._items(Result, "/results", _query(filters, include_all), limit))
+
+    def labels(self) -> dict[str, list[str]]:
+        """The values that results have for each label."""
+        known: dict[str, list[str]] = self._request("GET", "/labels").json()
+        return known
+
+    def retract(
+        self,
+        result_ids: Iterable[int] = (),
+        *,
+        job_id: int | None = None,
+        note: str = "",
+        undo: bool = False,
+    ) -> RetractReport:
+        """Take results, or a job's, out of every line, comparison and flag. They stay stored."""
+        body = {"result_ids": list(result_ids), "job_id": job_id, "note": note, "undo": undo}
+        response = self._request("POST", "/retractions", json=body)
+        return RetractReport.model_validate_json(response.content)
+
+    def series(
+        self, *, limit: int | None = None, include_all: bool = False, **filters: Any
+    ) -> Iterator[Series]:
         """The series that have a matching result, those that grew last first."""
-        return self._items(Series, "/series", _query(filters), limit)
+        return self._items(Series, "/series", _query(filters, include_all), limit)
 
     def history(self, series: str, *, max_points: int = 1000, **filters: Any) -> SeriesHistory:
-        """A series with its points and its changes."""
+        """A series with its lines, points and changes. `line` takes the ids of some lines."""
         query = _query(filters) | {"max_points": max_points}
         response = self._request("GET", f"/series/{quote(series, safe='')}", query)
         return SeriesHistory.model_validate_json(response.content)
@@ -67,23 +94,32 @@ class HistoryCalls(Connection):
     ) -> Comparison:
         """Each side is a job's id, `label:KEY=VALUE` or `previous`."""
         query = {"threshold": threshold, "confidence": confidence, "across": across}
-        response = self._request("GET", "/compare", query | {"base": base, "head": head})
+        sides = {"base": base, "head": head, "include": "all"}  # a gate must miss no metric
+        response = self._request("GET", "/compare", query | sides)
         return Comparison.model_validate_json(response.content)
 
     def changes(
-        self, *, expected: bool | None = None, limit: int | None = None, **filters: Any
+        self,
+        *,
+        expected: bool | None = None,
+        limit: int | None = None,
+        include_all: bool = False,
+        **filters: Any,
     ) -> Iterator[Change]:
-        """Lasting steps, newest first, once the service has analysed the series that grew."""
-        query = _query(filters) | {"expected": expected}
+        """Lasting steps, newest first, once the service has analysed the lines that grew."""
+        query = _query(filters, include_all) | {"expected": expected}
         pending = math.inf
-        while True:  # until none is left, or series grow as fast as they are analysed
+        while True:  # until none is left, or lines grow as fast as they are analysed
             response = self._request("GET", "/changes", query | {"limit": 1})
             before, pending = pending, ChangePage.model_validate_json(response.content).pending
             if not 0 < pending < before:
                 return self._items(Change, "/changes", query, limit)
 
+    def change(self, change_id: int) -> Change:
+        return Change.model_validate_json(self._request("GET", f"/changes/{change_id}").content)
+
     def mark_change(self, change_id: int, note: str = "") -> Change:
-        """Record that a change is expected."""
+        """Record that a change is expected, or add a note to one that is marked."""
         response = self._request("POST", f"/changes/{change_id}/expected", json={"note": note})
         return Change.model_validate_json(response.content)
 
@@ -126,8 +162,10 @@ class HistoryCalls(Connection):
         return ImportReport.model_validate_json(response.content)
 
 
-def _query(filters: Mapping[str, Any]) -> dict[str, Any]:
-    query = dict(filters)
+def _query(filters: Mapping[str, Any], include_all: bool = False) -> dict[str, Any]:
+    query: dict[str, Any] = {"include": "all" if include_all else None, **filters}
     if labels := query.pop("labels", None):
         query["label"] = [f"{key}={value}" for key, value in labels.items()]
+    if options := query.pop("options", None):
+        query["option"] = [f"{key}={spell_option(value)}" for key, value in options.items()]
     return query
