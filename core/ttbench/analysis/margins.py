@@ -12,6 +12,10 @@ from ttbench.analysis.robust import MAD_TO_SIGMA, Floats, row_medians
 HISTORY_RUNS = 50
 """How many of a series' latest runs a comparison reads."""
 
+# These constants are frozen, as are those of `ranges`, and a test pins them. They were tuned on one
+# noisy machine, and tuning them again would only fit another. The answer to noise is paired runs,
+# in which base and head take turns on one chip.
+#
 # A shared virtual machine can change speed by this much between two runs that each look steady.
 _ONE_CASE_MARGIN = math.log(1.65)
 _SMALL_SUITE_MARGIN = math.log(1.9)

@@ -8,6 +8,7 @@ import numpy as np
 
 from ttbench.analysis.robust import Floats, row_medians
 
+# These constants are frozen: `margins` says why.
 FEWEST_RUNS = 4
 _RUNS_TO_NARROW = 8
 _RESTLESS = 0.085  # the standard deviation of one run

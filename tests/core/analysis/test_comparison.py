@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from ttbench.analysis import CaseSamples, Estimate, compare_cases
+from ttbench.analysis import CaseSamples, Estimate, compare_cases, margins, ranges
 from ttbench.errors import InvalidInput
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -128,6 +128,35 @@ def test_a_step_just_before_base_is_not_blamed_on_head(count, step):
         runs[:, -2:] *= step
         failures += "slower" in verdicts([CaseSamples([x[-2]], [x[-1]], x[:-1]) for x in runs])
     assert failures <= 5
+
+
+def test_the_caution_constants_are_frozen():
+    """They fit one noisy machine. If the gate is too noisy elsewhere, pair the runs instead."""
+
+    def constants(module):
+        return {name: x for name, x in vars(module).items() if isinstance(x, int | float)}
+
+    assert constants(margins) == {
+        "HISTORY_RUNS": 50,
+        "FEWEST_RUNS": 4,
+        "MAD_TO_SIGMA": 1.4826,
+        "_ONE_CASE_MARGIN": math.log(1.65),
+        "_SMALL_SUITE_MARGIN": math.log(1.9),
+        "_WIDEST_SUITE_MARGIN": math.log(2.5),
+        "_SCATTER_CASES": 6,
+        "_HALF_TRUST_RUNS": 7,
+        "_RESTLESS": 0.12,
+        "_NEAREST_TO_SIGMA": 2.6,
+        "_LEAST_DEVIATION": 0.003,
+        "_SPIKE_ALLOWANCE": 1.5,
+    }
+    assert constants(ranges) == {
+        "FEWEST_RUNS": 4,
+        "_RUNS_TO_NARROW": 8,
+        "_RESTLESS": 0.085,
+        "_NARROWEST": 0.5,
+        "_WIDEST": 1.2,
+    }
 
 
 def test_cycles_compare_exactly():
