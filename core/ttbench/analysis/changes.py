@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ttbench.analysis.evidence import step_evidence
 from ttbench.analysis.outliers import clip_outliers
 from ttbench.analysis.proposals import MIN_END_LENGTH, MIN_LENGTH, propose_steps
-from ttbench.analysis.robust import Floats, Indexes, deviation
+from ttbench.analysis.robust import Floats, Indexes, deviation, median
 from ttbench.errors import InvalidInput
 
 REQUIRED_EVIDENCE = 21.0
@@ -70,7 +70,7 @@ def find_steps(figures: Floats) -> list[Step]:
     if len(figures) < 2 * MIN_END_LENGTH or figures.min() == figures.max():
         return []
     signal = additive(figures)
-    return _sharpen(signal, convincing_steps(clip_outliers(signal)))
+    return sharpen(signal, convincing_steps(clip_outliers(signal)))
 
 
 def with_levels(figures: Floats, steps: list[Step]) -> Iterator[tuple[Step, float, float]]:
@@ -79,7 +79,7 @@ def with_levels(figures: Floats, steps: list[Step]) -> Iterator[tuple[Step, floa
     for step, stretch in zip(steps, stretches, strict=True):
         old, new = sides(figures, *stretch)
         if _stands_out(old, new):
-            yield step, float(np.median(old)), float(np.median(new))
+            yield step, median(old), median(new)
 
 
 def ratio_of(before: float, after: float) -> float | None:
@@ -110,8 +110,14 @@ def additive(figures: Floats) -> Floats:
     return scaled
 
 
-def convincing_steps(signal: Floats) -> list[int]:
-    """The proposed steps that pass the likelihood ratio test, in a signal with no outliers."""
+def convincing_steps(
+    signal: Floats, noise: float | None = None, required: float = REQUIRED_EVIDENCE
+) -> list[int]:
+    """The proposed steps that pass the likelihood ratio test, in a signal with no outliers.
+
+    `noise` is a standard deviation known from other series, which helps where this one is short.
+    """
+    known = np.empty(0) if noise is None else np.full(2 * _NEARBY, noise)
     steps = propose_steps(signal)
     jitter = np.diff(signal, prepend=signal[0]) / math.sqrt(2)
     jitter[steps] = 0
@@ -120,14 +126,17 @@ def convincing_steps(signal: Floats) -> list[int]:
         start, end = max(start, step - _REACH), min(end, step + _REACH)
         if _is_clean(signal[start:step], signal[step:end]):
             return math.inf
-        nearby = np.append(jitter[max(start - _NEARBY, 0) : start], jitter[end : end + _NEARBY])
+        earlier, later = jitter[max(start - _NEARBY, 0) : start], jitter[end : end + _NEARBY]
+        nearby = np.concatenate([earlier, later, known])
         price = _BRIEF_LEVEL_PRICE / min(step - start, end - step)
         return step_evidence(signal[start:end], step - start, nearby) - price
 
-    return prune(steps, len(signal), evidence)
+    return prune(steps, len(signal), evidence, required)
 
 
-def prune(steps: list[int], count: int, evidence: Callable[[int, int, int], float]) -> list[int]:
+def prune(
+    steps: list[int], count: int, evidence: Callable[[int, int, int], float], required: float
+) -> list[int]:
     """Drops the weakest step and tests its neighbours again, until all that are left convince."""
     left = dict(zip(steps, [0, *steps], strict=False))
     right = dict(zip(steps, [*steps[1:], count], strict=False))
@@ -136,7 +145,7 @@ def prune(steps: list[int], count: int, evidence: Callable[[int, int, int], floa
         return evidence(left[step], step, right[step]), step, left[step], right[step]
 
     queue = sorted(tested(step) for step in steps)
-    while queue and queue[0][0] < REQUIRED_EVIDENCE:
+    while queue and queue[0][0] < required:
         _, step, start, end = heapq.heappop(queue)
         if (left.get(step), right.get(step)) != (start, end):
             continue  # tested again since, or dropped
@@ -154,13 +163,13 @@ def _is_clean(old: Floats, new: Floats) -> bool:
     return bool(gap > _CLEAN_GAP * max(np.ptp(old), np.ptp(new)))
 
 
-def _sharpen(signal: Floats, steps: list[int]) -> list[Step]:
+def sharpen(signal: Floats, steps: list[int]) -> list[Step]:
     """Moves each step to the median of where it may be, giving far points little say."""
     sharp: list[Step] = []
     for _, step, end in between(steps, len(signal)):
         old, new = sides(signal, sharp[-1].start if sharp else 0, step, end)
-        size = float(abs(np.median(new) - np.median(old))) or 1.0
-        noise = deviation(np.append(old - np.median(old), new - np.median(new)))
+        size = abs(median(new) - median(old)) or 1.0
+        noise = deviation(np.append(old - median(old), new - median(new)))
         first = step - len(old) + min(len(old), MIN_LENGTH)
         # Tails as wide as the step place it best, but only the noise can say how sure that is.
         start = credible(_log_likelihoods(old, new, size), first).start
@@ -173,10 +182,11 @@ def _sharpen(signal: Floats, steps: list[int]) -> list[Step]:
 def _log_likelihoods(old: Floats, new: Floats, width: float) -> Floats:
     """Of each place for the step that lets both levels last."""
     stretch = np.append(old, new)
-    from_old, from_new = stretch - np.median(old), stretch - np.median(new)
+    from_old, from_new = stretch - median(old), stretch - median(new)
     leaning = np.log(np.hypot(from_old, width) / np.hypot(from_new, width))
     first, last = min(len(old), MIN_LENGTH), len(stretch) - min(len(new), MIN_LENGTH)
-    return -_TAIL_POWER * np.cumsum(leaning)[first - 1 : last]
+    sums: Floats = np.cumsum(-_TAIL_POWER * leaning)
+    return sums[first - 1 : last]
 
 
 def credible(log_likelihoods: Floats, first: int) -> Step:
@@ -198,7 +208,7 @@ def _stands_out(old: Floats, new: Floats) -> bool:
     A cluster of outliers has too wide a spread to be a level. And a long series proves many steps
     that are both small and lost in the noise, which nobody wants.
     """
-    level, size = abs(np.median(old)), abs(np.median(new) - np.median(old))
+    level, size = abs(median(old)), abs(median(new) - median(old))
     old_noise, new_noise = deviation(old), deviation(new)
     error = math.hypot(old_noise / math.sqrt(len(old)), new_noise / math.sqrt(len(new)))
     slight = min(_SLIGHT_SHARE * level, _SLIGHT_DEVIATIONS * max(old_noise, new_noise))

@@ -1,7 +1,8 @@
 """The lasting steps of a line whose points come from several chips.
 
-A step in one chip's own points is that chip's if the other chips contradict it. From there on the
-chip counts as another, with an offset of its own. The line's steps are then fitted with the offsets.
+The line's steps are fitted together with the chips' steady offsets. A step in one chip's own points
+is that chip's if the other chips contradict it. From there on it counts as another chip, with an
+offset of its own, and the line is fitted again.
 """
 
 import math
@@ -22,20 +23,23 @@ from ttbench.analysis.changes import (
     find_steps,
     prune,
     ratio_of,
+    sharpen,
     sides,
     with_levels,
     without_gaps,
 )
-from ttbench.analysis.offsets import fit, split_evidence
+from ttbench.analysis.offsets import fit, split_evidence, witnesses
 from ttbench.analysis.outliers import clip_outliers
 from ttbench.analysis.proposals import MIN_END_LENGTH, MIN_LENGTH
-from ttbench.analysis.robust import Floats, Indexes, deviation, row_medians
+from ttbench.analysis.robust import Floats, Indexes, deviation, median, row_medians
 from ttbench.errors import InvalidInput
 
 _CONTRADICTION = 9.0  # three standard errors, squared
-_ROUGH_EVIDENCE = REQUIRED_EVIDENCE / 2
+_ROUGH_EVIDENCE = REQUIRED_EVIDENCE / 2  # for a step that must still pass another test
 _WITNESS_POINTS = 20  # of each chip, on each side of a step
+_FEWEST_WITNESSES = 1.0  # as two chips with a run on each side: one pair may hold an outlier
 _MEDIAN_VARIANCE = math.pi / 2  # over that of a mean
+_OUTLIER = 4.0  # deviations; one point so far out is too little evidence, and two are enough
 
 
 @dataclass(frozen=True)
@@ -71,23 +75,15 @@ def detect_line_changes(values: Sequence[float | None], chips: Sequence[str]) ->
         return [change(*found) for found in with_levels(figures, find_steps(figures))]
 
     line = _Line(figures, numbered)
-    own = [step for step in line.steps_of_chips() if line.contradicts(step, line.signal)]
-    while True:
-        steps, levels, offsets = _fit_line(line.signal, line.split_at(own))
-        # Several steps of the line, seen through one chip's few points, can pass for the chip's.
-        kept = [step for step in own if line.contradicts(step, line.signal - levels)]
-        if len(kept) == len(own):
-            break
-        own = kept
-
-    typical = np.median(offsets[[points[0] for points in line.points]])
+    own, (steps, levels, offsets) = _fit_line_and_chips(line)
+    typical = median(offsets[[points[0] for points in line.points]])
     changes = [change(*found) for found in with_levels(line.less(offsets - typical), steps)]
     for chip, step, start, end in own:
         points = line.points[chip]
         level = line.less(levels - levels[step.start])[points]
         old, new = sides(level, *np.searchsorted(points, [start, step.start, end]).tolist())
         name = chips[positions[step.start]]
-        changes.append(change(step, float(np.median(old)), float(np.median(new)), name))
+        changes.append(change(step, median(old), median(new), name))
     return sorted(changes, key=lambda found: found.index)
 
 
@@ -100,6 +96,14 @@ class _ChipStep(NamedTuple):
     end: int
 
 
+class _Fit(NamedTuple):
+    """The steps that the chips share, and each point's level and offset."""
+
+    steps: list[Step]
+    levels: Floats
+    offsets: Floats
+
+
 class _Line:
     """A line's figures, with no gaps, and the points of each chip."""
 
@@ -107,32 +111,89 @@ class _Line:
         self.figures, self.signal, self.chips = figures, additive(figures), chips
         self.order = np.argsort(chips, kind="stable")
         self.keys = chips[self.order] * len(chips) + self.order
-        self.points = np.split(self.order, np.cumsum(np.bincount(chips))[:-1])
-        moves = np.diff(self.signal[self.order])[np.diff(chips[self.order]) == 0]
+        self.runs = np.bincount(chips)
+        self.points = np.split(self.order, np.cumsum(self.runs)[:-1])
+        # Runs of one chip differ by noise alone. Neighbours may be correlated, so others count too.
+        signal, chips = self.signal[self.order], chips[self.order]
+        lags = range(1, MIN_LENGTH + 1)
+        moves = np.concatenate([(signal[n:] - signal[:-n])[chips[n:] == chips[:-n]] for n in lags])
         self.noise = deviation(moves) / math.sqrt(2) if len(moves) else 0.0
 
     def less(self, shifts: Floats) -> Floats:
         """The figures that would give a signal lower by `shifts`."""
         with np.errstate(over="ignore"):
             if self.figures.min() > 0:
-                return np.minimum(self.figures * np.exp(-shifts), LARGEST)
-            return np.clip(self.figures - shifts * np.abs(self.figures).max(), -LARGEST, LARGEST)
+                figures: Floats = self.figures * np.exp(-shifts)
+            else:
+                figures = self.figures - shifts * np.abs(self.figures).max()
+        return figures.clip(-LARGEST, LARGEST)
 
-    def steps_of_chips(self) -> Iterator[_ChipStep]:
+    def widely_seen(self, steps: list[Step]) -> bool:
+        """No step rests on one chip, with too few runs of the others to show that they stayed."""
+        for start, step, end in between([step.start for step in steps], len(self.chips)):
+            old = np.bincount(self.chips[start:step], minlength=len(self.runs))
+            new = np.bincount(self.chips[step:end], minlength=len(self.runs))
+            weights = old * new / np.maximum(old + new, 1)
+            if weights.sum() - weights.max() < MIN_LENGTH:
+                return False
+        return True
+
+    def unsteady_chips(self, residuals: Floats) -> list[int]:
+        """The chips with a stretch of points that stands apart from their others.
+
+        This looks at all chips at once, and so spares most of them the search for steps.
+        """
+        signal, chips = residuals[self.order], self.chips[self.order]
+        ranked, firsts = signal[np.lexsort((signal, chips))], np.cumsum(self.runs) - self.runs
+        middles = (ranked[firsts + (self.runs - 1) // 2] + ranked[firsts + self.runs // 2]) / 2
+        limit = _OUTLIER * self.noise or math.inf
+        signal = (signal - middles[chips]).clip(-limit, limit)
+        signal -= (np.bincount(chips, signal) / self.runs)[chips]
+        sums, unsteady, width = np.append(0, np.cumsum(signal)), set(), 2
+        while width < self.runs.max():
+            first, last = chips[: 1 - width], chips[width - 1 :]
+            variance = self.noise**2 * width * (1 - width / self.runs[first])
+            apart = (sums[width:] - sums[:-width]) ** 2 > REQUIRED_EVIDENCE * variance
+            unsteady.update(first[apart & (first == last) & (width < self.runs[first])].tolist())
+            width += width // 2
+        return sorted(unsteady)
+
+    def steps_of_chips(self, levels: Floats, shared: list[Step]) -> list[_ChipStep]:
+        """The steps that belong to single chips, given the line's levels and steps."""
+        residuals = self.signal - levels
+
+        def is_own(found: _ChipStep) -> bool:
+            # At a step of the line, a chip that only moves more or less than the rest is with them.
+            since, until = self._previous(found.chip, found.step.earliest), found.step.latest
+            coincides = any(since < step.latest and step.earliest <= until for step in shared)
+            signals = [residuals, self.signal] if coincides else [residuals]
+            return all(self._contradicts(found, signal) for signal in signals)
+
+        return list(filter(is_own, self._candidates(residuals, self.less(levels - levels[0]))))
+
+    def _previous(self, chip: int, index: int) -> int:
+        """A chip's last point before `index`."""
+        return int(self.points[chip][np.searchsorted(self.points[chip], index) - 1])
+
+    def _candidates(self, residuals: Floats, figures: Floats) -> Iterator[_ChipStep]:
         """The steps of each chip's points, taken as a series."""
-        for chip, points in enumerate(self.points):
-            figures = self.figures[points]
-            found = with_levels(figures, find_steps(figures))
+        for chip in self.unsteady_chips(residuals):
+            points = self.points[chip]
+            if len(points) < 2 * MIN_END_LENGTH:
+                continue
+            signal = residuals[points]
+            starts = convincing_steps(clip_outliers(signal), self.noise, _ROUGH_EVIDENCE)
+            found = with_levels(figures[points], sharpen(signal, starts))
             steps = [Step(*points[list(step)].tolist()) for step, _, _ in found]
             stretches = between([step.start for step in steps], len(self.chips))
             for step, (start, _, end) in zip(steps, stretches, strict=True):
                 yield _ChipStep(chip, step, start, end)
 
-    def contradicts(self, found: _ChipStep, signal: Floats) -> bool:
+    def _contradicts(self, found: _ChipStep, signal: Floats) -> bool:
         """The chip surely moved, and the others more likely stayed than moved with it."""
         chip, step, start, end = found
         # The step came at some time after the chip's last run at the old level.
-        last_old = self.points[chip][np.searchsorted(self.points[chip], step.start) - 1]
+        last_old = self._previous(chip, step.start)
         before, old = self._medians(signal, start, last_old + 1, backwards=True)
         after, new = self._medians(signal, step.start, end, backwards=False)
         shifts = np.nan_to_num(after - before)
@@ -165,26 +226,53 @@ class _Line:
         return chips
 
 
-def _fit_line(signal: Floats, chips: Indexes) -> tuple[list[Step], Floats, Floats]:
-    """The steps that the chips share, and each point's level and offset."""
-    starts = _rough_steps(signal, chips)
+def _fit_line_and_chips(line: _Line) -> tuple[list[_ChipStep], _Fit]:
+    """The steps of single chips, and the fit of the line that allows for them."""
+    fitted = _fit_line(line.signal, line.chips)
+    if line.widely_seen(fitted.steps) and not line.unsteady_chips(line.signal - fitted.levels):
+        return [], fitted
+    # That fit may have taken a chip's step for the line's, so the search starts without it.
+    if own := line.steps_of_chips(np.zeros(len(line.signal)), []):
+        fitted = _fit_line(line.signal, line.split_at(own))
+    if fitted.steps:  # which may have hidden a chip's step, or passed for one
+        earlier, own = own, line.steps_of_chips(fitted.levels, fitted.steps)
+        if not np.array_equal(line.split_at(earlier), line.split_at(own)):
+            fitted = _fit_line(line.signal, line.split_at(own))
+    return own, fitted
+
+
+def _fit_line(signal: Floats, chips: Indexes) -> _Fit:
+    # Where most runs land on a new chip, every step comes with a move, and few have witnesses.
+    need_witnesses = len(signal) >= 2 * (chips.max() + 1)
+    starts = _rough_steps(signal, chips, need_witnesses)
     calm, steps = signal, []
     for _ in range(2):  # the second time, offsets owe nothing to outliers or to steps first missed
         offsets = fit(calm, chips, starts)[1]
         adjusted = clip_outliers(signal - offsets)
         calm = adjusted + offsets
-        steps = _confirm(calm, chips, convincing_steps(adjusted))
-        starts = [step.start for step in steps]
-    return steps, *fit(calm, chips, starts)
+        steps = _confirm(calm, chips, convincing_steps(adjusted), need_witnesses)
+        earlier, starts = starts, [step.start for step in steps]
+        if starts == earlier:
+            break
+    levels, offsets = fit(calm, chips, starts)
+    # Clipping hides the doubt that an outlier beside a step casts on its place.
+    unclipped = sharpen(signal - offsets, starts)
+    steps = [
+        Step(step.start, min(step.earliest, other.earliest), max(step.latest, other.latest))
+        for step, other in zip(steps, unclipped, strict=True)
+    ]
+    return _Fit(steps, levels, offsets)
 
 
-def _rough_steps(signal: Floats, chips: Indexes) -> list[int]:
+def _rough_steps(signal: Floats, chips: Indexes, need_witnesses: bool) -> list[int]:
     """Binary segmentation, which needs no offsets to start from."""
     steps, stretches = [], [(0, len(signal))]
     while stretches:
         start, end = stretches.pop()
         if end - start >= 2 * MIN_END_LENGTH:
             evidence = split_evidence(signal[start:end], chips[start:end])
+            if need_witnesses:
+                evidence[witnesses(chips[start:end]) < _FEWEST_WITNESSES] = 0
             split = MIN_END_LENGTH + int(np.argmax(evidence[MIN_END_LENGTH : 1 - MIN_END_LENGTH]))
             if evidence[split] > _ROUGH_EVIDENCE:
                 steps.append(start + split)
@@ -192,17 +280,18 @@ def _rough_steps(signal: Floats, chips: Indexes) -> list[int]:
     return sorted(steps)
 
 
-def _confirm(signal: Floats, chips: Indexes, starts: list[int]) -> list[Step]:
+def _confirm(signal: Floats, chips: Indexes, starts: list[int], need_witnesses: bool) -> list[Step]:
     """Keeps the steps that no offsets explain, and places them."""
 
     def evidence(start: int, step: int, end: int) -> float:
         stretch = signal[start:end], chips[start:end]
-        if not _witnessed(*stretch, step - start):
+        if need_witnesses and not _witnessed(*stretch, step - start):
             return 0.0
         return float(split_evidence(*stretch)[step - start])
 
     steps: list[Step] = []
-    for _, step, end in between(prune(starts, len(signal), evidence), len(signal)):
+    kept = prune(starts, len(signal), evidence, REQUIRED_EVIDENCE)
+    for _, step, end in between(kept, len(signal)):
         start = steps[-1].start if steps else 0
         first = min(step, start + (MIN_LENGTH if steps else MIN_END_LENGTH))
         last = max(step, end - (MIN_LENGTH if end < len(signal) else MIN_END_LENGTH))
@@ -213,8 +302,11 @@ def _confirm(signal: Floats, chips: Indexes, starts: list[int]) -> list[Step]:
 
 def _witnessed(stretch: Floats, chips: Indexes, split: int) -> bool:
     """Some chips ran on both sides of a step, and they moved by more than half of its size."""
+    if (weight := witnesses(chips)[split]) < _FEWEST_WITNESSES:
+        return False
     is_new = np.arange(len(stretch)) >= split
-    turn = is_new - (np.bincount(chips, is_new) / np.maximum(np.bincount(chips), 1))[chips]
+    contrast = is_new - (np.bincount(chips, is_new) / np.maximum(np.bincount(chips), 1))[chips]
+    moved = contrast @ (stretch - stretch[0]) / weight
     levels = fit(stretch, np.unique(chips, return_inverse=True)[1], [split])[0]
     size = levels[-1] - levels[0]
-    return bool(turn @ (stretch - stretch[0]) * size > turn @ turn * size**2 / 2)
+    return bool(moved * size > size**2 / 2)

@@ -6,7 +6,7 @@ with one is taken to be much like the others. Chips are numbered from 0.
 
 import numpy as np
 
-from ttbench.analysis.robust import Floats, Indexes
+from ttbench.analysis.robust import Floats, Indexes, median
 
 _VARIANCE_RATIOS = np.array([0, *4.0 ** np.arange(-1, 6), 1e5, 1e8])[:, None]  # offsets to noise
 _ROUNDING = 1e-12
@@ -31,23 +31,35 @@ def split_evidence(stretch: Floats, chips: Indexes) -> Floats:
     squares = (left * signal).sum(axis=1, keepdims=True)
 
     def before(terms: Floats) -> Floats:
-        return np.cumsum(terms, axis=1) - terms
+        sums: Floats = np.cumsum(terms, axis=1) - terms
+        return sums
 
     information = before(1 - shares * (2 * _earlier_runs(chips) + 1)) - before(level) ** 2 / weight
     explained = before(left) ** 2 / np.maximum(information, _ROUNDING)
     price = np.log1p(_VARIANCE_RATIOS * runs).sum(axis=1, keepdims=True)
 
     def misfit(squares: Floats) -> Floats:
-        misfits: Floats = (count - 2) * np.log(np.maximum(squares, _ROUNDING)) + price
-        return np.min(misfits, axis=0)
+        least: Floats = np.min((count - 2) * np.log(np.maximum(squares, _ROUNDING)) + price, axis=0)
+        return least
 
     return misfit(squares) - misfit(squares - explained)
 
 
+def witnesses(chips: Indexes) -> Floats:
+    """For a step at each index, the weight of the chips that ran on both sides of it.
+
+    A chip with `a` runs before and `b` after weighs `a * b / (a + b)`.
+    """
+    runs = np.bincount(chips)[chips]
+    gains = (runs - 2 * _earlier_runs(chips) - 1) / runs
+    weights: Floats = np.round(np.cumsum(gains) - gains, 9)
+    return weights
+
+
 def fit(signal: Floats, chips: Indexes, steps: list[int]) -> tuple[Floats, Floats]:
     """Each point's level and offset, for a line that has these steps."""
-    segments = np.searchsorted(steps, np.arange(len(signal)), side="right")
-    middles = np.array([np.median(part) for part in np.split(signal, steps)])
+    segments: Indexes = np.searchsorted(steps, np.arange(len(signal)), side="right")
+    middles: Floats = np.array([median(part) for part in np.split(signal, steps)])
     signal = signal - middles[segments]
     cells = np.unique(segments * len(signal) + chips, return_inverse=True)[1]
     noise = _variance_within(signal, cells)

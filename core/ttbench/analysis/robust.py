@@ -10,9 +10,15 @@ MAD_TO_SIGMA = 1.4826
 """Turns the median absolute deviation of normal noise into its standard deviation."""
 
 
+def median(values: Floats) -> float:
+    """As `np.median` for finite values, and several times faster on the short arrays used here."""
+    ordered = np.sort(values)
+    return float(ordered[(len(values) - 1) // 2] + ordered[len(values) // 2]) / 2
+
+
 def deviation(values: Floats) -> float:
     """The standard deviation, judged from the middle half so that outliers have no say."""
-    return MAD_TO_SIGMA * float(np.median(np.abs(values - np.median(values))))
+    return MAD_TO_SIGMA * median(np.abs(values - median(values)))
 
 
 def row_medians(table: Floats) -> Floats:
