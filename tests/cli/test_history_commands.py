@@ -1,5 +1,4 @@
 import json
-import sys
 
 import pytest
 
@@ -11,26 +10,10 @@ from tests.support.results import (
     store,
     store_job,
 )
-from ttbench_cli.main import main
 
 pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 
 NAME = "[red]<script>|\x1b[2J"
-
-
-@pytest.fixture
-def ttbench(service, monkeypatch, capsys):
-    """Runs a command in this process, and gives its status and all that it printed."""
-    monkeypatch.setenv("TTBENCH_URL", service.url)
-    monkeypatch.setenv("TTBENCH_TOKEN", service.token)
-
-    def run(*words):
-        monkeypatch.setattr(sys, "argv", ["ttbench", *map(str, words)])
-        with pytest.raises(SystemExit) as ending:
-            main()
-        return ending.value.code, "".join(capsys.readouterr())
-
-    return run
 
 
 def test_results_label_simulated_rows_and_give_the_cause_of_a_failure(ttbench, database):
