@@ -55,6 +55,8 @@ def checked_metrics(result: Measurement) -> list[Metric]:
     first, _ = first_metric(result.fidelity)
     named: dict[str, Metric] = {}
     for number, given in enumerate(result.metrics):
+        if (given.series or "").startswith("s1-"):
+            continue  # an export's copy of fields that a program may have edited since
         metric = normalised(given)
         if metric.name == first:
             if not math.isclose(metric.value, first_value(result) or 0, rel_tol=1e-3):
