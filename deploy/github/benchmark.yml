@@ -37,7 +37,9 @@ jobs:
         env:
           TTBENCH_TOKEN: ${{ secrets.TTBENCH_TOKEN }}
         run: |
-          job=$(ttbench submit "$SUITE" --label "ref=$GITHUB_REPOSITORY/$GITHUB_REF" --label "commit=$GITHUB_SHA")
+          committed=$(git show --no-patch --format=%cI) # keeps a late run in its commit's place
+          job=$(ttbench submit "$SUITE" --label "ref=$GITHUB_REPOSITORY/$GITHUB_REF" \
+            --label "commit=$GITHUB_SHA" --label "commit_time=$committed")
           echo "JOB=$job" >> "$GITHUB_ENV"
           ttbench show "$job" --wait
 

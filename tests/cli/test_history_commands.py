@@ -1,4 +1,9 @@
 import json
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +18,7 @@ from tests.support.results import (
 
 pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 
+ROOT = Path(__file__).parents[2]
 NAME = "[red]<script>|\x1b[2J"
 
 
@@ -83,3 +89,22 @@ def test_import_and_export_through_files(ttbench, tmp_path):
     assert json.loads(ttbench("import", out, "--json")[1]) == {"added": 0, "duplicates": 2}
     ttbench("export", "-o", tmp_path / "all.CSV")
     assert (tmp_path / "all.CSV").read_text().startswith("id,job_id,")
+
+
+def test_the_manual_s_worked_example_prints_what_it_shows(ttbench, tmp_path, monkeypatch):
+    manual = (
+        (ROOT / "docs/history.md").read_text().split("## A worked example")[1].split("\n## ")[0]
+    )
+    sessions = "".join(re.findall(r"```console\n(.*?)```", manual, re.DOTALL))
+    (_, script, _, file), *steps = (
+        (shlex.split(command), shown) if command.startswith("ttbench") else command.split()
+        for command, *shown in map(str.splitlines, sessions.split("$ ")[1:])
+    )
+    monkeypatch.chdir(tmp_path)
+    Path(file).write_bytes(subprocess.check_output([sys.executable, ROOT / script]))
+    assert len(steps) == 5
+    for words, shown in steps:
+        status, text = ttbench(*words[1:])
+        assert status == 0
+        for row in shown:
+            assert re.search(".*".join(map(re.escape, re.split("  +", row))), text), text

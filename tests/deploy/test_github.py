@@ -6,6 +6,7 @@ import yaml
 from tests.support.deployment import PATH_WITH_TTBENCH, ROOT, checker, run
 from tests.support.queue import CASE
 from tests.support.stack import environment
+from ttbench.history.lines import commit_time
 
 WORKFLOW = ROOT / "deploy/github/benchmark.yml"
 
@@ -29,6 +30,10 @@ def test_a_pull_request_fails_against_a_faster_main(cpu_stack, tmp_path):
         "GITHUB_STEP_SUMMARY": "summary",
     }
 
+    git = ["git", "-C", tmp_path, "-c", "user.name=Ada", "-c", "user.email=ada@example.com"]
+    run(*git, "init")
+    run(*git, "commit", "--allow-empty", "--message", "Start")
+
     def step(name):
         command = ["bash", "-eo", "pipefail", "-c", scripts[name]]
         return subprocess.run(command, cwd=tmp_path, env=env).returncode
@@ -38,6 +43,7 @@ def test_a_pull_request_fails_against_a_faster_main(cpu_stack, tmp_path):
     assert step("Compare with main") == 2  # main has no results yet
 
     head = json.loads(b"".join(cpu_stack.client.export(job_id=int(env["JOB"]))))
+    assert commit_time(head["labels"]) is not None
     main = {key: head[key] for key in head.keys() - {"time_s", "bandwidth_mb_s"}} | {
         "labels": {"ref": "lab/kernels/refs/heads/main"},
         "samples_s": [head["time_s"] / 10**4] * 10,
