@@ -78,7 +78,7 @@ def with_levels(figures: Floats, steps: list[Step]) -> Iterator[tuple[Step, floa
     stretches = between([step.start for step in steps], len(figures))
     for step, stretch in zip(steps, stretches, strict=True):
         old, new = sides(figures, *stretch)
-        if _stands_out(old, new):
+        if stands_out(old, new):
             yield step, median(old), median(new)
 
 
@@ -202,7 +202,7 @@ def sides(series: Floats, start: int, step: int, end: int) -> tuple[Floats, Floa
     return series[first:step], series[step:last]
 
 
-def _stands_out(old: Floats, new: Floats) -> bool:
+def stands_out(old: Floats, new: Floats) -> bool:
     """A last check on the figures as they were, outliers and all.
 
     A cluster of outliers has too wide a spread to be a level. And a long series proves many steps

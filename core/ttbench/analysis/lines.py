@@ -25,6 +25,7 @@ from ttbench.analysis.changes import (
     ratio_of,
     sharpen,
     sides,
+    stands_out,
     with_levels,
     without_gaps,
 )
@@ -60,21 +61,23 @@ class LineChange:
 
 
 def detect_line_changes(values: Sequence[float | None], chips: Sequence[str]) -> list[LineChange]:
-    """The lasting steps of a line, in order. `chips` names the chip of each value."""
+    """The lasting steps of a line, in order. `chips` names the chip of each value.
+
+    Chips whose names agree up to the first slash, as in `HOST/ADDRESS`, are of one host.
+    """
     figures, positions = without_gaps(values)
     if len(chips) != len(values):
         raise InvalidInput(f"must name a chip for each of the {len(values)} values", field="chips")
-    numbers: dict[str, int] = {}
-    numbered = np.array([numbers.setdefault(chips[at], len(numbers)) for at in positions])
+    names = [chips[at] for at in positions.tolist()]
 
     def change(step: Step, before: float, after: float, chip: str | None = None) -> LineChange:
         index, earliest, latest = positions[list(step)].tolist()
         return LineChange(index, earliest, latest, before, after, ratio_of(before, after), chip)
 
-    if len(numbers) < 2 or len(figures) < 2 * MIN_END_LENGTH or figures.min() == figures.max():
+    if len(set(names)) < 2 or len(figures) < 2 * MIN_END_LENGTH or figures.min() == figures.max():
         return [change(*found) for found in with_levels(figures, find_steps(figures))]
 
-    line = _Line(figures, numbered)
+    line = _Line(figures, names)
     own, (steps, levels, offsets) = _fit_line_and_chips(line)
     typical = median(offsets[[points[0] for points in line.points]])
     changes = [change(*found) for found in with_levels(line.less(offsets - typical), steps)]
@@ -82,8 +85,8 @@ def detect_line_changes(values: Sequence[float | None], chips: Sequence[str]) ->
         points = line.points[chip]
         level = line.less(levels - levels[step.start])[points]
         old, new = sides(level, *np.searchsorted(points, [start, step.start, end]).tolist())
-        name = chips[positions[step.start]]
-        changes.append(change(step, median(old), median(new), name))
+        if stands_out(old, new):
+            changes.append(change(step, median(old), median(new), names[step.start]))
     return sorted(changes, key=lambda found: found.index)
 
 
@@ -107,7 +110,9 @@ class _Fit(NamedTuple):
 class _Line:
     """A line's figures, with no gaps, and the points of each chip."""
 
-    def __init__(self, figures: Floats, chips: Indexes) -> None:
+    def __init__(self, figures: Floats, names: list[str]) -> None:
+        chips = _numbered(names)
+        self.hosts = _numbered([name.partition("/")[0] for name in names])
         self.figures, self.signal, self.chips = figures, additive(figures), chips
         self.order = np.argsort(chips, kind="stable")
         self.keys = chips[self.order] * len(chips) + self.order
@@ -128,17 +133,16 @@ class _Line:
                 figures = self.figures - shifts * np.abs(self.figures).max()
         return figures.clip(-LARGEST, LARGEST)
 
-    def widely_seen(self, steps: list[Step]) -> bool:
-        """No step rests on one chip, with too few runs of the others to show that they stayed."""
+    def main_witnesses(self, steps: list[Step]) -> Iterator[int]:
+        """The chips that a step mostly rests on, so that it may really be theirs."""
         for start, step, end in between([step.start for step in steps], len(self.chips)):
             old = np.bincount(self.chips[start:step], minlength=len(self.runs))
             new = np.bincount(self.chips[step:end], minlength=len(self.runs))
             weights = old * new / np.maximum(old + new, 1)
-            if weights.sum() - weights.max() < MIN_LENGTH:
-                return False
-        return True
+            if weights.sum() - weights.max() < max(weights.max(), MIN_LENGTH):
+                yield int(weights.argmax())
 
-    def unsteady_chips(self, residuals: Floats) -> list[int]:
+    def unsteady_chips(self, residuals: Floats) -> set[int]:
         """The chips with a stretch of points that stands apart from their others.
 
         This looks at all chips at once, and so spares most of them the search for steps.
@@ -156,10 +160,12 @@ class _Line:
             apart = (sums[width:] - sums[:-width]) ** 2 > REQUIRED_EVIDENCE * variance
             unsteady.update(first[apart & (first == last) & (width < self.runs[first])].tolist())
             width += width // 2
-        return sorted(unsteady)
+        return unsteady
 
-    def steps_of_chips(self, levels: Floats, shared: list[Step]) -> list[_ChipStep]:
-        """The steps that belong to single chips, given the line's levels and steps."""
+    def steps_of_chips(
+        self, suspects: set[int], levels: Floats, shared: list[Step]
+    ) -> list[_ChipStep]:
+        """The steps that belong to one of these chips alone, given the line's levels and steps."""
         residuals = self.signal - levels
 
         def is_own(found: _ChipStep) -> bool:
@@ -169,25 +175,28 @@ class _Line:
             signals = [residuals, self.signal] if coincides else [residuals]
             return all(self._contradicts(found, signal) for signal in signals)
 
-        return list(filter(is_own, self._candidates(residuals, self.less(levels - levels[0]))))
+        figures = self.less(levels - levels[0])
+        return [
+            found
+            for chip in sorted(suspects & self.unsteady_chips(residuals))
+            for found in self._candidates(chip, residuals, figures)
+            if is_own(found)
+        ]
 
     def _previous(self, chip: int, index: int) -> int:
         """A chip's last point before `index`."""
         return int(self.points[chip][np.searchsorted(self.points[chip], index) - 1])
 
-    def _candidates(self, residuals: Floats, figures: Floats) -> Iterator[_ChipStep]:
-        """The steps of each chip's points, taken as a series."""
-        for chip in self.unsteady_chips(residuals):
-            points = self.points[chip]
-            if len(points) < 2 * MIN_END_LENGTH:
-                continue
-            signal = residuals[points]
-            starts = convincing_steps(clip_outliers(signal), self.noise, _ROUGH_EVIDENCE)
-            found = with_levels(figures[points], sharpen(signal, starts))
-            steps = [Step(*points[list(step)].tolist()) for step, _, _ in found]
-            stretches = between([step.start for step in steps], len(self.chips))
-            for step, (start, _, end) in zip(steps, stretches, strict=True):
-                yield _ChipStep(chip, step, start, end)
+    def _candidates(self, chip: int, residuals: Floats, figures: Floats) -> Iterator[_ChipStep]:
+        """The steps of a chip's points, taken as a series."""
+        if len(points := self.points[chip]) < 2 * MIN_END_LENGTH:
+            return
+        starts = convincing_steps(clip_outliers(residuals[points]), self.noise, _ROUGH_EVIDENCE)
+        found = with_levels(figures[points], sharpen(residuals[points], starts))
+        steps = [Step(*points[list(step)].tolist()) for step, _, _ in found]
+        stretches = between([step.start for step in steps], len(self.chips))
+        for step, (start, _, end) in zip(steps, stretches, strict=True):
+            yield _ChipStep(chip, step, start, end)
 
     def _contradicts(self, found: _ChipStep, signal: Floats) -> bool:
         """The chip surely moved, and the others more likely stayed than moved with it."""
@@ -226,31 +235,40 @@ class _Line:
         return chips
 
 
+def _numbered(names: list[str]) -> Indexes:
+    numbers: dict[str, int] = {}
+    return np.array([numbers.setdefault(name, len(numbers)) for name in names])
+
+
 def _fit_line_and_chips(line: _Line) -> tuple[list[_ChipStep], _Fit]:
     """The steps of single chips, and the fit of the line that allows for them."""
-    fitted = _fit_line(line.signal, line.chips)
-    if line.widely_seen(fitted.steps) and not line.unsteady_chips(line.signal - fitted.levels):
+    fitted = _fit_line(line.signal, line.chips, line.hosts)
+    suspects = line.unsteady_chips(line.signal - fitted.levels)
+    suspects.update(line.main_witnesses(fitted.steps))
+    if not suspects:
         return [], fitted
     # That fit may have taken a chip's step for the line's, so the search starts without it.
-    if own := line.steps_of_chips(np.zeros(len(line.signal)), []):
-        fitted = _fit_line(line.signal, line.split_at(own))
+    if own := line.steps_of_chips(suspects, np.zeros(len(line.signal)), []):
+        fitted = _fit_line(line.signal, line.split_at(own), line.hosts)
     if fitted.steps:  # which may have hidden a chip's step, or passed for one
-        earlier, own = own, line.steps_of_chips(fitted.levels, fitted.steps)
+        every_chip = set(range(len(line.runs)))
+        earlier, own = own, line.steps_of_chips(every_chip, fitted.levels, fitted.steps)
         if not np.array_equal(line.split_at(earlier), line.split_at(own)):
-            fitted = _fit_line(line.signal, line.split_at(own))
+            fitted = _fit_line(line.signal, line.split_at(own), line.hosts)
     return own, fitted
 
 
-def _fit_line(signal: Floats, chips: Indexes) -> _Fit:
-    # Where most runs land on a new chip, every step comes with a move, and few have witnesses.
-    need_witnesses = len(signal) >= 2 * (chips.max() + 1)
-    starts = _rough_steps(signal, chips, need_witnesses)
+def _fit_line(signal: Floats, chips: Indexes, hosts: Indexes) -> _Fit:
+    # Only a chip that runs again can witness a step. Where few do, their hosts stand in for them.
+    # Where hosts are new each time too, every step comes with a move, and none needs a witness.
+    places = next((each for each in (chips, hosts) if len(each) >= 2 * (each.max() + 1)), None)
+    starts = _rough_steps(signal, chips, places)
     calm, steps = signal, []
     for _ in range(2):  # the second time, offsets owe nothing to outliers or to steps first missed
         offsets = fit(calm, chips, starts)[1]
         adjusted = clip_outliers(signal - offsets)
         calm = adjusted + offsets
-        steps = _confirm(calm, chips, convincing_steps(adjusted), need_witnesses)
+        steps = _confirm(calm, chips, convincing_steps(adjusted), places)
         earlier, starts = starts, [step.start for step in steps]
         if starts == earlier:
             break
@@ -264,15 +282,15 @@ def _fit_line(signal: Floats, chips: Indexes) -> _Fit:
     return _Fit(steps, levels, offsets)
 
 
-def _rough_steps(signal: Floats, chips: Indexes, need_witnesses: bool) -> list[int]:
+def _rough_steps(signal: Floats, chips: Indexes, places: Indexes | None) -> list[int]:
     """Binary segmentation, which needs no offsets to start from."""
     steps, stretches = [], [(0, len(signal))]
     while stretches:
         start, end = stretches.pop()
         if end - start >= 2 * MIN_END_LENGTH:
             evidence = split_evidence(signal[start:end], chips[start:end])
-            if need_witnesses:
-                evidence[witnesses(chips[start:end]) < _FEWEST_WITNESSES] = 0
+            if places is not None:
+                evidence[witnesses(places[start:end]) < _FEWEST_WITNESSES] = 0
             split = MIN_END_LENGTH + int(np.argmax(evidence[MIN_END_LENGTH : 1 - MIN_END_LENGTH]))
             if evidence[split] > _ROUGH_EVIDENCE:
                 steps.append(start + split)
@@ -280,12 +298,14 @@ def _rough_steps(signal: Floats, chips: Indexes, need_witnesses: bool) -> list[i
     return sorted(steps)
 
 
-def _confirm(signal: Floats, chips: Indexes, starts: list[int], need_witnesses: bool) -> list[Step]:
+def _confirm(
+    signal: Floats, chips: Indexes, starts: list[int], places: Indexes | None
+) -> list[Step]:
     """Keeps the steps that no offsets explain, and places them."""
 
     def evidence(start: int, step: int, end: int) -> float:
         stretch = signal[start:end], chips[start:end]
-        if need_witnesses and not _witnessed(*stretch, step - start):
+        if places is not None and not _witnessed(*stretch, places[start:end], step - start):
             return 0.0
         return float(split_evidence(*stretch)[step - start])
 
@@ -300,12 +320,12 @@ def _confirm(signal: Floats, chips: Indexes, starts: list[int], need_witnesses: 
     return steps
 
 
-def _witnessed(stretch: Floats, chips: Indexes, split: int) -> bool:
-    """Some chips ran on both sides of a step, and they moved by more than half of its size."""
-    if (weight := witnesses(chips)[split]) < _FEWEST_WITNESSES:
+def _witnessed(stretch: Floats, chips: Indexes, places: Indexes, split: int) -> bool:
+    """Some chips, or hosts, ran on both sides of a step, and moved by over half of its size."""
+    if (weight := witnesses(places)[split]) < _FEWEST_WITNESSES:
         return False
     is_new = np.arange(len(stretch)) >= split
-    contrast = is_new - (np.bincount(chips, is_new) / np.maximum(np.bincount(chips), 1))[chips]
+    contrast = is_new - (np.bincount(places, is_new) / np.maximum(np.bincount(places), 1))[places]
     moved = contrast @ (stretch - stretch[0]) / weight
     levels = fit(stretch, np.unique(chips, return_inverse=True)[1], [split])[0]
     size = levels[-1] - levels[0]

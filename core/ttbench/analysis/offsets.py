@@ -1,7 +1,7 @@
 """A mixed model of a line: each point is the line's level, plus its chip's offset, plus noise.
 
 The offsets are random effects. So a chip with many points has the offset that they show, and a chip
-with one is taken to be much like the others. Chips are numbered from 0.
+with few is taken to be much like the others. Chips are numbered from 0.
 """
 
 import numpy as np
@@ -75,7 +75,9 @@ def fit(signal: Floats, chips: Indexes, steps: list[int]) -> tuple[Floats, Float
         np.diag(runs.sum(axis=1)) - (runs * shares) @ runs.T,
         np.bincount(segments, signal) - runs @ (shares * sums),
     )
-    return (middles + levels)[segments], (shares * (sums - levels @ runs))[chips]
+    # The offset of a lone run would only copy its noise, and make any step look clean.
+    offsets = np.where(runs.sum(axis=0) > 1, shares * (sums - levels @ runs), 0)
+    return (middles + levels)[segments], offsets[chips]
 
 
 def _variance_within(signal: Floats, groups: Indexes) -> float:

@@ -24,13 +24,17 @@ def at_random(count, chips, seed):
     return np.random.default_rng([seed, 1]).integers(chips, size=count)
 
 
-def changes(chips, offsets, seed, steps=(), noise=0.02):
+def changes(chips, offsets, seed, steps=(), noise=0.02, per_host=1):
     """The changes of a line. A step is its index, its ratio, and its chip or None."""
     chips = np.asarray(chips)
     values = np.take(offsets, chips) * np.random.default_rng(seed).lognormal(0, noise, len(chips))
     for index, ratio, chip in steps:
         values[index:] *= ratio if chip is None else np.where(chips[index:] == chip, ratio, 1)
-    return detect_line_changes(values.tolist(), [f"chip{chip}" for chip in chips])
+    return detect_line_changes(values.tolist(), [name(chip, per_host) for chip in chips])
+
+
+def name(chip, per_host=1):
+    return f"host{chip // per_host}/{chip % per_host}"
 
 
 def summary(found):
@@ -38,8 +42,8 @@ def summary(found):
 
 
 def near(index, ratio, chip=None, points=1):
-    name = None if chip is None else f"chip{chip}"
-    return pytest.approx(index, abs=points), pytest.approx(ratio, rel=0.03), name
+    device = None if chip is None else name(chip)
+    return pytest.approx(index, abs=points), pytest.approx(ratio, rel=0.03), device
 
 
 @pytest.mark.parametrize("block", [1, 5, 14, 20])
@@ -65,8 +69,17 @@ def test_a_nightly_on_any_of_32_chips_shows_its_step_and_nothing_else(nights):
         assert summary(found) == [near(nights // 2, 1.1, points=2)]
 
 
-def test_a_step_is_found_where_no_chip_runs_twice():
-    assert summary(changes(range(60), MANY_CHIPS, 0, [(30, 1.2, None)])) == [near(30, 1.2)]
+@pytest.mark.parametrize("per_host", [1, 60])
+def test_a_step_is_found_where_no_chip_runs_twice(per_host):
+    found = changes(range(60), MANY_CHIPS, 0, [(30, 1.2, None)], per_host=per_host)
+    assert summary(found) == [near(30, 1.2)]
+
+
+@pytest.mark.parametrize("count", [24, 32, 48, 64])
+def test_the_first_rounds_over_the_chips_of_two_hosts_give_no_change(count):
+    offsets = MANY_CHIPS[:32] * np.repeat(TWO_HOSTS, 16)
+    for seed in SEEDS:
+        assert changes(turns(count, 32), offsets, seed, per_host=16) == []
 
 
 @pytest.mark.parametrize(("offsets", "block"), [(TWO_HOSTS, 1), (TWO_HOSTS, 10), (FOUR_CHIPS, 1)])
