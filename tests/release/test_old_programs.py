@@ -1,0 +1,170 @@
+"""A release's own client and commands work against today's service."""
+
+import json
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from tests.release import old_program
+from tests.release.lab import CHIP, LONG_PATTERN, MATMUL, SECOND_CHIP, SIMULATED_CHIP, Lab, gather
+from tests.release.releases import environment_of, extract, git
+from tests.support import results as past
+from tests.support.needs import need
+from tests.support.queue import CARD
+from tests.support.stack import Embedded
+from ttbench import Client
+from ttbench.settings import Settings
+from ttbench_store.database import Database
+
+# These talk to no service but one that they start, and the last two only hold other commands.
+LOCAL_COMMANDS = {
+    "api", "backup", "db upgrade", "demo", "doctor", "restore", "suites", "up", "worker", "db",
+    "user",
+}  # fmt: skip
+
+
+def fill_with_everything(stack, lab):
+    """Give today's service one of every kind of thing that it can store.
+
+    Whatever it learns to store belongs here too: the old program reads all that it finds.
+    Returns what the old program has to be told.
+    """
+    admin = stack.client
+    tokens = {name: admin.add_user(name).token for name in ("ann", "ben")}
+    with Client(stack.url, tokens["ann"]) as ann, Client(stack.url, tokens["ben"]) as ben:
+        # Results of each kind, on each sort of device.
+        for kind, cases in [("spatter", [{"pattern": LONG_PATTERN, "count": 4}]), ("op", [MATMUL])]:
+            job, _ = stack.run({"kind": kind, "cases": cases, "target": {"backend": "cpu"}})
+            assert job.state == "succeeded", job.error
+            lab.run(ann, cases, kind=kind)
+            lab.run(ann, cases, kind=kind, on=SIMULATED_CHIP)
+            lab.run(ben, cases, None, kind=kind)
+        ann.submit({"cases": [gather("everywhere", 2)], "target": {"each": True}})
+        lab.serve(CHIP)
+        lab.serve(SECOND_CHIP)
+
+        # A series with a step on main, another branch, another runtime and a repeated commit.
+        stepping = [gather("stepping", 3)]
+        main = lab.commits(ann, stepping, [1] * 10 + [1.3] * 10, "main")
+        lab.commits(ben, stepping, [1.3] * 2, "slow")
+        lab.commits(ann, stepping, [1.3], "main", first=19, runtime="nightly")
+        lab.commits(ann, stepping, [1.3], "main", first=19, on=SECOND_CHIP)
+
+        # Imports, with a mark on a step that stays, and one on a step that older runs explain.
+        kept = {"name": "kept", "user": "ann", "config": past.config("UNIFORM:8:4")}
+        ann.import_results(lab.past([1] * 12 + [1.4] * 12, 0, **kept))
+        lost = {"name": "lost", "user": "ben", "config": past.config("UNIFORM:8:5")}
+        ben.import_results(lab.past([1] * 8 + [1.1] * 6, 100, **lost))
+        imported = [change for change in ann.changes() if change.job_id is None]
+        assert sorted(change.name for change in imported) == ["kept", "lost"]
+        for change in imported:
+            ann.mark_change(change.id, "known")
+        ben.import_results(lab.past([1.2, 0.9, 1.1, 0.8] * 4, 99.5, **lost))
+        ben.import_table(past.SPATTER_TABLE.splitlines(), past.SPATTER_SUITE.encode())
+        ann.mark_job(main[0], "the first")
+        (stays,) = ann.changes(name="kept")
+        ben.mark_change(stays.id, "a second note")
+
+        # A step on one chip alone.
+        for number, level in enumerate([1] * 10 + [1.3] * 10):
+            lab.commits(ann, [gather("one chip", 6)], [1], "main", first=number)
+            lab.commits(ann, [gather("one chip", 6)], [level], "main", number, on=SECOND_CHIP)
+
+        # Named metrics that step, in a unit that the release knew and in others. One is marked.
+        model = {"name": "model", "user": "ann", "config": past.config("UNIFORM:8:7")}
+        for hour, version, value in [(0, "a", 100), (12, "b", 150)]:
+            units = {"warm-up": "ms", "rate": "tokens/s", "memory": "MB", "loss": "nats"}
+            metrics = [{"name": name, "value": value, "unit": unit} for name, unit in units.items()]
+            labels = {"version": version}
+            ann.import_results(lab.past([1] * 12, hour, metrics=metrics, labels=labels, **model))
+        for change in ann.changes(name="model", include_all=True):
+            if change.metric == "loss":
+                ann.mark_change(change.id, "a new loss")
+
+        # Retracted results: the newest of a series, and all of another.
+        ann.retract(job_id=lab.commits(ann, stepping, [5], "main", first=20)[0], note="too hot")
+        (only,) = ann.results(job_id=lab.run(ann, [gather("all retracted", 8)]))
+        ann.retract([only.id])
+
+        # Jobs and devices in each state.
+        on_second = {"cases": [gather("waiting")], "target": {"device": SECOND_CHIP}}
+        jobs = [ben.submit(on_second) for _ in range(3)]
+        lab.start(SECOND_CHIP)
+        ben.cancel(jobs[-1].id)
+        spare = [f"lab3/0000:0{number}:00.0" for number in range(1, 8)]
+        for name in spare:
+            lab.add(name, CARD)
+        for name, condition in zip(spare, ["suspect", "busy", "quarantined"], strict=False):
+            lab.set_condition(name, condition, "a test says so")
+        admin.drain_device(spare[3])
+        ann.reserve_device(spare[4], 3600)
+        lab.switch_off(*spare[5:])
+    return {
+        "step_job": main[10],
+        "job_before_step": main[9],
+        "chip": CHIP,
+        "retracted_series": only.series,
+        "sides_with_metrics": ["label:version=a", "label:version=b"],
+        "offline": spare[5:],
+        "user_token": tokens["ben"],
+    }
+
+
+@pytest.fixture(scope="module")
+def tree(release, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("released")
+    need(extract(release.commit, folder), f"fetch the git history, for commit {release.commit}")
+    return folder
+
+
+def assert_holds_what_is_new(client, given):
+    """The old program proves nothing about a thing that the service turned out not to hold."""
+    changes = [*client.changes(include_all=True), *client.changes(include_all=True, expected=True)]
+    assert {change.unit for change in changes} == {"s", "tokens/s", "MB", "nats"}
+    assert {change.verdict for change in changes} == {"slower", "faster", "changed"}
+    assert {change.scope for change in changes} == {"line", "chip"}
+    assert {change.series[:3] for change in changes} == {"s1-", "m1-"}
+    assert {len(change.marks) for change in changes} == {0, 1, 2}
+    assert any(change.vanished for change in changes)
+    assert len(list(client.results(retracted=True))) == 2
+    assert client.compare(*given["sides_with_metrics"]).counts["changed"] == 1
+
+
+@pytest.fixture(scope="module")
+def report(tree, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("today")
+    with Embedded(folder, "cpu") as stack:
+        with closing(Database(Settings(data=stack.settings["data"]).database)) as database:
+            given = fill_with_everything(stack, Lab(database, folder))
+        assert_holds_what_is_new(stack.client, given)
+        env = environment_of(tree) | {"TTBENCH_URL": stack.url, "TTBENCH_TOKEN": stack.token}
+        command = [sys.executable, old_program.__file__, json.dumps(given)]
+        subprocess.run(command, cwd=folder, env=env, check=True, timeout=240)
+    return json.loads((folder / "report.json").read_text())
+
+
+def test_the_old_program_runs_on_the_released_code(release, tree, report):
+    assert {"ttbench.client.http", "ttbench.models.results", "ttbench_cli.main"} <= {
+        *report["files"]
+    }
+    assert [file for file in report["files"].values() if not Path(file).is_relative_to(tree)] == []
+    models = Path(report["files"]["ttbench.models.results"])
+    assert models.read_bytes() == git("show", f"{release.commit}:{models.relative_to(tree)}")
+
+
+@pytest.mark.parametrize("step", old_program.STEPS)
+def test_the_old_program_can(report, step):
+    assert report["outcomes"][step] == "passed", report["outcomes"][step]
+
+
+def test_the_old_program_uses_every_method_and_command(release, report):
+    names = release.load("python.json.gz")
+    methods = {name for name in names if name.rpartition(".")[0] == "ttbench.Client"}
+    methods -= {"ttbench.Client.__enter__", "ttbench.Client.__exit__"}  # `with` uses them unseen
+    local = {"ttbench", *(f"ttbench {words}" for words in LOCAL_COMMANDS)}
+    commands = set(release.load("commands.json.gz")) - local
+    assert {"ttbench.Client.submit", "ttbench devices drain"} <= methods | commands
+    assert (methods | commands) - set(report["used"]) == set()
