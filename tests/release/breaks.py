@@ -147,14 +147,17 @@ class _Schemas:
     def __init__(self, old, new):
         self._old, self._new = old, new
         self._open = set()  # the pairs being compared, as a schema may refer to itself
+        self._sound = set()  # those with no break, as most are met many times
 
     def breaks(self, old, new, where, request):
-        pair = json.dumps([old, new, request])
-        if pair in self._open:
+        pair = json.dumps([old, new, request, _is_open_set(where)])
+        if pair in self._open or pair in self._sound:
             return []
         self._open.add(pair)
         found = list(self._in_unions(old, new, where, request))
         self._open.remove(pair)
+        if not found:
+            self._sound.add(pair)
         return found
 
     def _in_unions(self, old, new, where, request):
@@ -229,6 +232,10 @@ def _type(schema):
     return schema.get("type", "anything")
 
 
+def _is_open_set(where):
+    return where.removesuffix("[]").rpartition(".")[2] in _OPEN_SETS
+
+
 def _in_enum(was, now, where, request):
     before, after = was.get("enum"), now.get("enum")
     if before and after:
@@ -236,7 +243,7 @@ def _in_enum(was, now, where, request):
     if request and after and not before:
         yield f"{where} takes only some values now"
     grew = before and (not after or any(each not in before for each in after))
-    if grew and not request and where.removesuffix("[]").rpartition(".")[2] not in _OPEN_SETS:
+    if grew and not request and not _is_open_set(where):
         yield f"{where} may now have a value that old clients refuse"
 
 

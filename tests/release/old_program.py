@@ -6,6 +6,7 @@ Each step fails by raising. The report says how each ended, and what the steps u
 import csv
 import io
 import json
+import ssl
 import sys
 import traceback
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
@@ -277,7 +278,8 @@ def meet_errors(client, given):
 
 
 def main(given):
-    # Typer builds every command anew at each call, which would be most of this program's time.
+    # Each command would build the whole parser and load every certificate again, which is slow.
+    ssl.create_default_context = cache(ssl.create_default_context)
     typer.main.get_command = cache(typer.main.get_command)
     client, outcomes = Watched(Client()), {}
     for name, function in STEPS.items():

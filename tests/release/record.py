@@ -217,7 +217,8 @@ def make_histories(lab, ann, ben):
 def ask_everything(url, token):
     """The answer to each path. A list's is its items."""
     answers = {}
-    with httpx.Client(base_url=url, headers={"Authorization": f"Bearer {token}"}) as http:
+    headers = {"Authorization": f"Bearer {token}"}
+    with httpx.Client(base_url=url, headers=headers, timeout=120) as http:
 
         def ask(path):
             reply = http.get(path).raise_for_status()

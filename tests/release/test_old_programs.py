@@ -69,9 +69,10 @@ def fill_with_everything(stack, lab):
         ben.mark_change(stays.id, "a second note")
 
         # A step on one chip alone.
-        for number, level in enumerate([1] * 10 + [1.3] * 10):
-            lab.commits(ann, [gather("one chip", 6)], [1], "main", first=number)
-            lab.commits(ann, [gather("one chip", 6)], [level], "main", number, on=SECOND_CHIP)
+        chips = {"name": "one chip", "user": "ann", "config": past.config("UNIFORM:8:6")}
+        other = past.CHIP | {"name": "lab/0000:02:00.0"}
+        stepped = lab.past([1] * 10 + [1.3] * 10, 0.5, device=other, **chips)
+        ann.import_results(lab.past([1] * 20, 0, **chips) + stepped)
 
         # Named metrics that step, in a unit that the release knew and in others. One is marked.
         model = {"name": "model", "user": "ann", "config": past.config("UNIFORM:8:7")}
