@@ -117,6 +117,7 @@ class Change(Subject, Lineage):
     expected: Mark | None = Field(description="The first of its marks")
     result_id: int | None = Field(default=None, description="The first result at the new level")
     line: str = ""
+    ordered_at: Time | None = Field(default=None, description="The first result's, as in a point")
     scope: Literal["line", "chip"] = Field(default="line", description="`chip`: only on `device`")
     verdict: Direction = Field(default="slower", description="`changed` where `better` is null")
     commit: str | None = Field(default=None, description="That of the first result")

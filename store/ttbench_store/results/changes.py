@@ -88,6 +88,7 @@ def _describe(session: Session, rows: Sequence[Row[Any]]) -> list[Change]:
             result_id=row.result_id,
             series=row.series,
             line=row.line,
+            ordered_at=row.ordered_at,
             scope="line" if row.chip is None else "chip",
             job_id=run.job_id,
             device=run.device,
