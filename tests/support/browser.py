@@ -1,6 +1,7 @@
 """Chromium on a dashboard, noting whatever a page must never do."""
 
 from contextlib import contextmanager
+from xml.etree import ElementTree
 
 from playwright.sync_api import expect, sync_playwright
 
@@ -16,6 +17,10 @@ def chromium():
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=_FLAGS)
+
+
+def texts_of(svg):
+    return ["".join(text.itertext()) for text in ElementTree.fromstring(svg).findall(".//{*}text")]
 
 
 class Visitor:

@@ -10,12 +10,13 @@ from fastapi.responses import RedirectResponse
 
 from ttbench.errors import TTBenchError, Unauthorized
 from ttbench_api.auth import Bearer, authenticate
+from ttbench_api.dashboard import filters
 from ttbench_api.dashboard.rendering import render
 from ttbench_api.dashboard.views import compare, jobs, overview, series, stride, submit, topology
 from ttbench_api.dependencies import Store
 from ttbench_store.database import Database
 
-View = Callable[[Database, dict[str, Any]], dict[str, Any]]  # from parameters to a template's
+View = Callable[[Database, filters.Parameters], dict[str, Any]]  # gives a template's values
 
 router = APIRouter()
 
@@ -34,12 +35,9 @@ def _add_page(path: str, view: View, template: str) -> None:
         return await run_in_threadpool(render, request, template, context)
 
 
-def _parameters(request: Request) -> dict[str, Any]:
-    """Those of the path and the query, but for a form's empty fields."""
-    query = request.query_params
-    given = {name: value.strip() for name, value in query.items() if value.strip()}
-    labels = [label.strip() for label in query.getlist("label") if label.strip()]
-    return given | ({"label": labels} if labels else {}) | request.path_params
+def _parameters(request: Request) -> filters.Parameters:
+    in_path = {name: [value] for name, value in request.path_params.items()}
+    return filters.given(request.query_params) | in_path
 
 
 def _to_login(request: Request) -> Response:

@@ -8,7 +8,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ttbench.history import report
-from ttbench_api.dashboard import words
+from ttbench_api.dashboard import filters, words
 
 _templates = Environment(
     loader=PackageLoader("ttbench_api.dashboard"),
@@ -17,7 +17,9 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals.update(words=words, report=report)
+_templates.globals.update(
+    words=words, report=report, fields=filters.FIELDS, percentage=filters.percentage
+)
 
 
 def render(request: Request, template: str, context: dict[str, Any] | None = None) -> HTMLResponse:
@@ -33,6 +35,7 @@ def render(request: Request, template: str, context: dict[str, Any] | None = Non
         "error": None,
         "path": request.scope["path"],
         "query": query,
+        "parameters": filters.given(query),
         "query_with": query_with,
         "filtered": any(query.values()),
         **(context or {}),

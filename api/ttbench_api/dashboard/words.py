@@ -1,24 +1,37 @@
 """Figures, times and settings as the pages spell them."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime, timezone
 from typing import Any
 
-from ttbench.history.report import quantity
-from ttbench.kinds import get_kind
+from ttbench.history.report import quantity, title
+from ttbench.models.history import Change, Point, Subject
 from ttbench.models.jobs import Job
 from ttbench.models.results import Result
 
 
-def summary(result: Result) -> str:
-    return get_kind(result.kind).summary(result.config)
+def subject(what: Subject) -> str:
+    """Its title without the name: the configuration, or the name of a user's metric."""
+    return title(what).removeprefix(f"{what.name}: ")
 
 
-def figure(result: Result) -> str:
-    if result.fidelity == "simulated":
-        return quantity(result.device_cycles, "cycles")
-    return quantity(result.time_s, "s")
+def figure(result: Result, series: str | None = None) -> str:
+    """Its metric in that series, or else in its own."""
+    for metric in result.metrics:
+        if metric.series == (series or result.series):
+            return quantity(metric.value, metric.unit, result.fidelity)
+    return "no figure" if result.verified else "-"
+
+
+def any_without_figure(results: Iterable[Result]) -> bool:
+    return any(r.verified and r.fidelity == "simulated" and not r.metrics for r in results)
+
+
+def accuracy(run: Result | Point) -> str:
+    pcc = "" if run.pcc is None else f"PCC {run.pcc:.6f}"
+    error = "" if run.max_abs_error is None else f"largest error {run.max_abs_error:.3g}"
+    return ", ".join(filter(None, [pcc, error]))
 
 
 def bandwidth(mb_s: float | None) -> str:
@@ -27,13 +40,16 @@ def bandwidth(mb_s: float | None) -> str:
     return f"{mb_s:,.0f} MB/s" if mb_s >= 100 else f"{mb_s:.3g} MB/s"
 
 
-def step(ratio: float | None) -> str:
-    """A change in time or cycles."""
-    if ratio is None:
-        return "up from zero"
-    if ratio >= 1:
-        return f"{ratio:.2f}\N{MULTIPLICATION SIGN} slower"
-    return f"{1 / ratio:.2f}\N{MULTIPLICATION SIGN} faster" if ratio else "down to zero"
+def step(change: Change) -> str:
+    way = "higher" if change.after > change.before else "lower"
+    word = way if change.verdict == "changed" else change.verdict
+    if not change.ratio or change.ratio < 0:  # it starts at zero, ends there or crosses it
+        return word
+    return f"{max(change.ratio, 1 / change.ratio):.2f}\N{MULTIPLICATION SIGN} {word}"
+
+
+def scope(change: Change) -> str:
+    return f"only {change.device}" if change.scope == "chip" else "the whole line"
 
 
 def count(number: int, noun: str) -> str:

@@ -2,12 +2,11 @@ import json
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
-from xml.etree import ElementTree
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import Visitor, chromium
+from tests.support.browser import Visitor, texts_of
 from tests.support.results import CHIP, config, measurement, store, store_job
 
 sqlite_only = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
@@ -16,16 +15,6 @@ SWEEP = [{"pattern": f"UNIFORM:8:{stride}:NR", "count": 512} for stride in (1, 2
 # Tags that HTML reads, tags and templates that Plotly reads, and quotes that end attributes.
 NAME = "<b>x</b><script>"
 MARKUP = "<a href='/x'>a</a><img src=x onerror=alert(1)>\"&amp;%{x}"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-def texts_of(svg):
-    return ["".join(text.itertext()) for text in ElementTree.fromstring(svg).findall(".//{*}text")]
 
 
 def test_log_in_submit_watch_and_plot(browser, cpu_stack):
@@ -56,7 +45,9 @@ def test_log_in_submit_watch_and_plot(browser, cpu_stack):
 
         page.get_by_role("link", name="Plot by stride").click()
         expect(page.locator(".plot .scatterlayer .point")).to_have_count(3)
-        assert {"Bandwidth (MB/s)", f"{job.device} gather"} <= set(texts_of(visitor.download_svg()))
+        texts = texts_of(visitor.download_svg())
+        assert "Bandwidth (MB/s)" in texts
+        assert any(text.endswith(f"({job.device}) gather") for text in texts)
 
         page.get_by_role("button", name="Log out").click()
         page.wait_for_url("/login")
@@ -106,7 +97,9 @@ def test_the_form_names_faults_and_a_job_can_be_cancelled(browser, cpu_stack):
 def test_names_stay_text_in_pages_and_plots_of_a_narrow_window(browser, service):
     named = {"name": NAME, "device": CHIP | {"name": MARKUP}, "config": config()}
     runs = [
-        measurement(at, 1e-3 * (1 + at // 6), labels={"k": MARKUP * (at // 6)}, **named)
+        measurement(
+            at, 1e-3 * (1 + at // 6), labels={"k": MARKUP * (at // 6), "branch": NAME}, **named
+        )
         for at in range(12)
     ]
     store(service.database, runs[:-1])
@@ -154,7 +147,7 @@ def test_a_login_leads_back_to_the_shared_page_and_nowhere_else(browser, service
         expect(page.get_by_role("alert")).to_have_text("the token is unknown or revoked")
         visitor.log_in(f" {service.token} ")
         assert page.url == service.url + shared
-        expect(page.get_by_label("Label")).to_have_value("a=b&c")
+        expect(page.get_by_label("Label", exact=True)).to_have_value("a=b&c")
 
         link = service.client.login_link()  # used up the second time, but the login stands
         own_address = service.url.removeprefix("http://")

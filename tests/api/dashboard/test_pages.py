@@ -1,13 +1,13 @@
 import json
 import re
+from html import unescape
 
 import pytest
 
-from tests.support.results import CHIP, CPU, config, measurement, store, store_job
+from tests.api.dashboard.team import OTHER_CHIP, SIMULATOR
+from tests.support.results import CHIP, CPU, config, hour, measurement, store, store_job
 
 pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
-
-SIMULATOR = CHIP | {"name": "lab/sim:blackhole", "card": "wolfpine"}
 
 
 def figures(reply):
@@ -42,24 +42,24 @@ def test_empty_pages_say_what_to_do_next(service):
 def test_a_bad_address_gives_a_page_that_names_the_cause(service):
     for path, status, cause in [
         ("/jobs/7", 404, "there is no job 7"),
-        ("/jobs/seven", 422, "job_id: "),
-        (f"/jobs/{2**64}", 422, "job_id: "),
+        ("/jobs/seven", 422, "Type a job's number"),
+        (f"/jobs/{2**64}", 422, "Type a job's number"),
         ("/jobs?state=done", 422, "state: "),
         ("/jobs?cursor=x", 422, "cursor: "),
         ("/jobs?user=%00", 422, "user: "),
         ("/series/none", 404, "there is no series"),
         ("/series/%00", 422, "series: "),
-        ("/series?label=commit", 422, "a label is KEY=VALUE"),
+        ("/series?label=commit", 422, "Type KEY=VALUE"),
         ("/series?kernal=gather", 422, "kernal: unknown key"),
-        ("/changes?since=2026", 422, "write a date as"),
-        ("/compare?head=1&threshold=nan", 422, "threshold: "),
+        ("/changes?since=2026", 422, "Type a date such as"),
+        ("/compare?head=1&threshold=nan", 422, "Type a percentage"),
         ("/compare?head=1", 404, "head: there is no job 1"),
         ("/stride?fidelity=mock", 422, "fidelity: "),
         ("/topology?cluster=x", 404, "no such cluster"),
     ]:
         reply = service.http.get(path)
         assert reply.status_code == status, path
-        assert cause in re.search('role="alert">(.*?)</p>', reply.text)[1]
+        assert cause in unescape(re.search('role="alert">(.*?)</p>', reply.text)[1])
     kept = service.http.get("/changes?since=2026").text
     assert re.search('name="since" value="2026"[^>]*aria-invalid="true"', kept)
 
@@ -71,7 +71,7 @@ def test_a_series_shows_its_runs_noise_failures_and_change(service):
     path = only_series(service)
 
     (figure,) = figures(service.http.get(path))
-    assert traces(figure)[CHIP["name"]] == (list(range(20)), times)
+    assert traces(figure)["no branch"] == (list(range(20)), times)
     assert traces(figure)["failed: no figure"][0] == [20]
     bands = [trace["y"][1:3] for trace in figure["data"] if "fill" in trace]
     assert bands == [pytest.approx([1e-3, 1.004e-3]), pytest.approx([2e-3, 2.008e-3])]
@@ -92,27 +92,55 @@ def test_simulated_cycles_have_a_plot_of_their_own(service):
 
     measured, cycles = figures(service.http.get("/stride"))
     assert traces(measured) == {
-        "lab/0000:01:00.0 gather": ([1, 4], [65.536, 32.768]),
-        "lab/cpu gather": ([1, 2], [65.536, 16.384]),
+        "p150a (lab/0000:01:00.0) gather": ([1, 4], [65.536, 32.768]),
+        "Some CPU (lab/cpu) gather": ([1, 2], [65.536, 16.384]),
     }
-    assert traces(cycles) == {"lab/sim:blackhole gather": ([1, 4], [500, 900])}
+    assert traces(cycles) == {"wolfpine (lab/sim:blackhole) gather": ([1, 4], [500, 900])}
     assert cycles["layout"]["yaxis"]["title"]["text"] == "Simulated cycles"
     assert "B/s" not in json.dumps(cycles)
 
 
-def test_a_line_is_one_sweep_with_one_set_of_options(service):
-    first = store_job(service.database, [at_stride(1, 0, 8e-3), at_stride(2, 0, 8e-3)])
-    store_job(service.database, [at_stride(1, 1, 1e-3), at_stride(4, 1, 2e-3)])
-    store_job(service.database, [at_stride(1, 2, 1e-6, config=config(count=1))])
-    store_job(service.database, [at_stride(8, 3, 1e-3, options={"coalesce": True})])
+def test_a_change_of_one_chip_is_placed_in_commit_order_when_thinned(service):
+    def run(number, device, time_s):
+        labels = {"commit": f"c{number}", "commit_time": hour(number).isoformat()}
+        return measurement(100 - number, time_s, labels=labels, device=device)
 
-    (figure,) = figures(service.http.get("/stride"))
-    assert traces(figure) == {
-        "lab/0000:01:00.0 gather": ([1, 4], [65.536, 32.768]),
-        "lab/0000:01:00.0 gather coalesce": ([8], [65.536]),
-    }
-    (pinned,) = figures(service.http.get(f"/stride?job_id={first}"))
-    assert traces(pinned) == {"lab/0000:01:00.0 gather": ([1, 2], [8.192, 8.192])}
+    store(service.database, [run(number, CHIP, 1e-3) for number in range(40)])
+    store(service.database, [run(n, OTHER_CHIP, 1.3e-3 if n >= 25 else 1e-3) for n in range(40)])
+    reply = service.http.get(f"{only_series(service)}?axis=time&max_points=20")
+    (label,) = figures(reply)[0]["layout"]["annotations"]
+    assert label["text"].endswith("slower, one chip")
+    assert "2024-01-02 01:00:00" <= label["x"] < "2024-01-02 07:00:00"
+    assert f"only {OTHER_CHIP['name']}</div>" in reply.text
+
+
+def test_a_marked_change_that_vanishes_is_listed_as_such(service):
+    store(service.database, [measurement(at) for at in range(8)])
+    job = store_job(service.database, [measurement(at, 2e-3) for at in range(8, 14)])
+    (change,) = service.client.changes()
+    service.client.mark_change(change.id, "a hot room")
+    service.http.post("/v1/retractions", json={"job_id": job}).raise_for_status()
+    assert "a hot room" not in service.http.get("/changes").text
+    marked = service.http.get("/changes?expected=true").text
+    assert "a hot room" in marked
+    assert "no longer found" in marked
+
+
+def test_of_many_lines_main_and_the_latest_are_drawn(service):
+    branches = ["main", *(f"b{number}" for number in range(10))]
+    store(service.database, [measurement(n, labels={"branch": b}) for n, b in enumerate(branches)])
+    reply = service.http.get(only_series(service))
+    assert list(traces(figures(reply)[0])) == ["main", *branches[:3:-1], CHIP["name"]]
+    assert reply.text.count('name="line"') == len(branches)
+
+
+def test_a_filter_that_selects_nothing_or_is_ignored_says_so(service):
+    store(service.database, [measurement(labels={"ref": "team/repo/refs/heads/main"})])
+    for path in ("/series", only_series(service), "/changes", "/stride", "/jobs"):
+        assert "The labels are: ref." in service.http.get(f"{path}?label=reff=x").text, path
+    assert "Its values are: main." in service.http.get("/series?branch=mian").text
+    assert "No series has a matching" in service.http.get("/series?branch=main&device=x").text
+    assert "Jobs have no filter stat," in service.http.get("/jobs?stat=x").raise_for_status().text
 
 
 def test_a_comparison_puts_the_worst_first(service):

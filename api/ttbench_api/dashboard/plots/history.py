@@ -1,166 +1,245 @@
-"""A series over time, with its noise and its changes."""
+"""The lines of a series over time, with their noise and their changes."""
 
-from bisect import bisect_left
-from collections.abc import Iterator
-from itertools import pairwise
+from collections.abc import Callable, Iterator
+from itertools import groupby, pairwise
 from statistics import quantiles
+from typing import NamedTuple
 
-from ttbench.history.report import quantity, title
-from ttbench.models.history import Change, Point, SeriesHistory, Unit
+from ttbench.history import report
+from ttbench.models.history import Change, Line, Point, SeriesHistory
 from ttbench_api.dashboard import words
 from ttbench_api.dashboard.plots import parts
 from ttbench_api.dashboard.plots.parts import Json
 
-_Placed = list[tuple[str | int, Point]]  # points, each with its x: a time, or a place in order
-
-_TICKS = 3
 _RUNS_FOR_A_BAND = 5
 _LABELLED_CHANGES = 6
+_CHIPS_JOINED_APART = 4  # with more, each has too few points to make a curve of its own
 _CROWD = 150  # points
 
 
-def figure(series: SeriesHistory, *, by_time: bool) -> Json:
-    points = series.points
-    places = [_time(point) if by_time else index for index, point in enumerate(points)]
-    placed = list(zip(places, points, strict=True))
-    steps = list(_steps(series))
+class Measure(NamedTuple):
+    """What a plot shows of each point."""
+
+    title: str
+    unit: str
+    of: Callable[[Point], float | None]
+
+
+def own_measure(series: SeriesHistory) -> Measure:
+    name = f"simulated {series.metric}" if series.fidelity == "simulated" else series.metric
+    title = name if series.unit in ("", series.metric) else f"{name} ({series.unit})"
+    return Measure(title, series.unit, lambda point: point.value)
+
+
+def accuracies(series: SeriesHistory) -> list[Measure]:
+    """Those that any of its points has."""
+    both = [
+        Measure("PCC", "", lambda point: point.pcc),
+        Measure("Largest error", "", lambda point: point.max_abs_error),
+    ]
+    return [each for each in both if any(each.of(point) is not None for point in series.points)]
+
+
+def figure(series: SeriesHistory, measure: Measure, *, by_time: bool, scale: parts.Scale) -> Json:
+    plot = _Plot(series, measure, by_time=by_time)
+    steps = [(plot.x(point), change) for change, point in plot.steps]
     labelled = steps[-_LABELLED_CHANGES:]
-    devices = sorted({point.device for point in points})
-    traces: list[Json] = []
-    # Thinning keeps the extremes, so the spread of what is left would overstate the noise.
-    if series.unit == "s" and len(points) == series.total_points:
-        traces += _bands(placed, [index for index, _ in steps])
-    for number, device in enumerate(devices):
-        runs = [(x, p) for x, p in placed if p.device == device and p.value is not None]
-        traces.append(_runs(device, runs, series.unit, parts.colour(number)))
-    if failed := [(x, point) for x, point in placed if not point.verified]:
-        traces.append(_failures(failed, series.unit))
     return parts.whole(
-        f"{title(series)} on {series.device_class}",
-        traces,
-        xaxis=parts.axis("UTC", type="date") if by_time else _axis_of_runs(points),
-        yaxis=_axis_of_cycles() if series.unit == "cycles" else _axis_of_times(points),
+        f"{report.title(series)} on {series.device_class}",
+        list(plot.traces()),
+        xaxis=parts.axis("UTC", type="date") if by_time else plot.axis_of_runs(),
+        yaxis=plot.axis_of_values(scale),
         yaxis2={"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True},
-        shapes=[_rule(places[index], change) for index, change in steps],
-        annotations=[_label(places[at], change, n % 2) for n, (at, change) in enumerate(labelled)],
+        shapes=[_rule(x, change) for x, change in steps],
+        annotations=[_label(x, change, n % 2) for n, (x, change) in enumerate(labelled)],
     )
 
 
-def _steps(series: SeriesHistory) -> Iterator[tuple[int, Change]]:
-    """Each change, at the first point that it holds for. Its own point may be filtered out."""
-    order = [(point.created_at, point.result_id) for point in series.points]
+class _Plot:
+    """A line has a colour, and a chip has a symbol."""
+
+    def __init__(self, series: SeriesHistory, measure: Measure, *, by_time: bool) -> None:
+        self._series, self._measure, self._by_time = series, measure, by_time
+        self._drawn = [point for point in series.points if measure.of(point) is not None]
+        self._chips = sorted({point.device for point in self._drawn})
+        # The chips that ran one commit share a place along the axis.
+        together = groupby(series.points, lambda p: (p.ordered_at, p.commit or p.result_id))
+        self._places = [list(points) for _, points in together]
+        self._place_of = {p.result_id: n for n, points in enumerate(self._places) for p in points}
+        self.steps = list(_steps(series))
+
+    def x(self, point: Point) -> str | int:
+        return _time(point) if self._by_time else self._place_of[point.result_id]
+
+    def traces(self) -> Iterator[Json]:
+        drawn_lines = {point.line for point in self._series.points}
+        for number, line in enumerate(x for x in self._series.lines if x.id in drawn_lines):
+            curves = self._curves(line)
+            if self._shows_noise():
+                for curve in curves:
+                    yield from self._bands(line, curve, parts.colour(number))
+            yield self._runs(line, curves, parts.colour(number))
+        if len(self._chips) <= len(parts.SYMBOLS):
+            yield from map(self._key_to_chip, self._chips)
+        if failed := [point for point in self._series.points if not point.verified]:
+            yield self._failures(failed)
+
+    def axis_of_runs(self) -> Json:
+        """Places are categories, so that plotly.js picks ticks with dates at any zoom."""
+        firsts = [points[0] for points in self._places]
+        labels = [parts.text(*_time(p)[:16].split(), (p.commit or "")[:10]) for p in firsts]
+        return parts.axis(
+            "Runs in order (UTC)",
+            type="category",
+            categoryarray=list(range(len(labels))),
+            labelalias=dict(enumerate(labels)),
+            tickangle=0,
+        )
+
+    def axis_of_values(self, scale: parts.Scale) -> Json:
+        """One stalled run's bar may run off the top, so that it does not flatten the points."""
+        axis = parts.value_axis(self._measure.title, scale, self._measure.unit)
+        values = [point.value for point in self._drawn if point.value]
+        bar_tops = [point.median_s for point in self._drawn if point.median_s]
+        if scale == "linear" and values and bar_tops and max(bar_tops) > 2 * max(values):
+            axis["range"] = [0.9 * min(values), 1.5 * max(values)]
+        return axis
+
+    def _shows_noise(self) -> bool:
+        """Thinning keeps the extremes, so the spread of what is left would overstate the noise."""
+        series = self._series
+        return series.fidelity == "measured" and len(series.points) == series.total_points
+
+    def _curves(self, line: Line) -> list[list[Point]]:
+        """The points to join. Joining chips that differ would draw a step at each turn."""
+        points = [point for point in self._drawn if point.line == line.id]
+        chips = sorted({point.device for point in points})
+        if len(chips) > _CHIPS_JOINED_APART:
+            return [points]
+        return [[point for point in points if point.device == chip] for chip in chips]
+
+    def _runs(self, line: Line, curves: list[list[Point]], colour: str) -> Json:
+        points = [point for curve in curves for point in (*curve, None)][:-1]  # None is a gap
+        symbols = [self._symbol(point.device) if point else "circle" for point in points]
+        bars = {"array": [p and _bar(p) for p in points], "arrayminus": [0] * len(points)}
+        return parts.trace(
+            report.line_name(line),
+            [point and self.x(point) for point in points],
+            [point and self._measure.of(point) for point in points],
+            mode="lines+markers",
+            legendgroup=line.id,
+            marker={"color": colour, "symbol": symbols, "size": 4 if len(points) > _CROWD else 7},
+            line={"color": colour, "width": 1},
+            error_y=bars | {"symmetric": False, "width": 0, "thickness": 3, "color": colour + "55"},
+            hovertext=[point and self._hover(point) for point in points],
+            customdata=[point and point.job_id for point in points],
+        )
+
+    def _bands(self, line: Line, curve: list[Point], colour: str) -> Iterator[Json]:
+        """The noise between runs, at each level."""
+        chips = {point.device for point in curve}
+        starts = [
+            sum(_position(point) < _position(first) for point in curve)
+            for change, first in self.steps
+            if change.line == line.id and (change.scope == "line" or {change.device} == chips)
+        ]
+        for start, end in pairwise([0, *starts, len(curve)]):
+            if end - start < _RUNS_FOR_A_BAND:
+                continue
+            values = [point.value or 0 for point in curve[start:end]]
+            low, *_, high = quantiles(values, n=10, method="inclusive")
+            left, right = self.x(curve[start]), self.x(curve[end - 1])
+            yield parts.trace(
+                "middle 80% of these runs",
+                [left, right, right, left],
+                [low, low, high, high],
+                mode="none",
+                fill="toself",
+                fillcolor=colour + "22",
+                legendgroup=line.id,
+                showlegend=False,
+            )
+
+    def _symbol(self, chip: str) -> str:
+        return parts.symbol(self._chips.index(chip))
+
+    def _key_to_chip(self, chip: str) -> Json:
+        marker = {"color": parts.GREY, "symbol": self._symbol(chip), "size": 7}
+        return parts.trace(chip, [None], [None], mode="markers", marker=marker, legendgroup="key")
+
+    def _failures(self, failed: list[Point]) -> Json:
+        return parts.trace(
+            "failed: no figure",
+            list(map(self.x, failed)),
+            [0.03] * len(failed),
+            yaxis="y2",
+            mode="markers",
+            marker={"color": parts.RED, "symbol": "x", "size": 8},
+            hovertext=list(map(self._hover, failed)),
+            customdata=[point.job_id for point in failed],
+        )
+
+    def _hover(self, point: Point) -> str:
+        unit, lines = self._series.unit, []
+        if not point.verified:
+            lines.append("failed")
+        elif point.value is not None:
+            lines.append(report.quantity(point.value, unit, self._series.fidelity))
+        if point.runs > 1:
+            lines.append(f"the median of {point.runs} runs")
+        if point.median_s:
+            median, worst = (report.quantity(v, unit) for v in (point.median_s, point.worst_s))
+            lines.append(f"median sample {median}, worst {worst}")
+        origin = "imported" if point.job_id is None else f"job {point.job_id}"
+        lines += [words.bandwidth(point.bandwidth_mb_s), words.accuracy(point)]
+        lines += [f"{origin} on {point.device}", words.moment(point.created_at)]
+        lines += [f"{key}={value}" for key, value in point.labels.items()]
+        return parts.text(*(parts.shortened(line, 60) for line in lines[:12]))
+
+
+def _steps(series: SeriesHistory) -> Iterator[tuple[Change, Point]]:
+    """Each change, with the first point that it holds for. Its own point may be thinned out."""
     for change in series.changes:
-        if (index := bisect_left(order, (change.created_at, change.id))) < len(order):
-            yield index, change
+        start = (change.ordered_at or change.created_at).timestamp(), change.result_id or 0
+        later = (p for p in series.points if p.line == change.line and _position(p) >= start)
+        if first := next(later, None):
+            yield change, first
 
 
-def _runs(device: str, runs: _Placed, unit: Unit, colour: str) -> Json:
-    points = [point for _, point in runs]
-    spread = [(p.median_s or 0) - (p.value or 0) if p.median_s else None for p in points]
-    whiskers = {"array": spread, "arrayminus": [0] * len(points), "symmetric": False}
-    return parts.trace(
-        device,
-        [x for x, _ in runs],
-        [point.value for point in points],
-        mode="lines+markers",
-        marker={"color": colour, "size": 3 if len(points) > _CROWD else 6},
-        line={"color": colour, "width": 1},
-        error_y=whiskers | {"width": 0, "thickness": 3, "color": colour + "55"},
-        hovertext=[_hover(point, unit) for point in points],
-        customdata=[point.job_id for point in points],
-    )
+def _position(point: Point) -> tuple[float, int]:
+    return (point.ordered_at or point.created_at).timestamp(), point.result_id
 
 
-def _failures(failed: _Placed, unit: Unit) -> Json:
-    return parts.trace(
-        "failed: no figure",
-        [x for x, _ in failed],
-        [0.03] * len(failed),
-        yaxis="y2",
-        mode="markers",
-        marker={"color": parts.RED, "symbol": "x", "size": 8},
-        hovertext=[_hover(point, unit) for _, point in failed],
-        customdata=[point.job_id for _, point in failed],
-    )
+def _time(point: Point) -> str:
+    return (point.ordered_at or point.created_at).replace(tzinfo=None).isoformat(" ")
 
 
-def _bands(placed: _Placed, steps: list[int]) -> Iterator[Json]:
-    """The noise between runs, at each level."""
-    first = True
-    for start, end in pairwise([0, *steps, len(placed)]):
-        values = [point.value for _, point in placed[start:end] if point.value is not None]
-        if len(values) < _RUNS_FOR_A_BAND:
-            continue
-        low, *_, high = quantiles(values, n=10, method="inclusive")
-        left, right = placed[start][0], placed[end - 1][0]
-        yield parts.trace(
-            "middle 80% of these runs",
-            [left, right, right, left],
-            [low, low, high, high],
-            mode="none",
-            fill="toself",
-            fillcolor=parts.GREY + "30",
-            legendgroup="band",
-            legendrank=2000,
-            showlegend=first,
-        )
-        first = False
-
-
-def _hover(point: Point, unit: Unit) -> str:
-    lines = [quantity(point.value, unit) if point.verified else "failed"]
-    if point.median_s:
-        lines.append(
-            f"median {quantity(point.median_s, 's')}, worst {quantity(point.worst_s, 's')}"
-        )
-    origin = "imported" if point.job_id is None else f"job {point.job_id}"
-    lines += [words.bandwidth(point.bandwidth_mb_s), f"{origin} on {point.device}"]
-    lines += [words.moment(point.created_at), *(f"{k}={v}" for k, v in point.labels.items())]
-    return parts.text(*(parts.shortened(line, 60) for line in lines[:10]))
+def _bar(point: Point) -> float | None:
+    """From a run's best sample up to its median."""
+    return max(point.median_s - point.value, 0) if point.median_s and point.value else None
 
 
 def _rule(x: object, change: Change) -> Json:
-    return parts.upright_line(x, color=_colour_of(change), width=1.5, dash="dot")
+    rule = parts.upright_line(x, color=_colour_of(change), width=1.5, dash="dot")
+    return rule | {"name": change.line}  # so that it is hidden with its line
 
 
 def _label(x: object, change: Change, row: int) -> Json:
     """Neighbours take different rows, as they may be close."""
+    remarks = ["one chip"] * (change.scope == "chip") + ["expected"] * bool(change.expected)
     return {
+        "name": change.line,
         "x": x,
         "yref": "paper",
         "y": 1,
         "yanchor": "bottom",
         "yshift": 14 * row,
-        "text": words.step(change.ratio) + (", expected" if change.expected else ""),
+        "text": ", ".join([words.step(change), *remarks]),
+        "hovertext": parts.text(report.line_name(change), words.scope(change)),
         "font": {"color": _colour_of(change)},
         "showarrow": False,
     }
 
 
 def _colour_of(change: Change) -> str:
-    if change.expected:
-        return parts.GREY
-    return parts.RED if change.after > change.before else parts.GREEN
-
-
-def _axis_of_cycles() -> Json:
-    return parts.axis("Simulated cycles", tickformat=",", rangemode="tozero")
-
-
-def _axis_of_times(points: list[Point]) -> Json:
-    """One stalled run's bar may run off the top, so that it does not flatten the points."""
-    axis = parts.axis("Best time", tickformat=".4~s", ticksuffix="s", rangemode="nonnegative")
-    times = [point.value for point in points if point.value]
-    if times and max(point.median_s or 0 for point in points) > 2 * max(times):
-        axis["range"] = [0.9 * min(times), 1.5 * max(times)]
-    return axis
-
-
-def _axis_of_runs(points: list[Point]) -> Json:
-    ticks = sorted({round(tick * (len(points) - 1) / (_TICKS - 1)) for tick in range(_TICKS)})
-    labels = [parts.text(*_time(points[tick])[:16].split()) for tick in ticks]
-    return parts.axis("Runs in order (UTC)", tickvals=ticks, ticktext=labels, tickangle=0)
-
-
-def _time(point: Point) -> str:
-    return point.created_at.replace(tzinfo=None).isoformat(" ")
+    return parts.GREY if change.expected else parts.VERDICT_COLOURS[change.verdict]

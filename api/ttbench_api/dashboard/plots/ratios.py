@@ -4,10 +4,10 @@ from math import log10
 
 from ttbench.history import report
 from ttbench.models.history import ComparedCase, Comparison
+from ttbench_api.dashboard import words
 from ttbench_api.dashboard.plots import parts
 from ttbench_api.dashboard.plots.parts import Json
 
-_COLOURS = {"slower": parts.RED, "faster": parts.GREEN, "too_noisy": parts.AMBER}
 _ROW_HEIGHT = 24
 _WIDEST = 10  # an interval may run off the plot, so that it does not squeeze the others
 
@@ -16,16 +16,17 @@ def figure(comparison: Comparison, cases: list[ComparedCase]) -> Json:
     verdicts = dict.fromkeys(case.verdict for case in cases)
     rows = list(enumerate(cases))
     traces = [_trace([(y, c) for y, c in rows if c.verdict == verdict]) for verdict in verdicts]
+    several_devices = len({case.head.device for case in cases}) > 1
     margin = 1 + comparison.threshold
     same = parts.upright_line(1, width=0) | {"type": "rect", "x0": 1 / margin, "x1": margin}
     return parts.whole(
         report.summary(comparison),
         traces,
-        height=150 + _ROW_HEIGHT * len(cases),
+        height=130 + (_ROW_HEIGHT + 12 * several_devices) * len(cases),
         xaxis=_axis(cases, margin),
         yaxis={
             "tickvals": list(range(len(cases))),
-            "ticktext": list(map(_label, cases)),
+            "ticktext": [_label(case, with_device=several_devices) for case in cases],
             "range": [len(cases) - 0.5, -0.5],
             "fixedrange": True,
             "showgrid": False,
@@ -40,7 +41,7 @@ def figure(comparison: Comparison, cases: list[ComparedCase]) -> Json:
 def _trace(rows: list[tuple[int, ComparedCase]]) -> Json:
     """For cases of one verdict."""
     cases = [case for _, case in rows]
-    colour = _COLOURS.get(cases[0].verdict, parts.GREY)
+    colour = parts.VERDICT_COLOURS.get(cases[0].verdict, parts.GREY)
     spans = list(map(_span, cases))
     return parts.trace(
         cases[0].verdict.replace("_", " "),
@@ -56,6 +57,7 @@ def _trace(rows: list[tuple[int, ComparedCase]]) -> Json:
             "color": colour,
         },
         hovertext=list(map(_hover, cases)),
+        customdata=[case.head.job_id for case in cases],
     )
 
 
@@ -80,11 +82,15 @@ def _axis(cases: list[ComparedCase], margin: float) -> Json:
     )
 
 
-def _label(case: ComparedCase) -> str:
-    label = parts.shortened(f"{case.head.case}: {case.kernel} {case.name}".strip(), 24)
-    return parts.text(f"{label} (simulated)" if case.unit == "cycles" else label)
+def _label(case: ComparedCase, *, with_device: bool) -> str:
+    what = case.kernel if words.subject(case) == case.summary else case.metric
+    label = parts.shortened(f"{case.head.case}: {what} {case.name}".strip(), 24)
+    if case.fidelity == "simulated":
+        label += " (simulated)"
+    return parts.text(label, parts.shortened(case.head.device, 24) if with_device else "")
 
 
 def _hover(case: ComparedCase) -> str:
-    _, what, _, base, head, ratio, interval, _ = report.case_row(case)
-    return parts.text(parts.shortened(what, 60), f"{base} to {head}", f"{ratio} ({interval})")
+    _, what, device, base, head, ratio, interval, _ = report.case_row(case)
+    lines = what, device, f"{base} to {head}", f"{ratio} ({interval})"
+    return parts.text(*(parts.shortened(line, 60) for line in lines))

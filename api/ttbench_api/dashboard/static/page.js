@@ -1,6 +1,7 @@
 // What every page behind the login does.
 
 import { attempt, call } from "./api.js";
+import "./filters.js";
 import { keepLive } from "./live.js";
 
 document.getElementById("log-out")?.addEventListener("click", ({ target }) =>
@@ -10,23 +11,19 @@ document.getElementById("log-out")?.addEventListener("click", ({ target }) =>
   }),
 );
 
-// <form data-call="METHOD PATH"> sends its fields to the API as JSON.
+// <form data-call="METHOD PATH"> sends its fields to the API as JSON, with the `data-body` of the
+// button that was pressed.
 document.addEventListener("submit", (event) => {
   const form = event.target;
   if (!form.dataset.call) return;
   event.preventDefault();
   attempt(form, async () => {
     const [method, path] = form.dataset.call.split(" ");
-    await call(method, path, JSON.stringify(Object.fromEntries(new FormData(form))));
+    const ofButton = JSON.parse(event.submitter?.dataset.body ?? "{}");
+    const body = { ...Object.fromEntries(new FormData(form)), ...ofButton };
+    await call(method, path, JSON.stringify(body));
     location.reload();
   });
-});
-
-// Empty filters stay out of the URL that people share.
-document.querySelector("form.filters")?.addEventListener("formdata", ({ formData }) => {
-  for (const name of new Set(formData.keys())) {
-    if (!formData.getAll(name).some(Boolean)) formData.delete(name);
-  }
 });
 
 if (document.querySelector(".plot")) import("./plots.js");

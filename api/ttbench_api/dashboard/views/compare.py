@@ -1,11 +1,12 @@
 """A comparison of two sets of results."""
 
+from math import log
 from typing import Any
 
 from ttbench.models.filters import CompareQuery
 from ttbench.models.history import ComparedCase
 from ttbench.models.jobs import JobFilter
-from ttbench.validation import validate
+from ttbench_api.dashboard.filters import Parameters, read
 from ttbench_api.dashboard.plots import ratios
 from ttbench_store import jobs
 from ttbench_store.database import Database
@@ -15,12 +16,12 @@ _SUGGESTED_JOBS = 10
 _PLOTTED = 40
 
 
-def show(database: Database, parameters: dict[str, Any]) -> dict[str, Any]:
+def show(database: Database, parameters: Parameters) -> dict[str, Any]:
     with database.read() as session:
         if "head" not in parameters:
             ended = jobs.page(session, JobFilter(state="succeeded", limit=_SUGGESTED_JOBS))
             return {"comparison": None, "jobs": ended.items}
-        query = validate(CompareQuery, {"base": "previous"} | parameters)
+        query = read(CompareQuery, {"base": ["previous"]} | parameters, include="all")
         comparison = comparing.compare(session, query)
     cases = sorted(comparison.cases, key=_worst_first)
     with_ratio = [case for case in cases if case.ratio]
@@ -33,5 +34,6 @@ def show(database: Database, parameters: dict[str, Any]) -> dict[str, Any]:
 
 
 def _worst_first(case: ComparedCase) -> tuple[bool, bool, bool, float]:
-    verdict = case.verdict
-    return verdict != "broken", verdict != "slower", verdict == "same", -(case.ratio or 0)
+    verdict, rise = case.verdict, log(case.ratio or 1)
+    gain = rise if case.better == "higher" else -rise
+    return verdict != "broken", verdict != "slower", verdict == "same", gain

@@ -3,6 +3,7 @@
 from typing import Any
 
 from ttbench.models.jobs import JobFilter
+from ttbench_api.dashboard.filters import Parameters
 from ttbench_api.routes.devices import list_devices
 from ttbench_store import jobs, queue
 from ttbench_store.database import Database
@@ -11,7 +12,7 @@ _QUEUE_ROWS = 50
 _RECENT_JOBS = 10
 
 
-def show(database: Database, _parameters: dict[str, Any]) -> dict[str, Any]:
+def show(database: Database, _parameters: Parameters) -> dict[str, Any]:
     devices = sorted(list_devices(database).items, key=lambda device: device.name)
     with database.read() as session:
         running = jobs.get_many(session, [d.job_id for d in devices if d.job_id is not None])

@@ -1,51 +1,63 @@
-"""Spatter's uniform patterns, as a line over strides for each device and kernel."""
+"""Spatter's uniform patterns, as a line over strides for each sweep."""
 
-from collections import defaultdict
-from collections.abc import Iterable
 from typing import Any
 
+from pydantic import Field
+
+from ttbench.models.common import Id, Page, Text
 from ttbench.models.filters import ResultFilter
 from ttbench.models.results import Result
-from ttbench.validation import validate
-from ttbench_api.dashboard.plots import sweeps
-from ttbench_api.dashboard.plots.sweeps import Line, Sweeps
+from ttbench_api.dashboard import sweeps
+from ttbench_api.dashboard.filters import Parameters, read, why_empty
+from ttbench_api.dashboard.plots import parts, strides
 from ttbench_store import results
 from ttbench_store.database import Database
 
-_NEWEST = 1000
+_NEWEST = 4000  # results, of each device and fidelity that is asked for
 
 
-def show(database: Database, parameters: dict[str, Any]) -> dict[str, Any]:
-    wanted = validate(ResultFilter, parameters | {"kind": "spatter", "verified": True})
+class _Wanted(ResultFilter):
+    device: list[Text] = Field(default=[], max_length=8)  # type: ignore[assignment]
+    sweep: list[Id] = Field(default=[])
+    yaxis: parts.Scale = "linear"
+
+
+def show(database: Database, parameters: Parameters) -> dict[str, Any]:
+    fixed = {"kind": "spatter", "verified": True, "retracted": False, "include": "all"}
+    wanted = read(_Wanted, parameters, **fixed)
+    pages = _newest(database, wanted)
+    found = sweeps.find(result for page in pages for result in _of_whole_jobs(page))
+    shown = [s for s in found if (s.id in wanted.sweep if wanted.sweep else not s.superseded)]
     plots = []
-    for fidelity in [wanted.fidelity] if wanted.fidelity else ["measured", "simulated"]:
-        with database.read() as session:
-            narrowed = wanted.model_copy(update={"fidelity": fidelity})
-            page = results.page(session, narrowed, _NEWEST, None)
-        if lines := _lines(page.items):
-            simulated = fidelity == "simulated"
-            figure = sweeps.figure(lines, simulated=simulated)
-            plots.append({"simulated": simulated, "lines": lines, "figure": figure})
-    return {"plots": plots, "newest": _NEWEST}
+    for simulated in (False, True):
+        if own := [sweep for sweep in shown if sweep.simulated == simulated]:
+            figure = strides.figure(own, simulated=simulated, scale=wanted.yaxis)
+            named = zip(sweeps.names(own), own, strict=True)
+            plots.append({"simulated": simulated, "sweeps": list(named), "figure": figure})
+    return {
+        "plots": plots,
+        "sweeps": list(zip(sweeps.names(found, unique=False), found, strict=True)),
+        "shown": [sweep.id for sweep in shown],
+        "missing": len(set(wanted.sweep) - {sweep.id for sweep in found}),
+        "cut_at": _NEWEST if any(page.next for page in pages) else None,
+        "reasons": [] if found else why_empty(database, wanted.label, wanted.branch),
+    }
 
 
-def _lines(newest_first: Iterable[Result]) -> Sweeps:
-    alike = defaultdict(list)
-    for result in newest_first:
-        if result.config.get("stride"):
-            alike[Line.of(result)].append(result)
-    return {line: _newest_sweep(alike[line]) for line in sorted(alike)}
+def _newest(database: Database, wanted: _Wanted) -> list[Page[Result]]:
+    shared = wanted.model_dump(exclude={"device", "fidelity", "sweep", "yaxis"})
+    devices: list[str | None] = [*dict.fromkeys(wanted.device)]
+    with database.read() as session:
+        return [
+            results.page(session, ResultFilter(**shared, device=device, fidelity=fidelity), _NEWEST)
+            for device in devices or [None]
+            for fidelity in ("measured", "simulated")
+            if wanted.fidelity in (None, fidelity)
+        ]
 
 
-def _newest_sweep(newest_first: list[Result]) -> list[Result]:
-    """From one job if any has several strides, as other jobs may have used other sizes."""
-    by_job = defaultdict(list)
-    for result in newest_first:
-        by_job[result.job_id].append(result)
-    whole = (sweep for sweep in map(_one_per_stride, by_job.values()) if len(sweep) > 1)
-    return next(whole, None) or _one_per_stride(newest_first)
-
-
-def _one_per_stride(newest_first: list[Result]) -> list[Result]:
-    by_stride = {result.config["stride"]: result for result in reversed(newest_first)}
-    return [by_stride[stride] for stride in sorted(by_stride)]
+def _of_whole_jobs(page: Page[Result]) -> list[Result]:
+    """A page that is full may end in the middle of its oldest job."""
+    if page.next and (cut := page.items[-1].job_id) is not None:
+        return [result for result in page.items if result.job_id != cut] or page.items
+    return page.items

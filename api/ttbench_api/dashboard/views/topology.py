@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from ttbench.models.common import Text
 from ttbench.topology.drawing import caption
-from ttbench.validation import validate
+from ttbench_api.dashboard.filters import Parameters, read
 from ttbench_store import topology
 from ttbench_store.database import Database
 
@@ -15,7 +15,7 @@ class _Wanted(BaseModel):
     cluster: Text | None = None
 
 
-def show(database: Database, parameters: dict[str, Any]) -> dict[str, Any]:
+def show(database: Database, parameters: Parameters) -> dict[str, Any]:
     with database.read() as session:
-        found, _ = topology.read(session, validate(_Wanted, parameters).cluster)
+        found, _ = topology.read(session, read(_Wanted, parameters).cluster)
     return {"topology": found, "caption": caption(found)}

@@ -1,0 +1,63 @@
+"""Bandwidth against stride or, on a plot of their own, a simulator's cycles."""
+
+from ttbench.models.results import Result
+from ttbench_api.dashboard import words
+from ttbench_api.dashboard.plots import parts
+from ttbench_api.dashboard.plots.parts import Json
+from ttbench_api.dashboard.sweeps import Sweep, names, shared_settings
+
+_DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
+_MAX_TICKS = 12
+
+
+def figure(sweeps: list[Sweep], *, simulated: bool, scale: parts.Scale) -> Json:
+    # A kernel has a dash. The rest has a colour and, for print in grey, a symbol.
+    kernels = sorted({sweep.kernel for sweep in sweeps})
+    traces = []
+    for name, sweep, look in zip(names(sweeps), sweeps, _looks(sweeps), strict=True):
+        dash = _DASHES[kernels.index(sweep.kernel) % len(_DASHES)]
+        traces.append(
+            parts.trace(
+                name,
+                [result.config["stride"] for result in sweep.results],
+                [r.device_cycles if simulated else r.bandwidth_mb_s for r in sweep.results],
+                mode="lines+markers",
+                line={"color": parts.colour(look), "dash": dash, "width": 2},
+                marker={"symbol": parts.symbol(look), "size": 7},
+                hovertext=list(map(_hover, sweep.results)),
+                customdata=[result.job_id for result in sweep.results],
+            )
+        )
+    strides = sorted({stride for sweep in sweeps for stride in sweep.strides})
+    ticks = {"tickvals": strides} if len(strides) <= _MAX_TICKS else {}
+    measure = "Simulated cycles" if simulated else "Bandwidth (MB/s)"
+    return parts.whole(
+        f"{measure} against stride",
+        traces,
+        subtitle=" ".join(shared_settings(sweeps)),
+        xaxis=parts.axis("Stride", type="log", **ticks),
+        yaxis=parts.value_axis(measure, scale, rangemode="tozero"),
+    )
+
+
+def _looks(sweeps: list[Sweep]) -> list[int]:
+    """A number for each, which only sweeps that differ in nothing but their kernel share."""
+    seen: list[tuple[str, ...]] = []
+    looks: dict[tuple[object, ...], int] = {}
+    found = []
+    for sweep in sweeps:
+        setup = (sweep.device, *sweep.settings)
+        repeat = seen.count((*setup, sweep.kernel))
+        seen.append((*setup, sweep.kernel))
+        found.append(looks.setdefault((*setup, repeat), len(looks)))
+    return found
+
+
+def _hover(result: Result) -> str:
+    return parts.text(
+        words.figure(result),
+        words.bandwidth(result.bandwidth_mb_s),
+        f"{result.bytes:,} bytes on {result.device.name}",
+        result.summary,
+        words.settings(result.options),
+    )
