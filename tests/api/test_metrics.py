@@ -1,144 +1,128 @@
-"""Named metrics, and retractions, over HTTP."""
+from datetime import datetime, timedelta, timezone
+from threading import Event
 
-import json
-
+import httpx
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.results import hour, measurement, store, store_job
-from tests.support.servers import until
-from ttbench import Client
-from ttbench.errors import Conflict, Forbidden, InvalidInput, NotFound
-from ttbench.models.results import Metric
-from ttbench_store.tables.results import ChangeRow
+from tests.support.needs import need
+from tests.support.queue import CARD, CASE, Queue
+from tests.support.results import measurement, store
+from tests.support.servers import Postgres, postgres_programs, until
+from tests.support.service import Service
+from ttbench_api.routes import metrics
+from ttbench_migrations import upgrade
+from ttbench_store import activity, workers
+from ttbench_store.database import Database
 
-
-def with_metrics(at, *metrics, **fields):
-    named = [dict(zip(("name", "value", "unit"), each, strict=True)) for each in metrics]
-    return measurement(at, **{"name": "resnet", "metrics": named} | fields)
-
-
-def load(client, results):
-    return client.import_results(each.model_dump_json().encode() + b"\n" for each in results)
+CHIP, CLASS = "lab/0000:01:00.0", "blackhole/p150a"
 
 
-def test_each_metric_has_a_series_and_a_direction(service):
-    def run(at):
-        step, jitter = 1.5 if at >= 15 else 1, 1 + at % 3 / 500
-        latency = ("latency", 2 * jitter, "ms") if at % 2 else ("latency", 2000 * jitter, "us")
-        return with_metrics(
-            at, latency, ("rate", 100 * jitter / step, "tokens/s"), ("loss", step * jitter, "")
-        )
-
-    client = service.client
-    load(client, map(run, range(30)))
-    found = {each.metric: each for each in client.series(include_all=True)}
-    assert {name: (s.id[:3], s.unit, s.better, s.results) for name, s in found.items()} == {
-        "time": ("s1-", "s", "lower", 30),
-        "latency": ("m1-", "s", "lower", 30),
-        "rate": ("m1-", "tokens/s", "higher", 30),
-        "loss": ("m1-", "", None, 30),
+def scrape(service):
+    """Each value by its metric's name and its labels' values, in the order of their names."""
+    response = httpx.get(f"{service.url}/metrics", timeout=60)
+    assert response.headers["content-type"].startswith("text/plain; version=0.0.4")
+    return {
+        (
+            each.name.removeprefix("ttbench_"),
+            *dict(sorted(each.labels.items())).values(),
+        ): each.value
+        for family in text_string_to_metric_families(response.text)
+        for each in family.samples
     }
-    assert client.history(found["latency"].id).points[0].value == pytest.approx(2e-3)
-    changes = {each.metric: each for each in client.changes(include_all=True)}
-    assert {name: each.verdict for name, each in changes.items()} == {
-        "rate": "slower",
-        "loss": "changed",
+
+
+@pytest.fixture(autouse=True)
+def _patience_for_a_loaded_machine(monkeypatch):
+    monkeypatch.setattr(metrics, "_PATIENCE_S", 50)
+
+
+@pytest.fixture
+def queue(service):
+    queue = Queue(service.database)
+    queue.add_user("ann")
+    return queue
+
+
+def test_the_queue_and_the_devices(service, queue):
+    chip, cpu = queue.add_device(CHIP, CARD), queue.add_device()
+    queue.write(workers.set_condition, cpu, "quarantined", "it failed")
+    queue.age(queue.submit(), submitted_at=100)
+    queue.claim(chip)
+    queue.age(queue.submit(), queued_at=5000)
+    queue.submit(target={"each": True})
+    found = scrape(service)
+    assert found["database_up",] == 1
+    assert (found["queued_jobs", CLASS], found["queued_jobs", "x86_64/Test CPU"]) == (2, 0)
+    assert 5000 <= found["queue_oldest_wait_seconds", CLASS] < 5060
+    assert 99 < found["recent_mean_wait_seconds", CLASS] < 160
+    states = {
+        (key[1], key[3]) for key, value in found.items() if key[0] == "device_state" and value
     }
-    assert changes["rate"].result_id == changes["loss"].result_id
-    client.mark_change(changes["rate"].id, "a larger model")
-    assert [each.metric for each in client.changes(expected=True, include_all=True)] == ["rate"]
-    # Older programs have a closed set of units.
-    assert [each.metric for each in client.series()] == ["time"]
-    assert list(client.changes()) == []
-    assert len(list(client.results(series=found["rate"].id))) == 30
+    assert states == {(CHIP, "running"), ("host/cpu", "quarantined")}
+    assert found["device_in_use", CHIP, CLASS] == 1
+    assert found["device_in_use", "host/cpu", "x86_64/Test CPU"] == 0
 
 
-def test_a_gate_knows_which_way_each_metric_is_better(service):
-    def run(at, factor):
-        metrics = [
-            Metric(name=name, value=factor + at % 3 / 500, unit="x", better=better)
-            for name, better in [("down", "lower"), ("up", "higher"), ("either", None)]
-        ]
-        return measurement(at, name="resnet", metrics=metrics)
-
-    store(service.database, [run(at, 1) for at in range(30)])
-    base, head = (store_job(service.database, [run(*each)]) for each in [(30, 1), (33, 0.5)])
-    found = service.client.compare(base, head)
-    assert {case.metric: (case.verdict, case.ratio) for case in found.cases} == {
-        "time": ("same", 1),
-        "down": ("faster", 0.5),
-        "up": ("slower", 0.5),
-        "either": ("changed", 0.5),
-    }
-    assert found.regressions == 1
-    assert all(case.low <= case.ratio <= case.high for case in found.cases)
-
-
-@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
-def test_a_metric_that_cannot_be_true_is_refused_with_its_place(service):
-    for result, cause in [
-        (with_metrics(0, ("a", 1, "s"), ("a", 2, "s")), r"metrics\[1\]: 'a' is given twice"),
-        (with_metrics(0, ("a", 1, "s"), name=""), "give the result a `name`"),
-        (with_metrics(0, ("time", 5, "s")), "must equal time_s"),
-        (with_metrics(0, ("a", 1, "s"), time_s=None, fidelity="simulated"), "only cycles"),
-        (with_metrics(0, ("a", 1, "s"), time_s=None, verified=False), "a failed result"),
-    ]:
-        with pytest.raises(InvalidInput, match=f"line 1: .*{cause}"):
-            load(service.client, [result])
+def test_only_recent_work_of_this_service_counts(service, queue):
+    chip = queue.add_device(CHIP, CARD)
+    old = queue.submit()
+    queue.finish(chip, queue.claim(chip))
+    queue.age(old, held_until=3600)
+    queue.submit()
+    queue.claim(chip)
+    queue.write(workers.requeue_orphans, CHIP)
+    queue.write(workers.set_condition, chip, "ready", None)
+    queue.record(chip, queue.claim(chip), verified=False)
+    now = datetime.now(timezone.utc)
+    recent = [measurement(created_at=now, cache=cache) for cache in ("warm", "warm", "cold")]
+    store(service.database, [*recent, measurement(created_at=now - timedelta(hours=1))])
+    line = measurement(created_at=now, cache="disk").model_dump_json()
+    assert service.client.import_results([line.encode()]).added == 1
+    found = scrape(service)
+    assert [found["recent_jobs", CLASS, state] for state in ("succeeded", "failed")] == [0, 1]
+    assert found["recent_retried_jobs", CLASS] == 1
+    assert [found["recent_cases", CHIP, CLASS, each] for each in ("verified", "failed")] == [4, 1]
+    uses = [found["recent_cache_uses", cache, CHIP, CLASS] for cache in ("warm", "disk", "cold")]
+    assert uses == [2, 0, 1]
 
 
-def test_an_export_keeps_metrics_and_retractions_and_adds_nothing_again(service):
-    client = service.client
-    results = [with_metrics(0, ("rate", value, "B/s")) for value in (1, 2)]
-    assert load(client, results).added == 2  # they differ only in a metric
-    client.retract([min(each.id for each in client.results())], note="a typo")
-    exported = b"".join(client.export())
-    first, second = map(json.loads, exported.splitlines())
-    assert (first["retracted"]["note"], second["retracted"]) == ("a typo", None)
-    assert [metric["name"] for metric in first["metrics"]] == ["time", "rate"]
-    assert client.import_results([exported]).added == load(client, results).added == 0
-
-    client.import_results([json.dumps(first | {"case": 9}).encode()])
-    assert len(list(client.results(retracted=True))) == 2
-    assert [each.results for each in client.series(include_all=True)] == [1, 1]
+def test_no_text_of_a_user_is_shown(service, queue):
+    chip = queue.add_device(CHIP, CARD)
+    queue.add_user("secret")
+    for _ in range(2):
+        queue.submit("secret", [CASE | {"name": "secret"}], labels={"secret": "secret"})
+    queue.finish(chip, queue.claim(chip))
+    text = httpx.get(f"{service.url}/metrics", timeout=60).text
+    assert CHIP in text and "secret" not in text
 
 
-def test_only_the_owner_or_an_admin_retracts_and_all_or_nothing(service):
-    job = store_job(service.database, [measurement(0)])
-    running = store_job(service.database, [measurement(1)], state="running")
-    with Client(service.url, service.add_user("bob")) as bob:
-        load(bob, [measurement(2, user="bob")])
-        own, _, other = (each.id for each in bob.results())
-        for error, wanted in [
-            (Forbidden, {"job_id": job}),
-            (Forbidden, {"result_ids": [own, other]}),
-            (NotFound, {"result_ids": [own, 999]}),
-            (InvalidInput, {}),
-        ]:
-            with pytest.raises(error):
-                bob.retract(**wanted)
-        assert list(bob.results(retracted=True)) == []
-        assert bob.retract([own]).changed == 1
-    with pytest.raises(Conflict, match="let it end"):
-        service.client.retract(job_id=running)
-    report = service.client.retract([own, other], note="wrong clock")
-    assert (report.changed, report.unchanged) == (1, 1)
-    entries = service.http.get("/v1/audit").json()["items"]
-    retractions = [each for each in entries if each["action"] == "results.retract"]
-    assert [(each["actor"], each["details"]["results"]) for each in retractions] == [
-        ("admin", [other]),
-        ("bob", [own]),
-    ]
+def test_scrapes_do_not_pile_up_behind_a_stalled_database(service, monkeypatch):
+    readings, go_on, read = [], Event(), activity.read
+
+    def stalled(*args):
+        readings.append(args)
+        go_on.wait()
+        return read(*args)
+
+    monkeypatch.setattr(activity, "read", stalled)
+    monkeypatch.setattr(metrics, "_PATIENCE_S", 0.05)
+    try:
+        assert [scrape(service) for _ in range(3)] == [{("database_up",): 0}] * 3
+        assert len(until(lambda: readings, "a reading")) == 1
+    finally:
+        go_on.set()
+    until(lambda: scrape(service)["database_up",], "an answer")
 
 
-def test_changes_are_found_with_nobody_asking(service):
-    store(
-        service.database, [measurement(at, (1 + at // 15 + at % 3 / 500) / 1e3) for at in range(30)]
-    )
-
-    def stored():
-        with service.database.read() as session:
-            return session.query(ChangeRow).all()
-
-    (change,) = until(stored, "a change")
-    assert change.created_at == hour(15)
+def test_it_answers_while_the_database_is_down(tmp_path):
+    need(postgres_programs(), "install PostgreSQL")
+    with Postgres() as postgres:
+        database = Database(url := postgres.new_database())
+        upgrade(database)
+        with Service(database, url, tmp_path) as service:
+            postgres.stop()
+            assert scrape(service) == {("database_up",): 0}
+            postgres.start()
+            until(lambda: scrape(service)["database_up",], "the database to be seen again")
+        database.close()
