@@ -44,7 +44,7 @@ def test_a_repeat_replaces_a_sweep_only_if_it_is_whole(service):
     for strides in ([1, 2, 4], [1, 2, 4], [1, 2]):
         store_job(service.database, sweep(strides, 512))
     assert plotted(service) == {"job 2": ([1, 2, 4], [2]), "job 3": ([1, 2], [3])}
-    page = service.http.get("/stride").text
+    page = service.http.get("/stride").text.partition("1 earlier sweep,")[2]
     (oldest,) = re.findall(r'name="sweep" value="(\d+)">', page)  # offered, and not ticked
     assert plotted(service, f"sweep={oldest}") == plotted(service, "job_id=1")
 
