@@ -8,6 +8,7 @@ from tests.support.results import hour, measurement, store, store_job
 from tests.support.servers import until
 from ttbench import Client
 from ttbench.errors import Conflict, Forbidden, InvalidInput, NotFound
+from ttbench.history.metrics import normalised
 from ttbench.models.results import Metric
 from ttbench_store.tables.results import ChangeRow
 
@@ -142,3 +143,39 @@ def test_changes_are_found_with_nobody_asking(service):
 
     (change,) = until(stored, "a change")
     assert change.created_at == hour(15)
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_a_figure_that_goes_to_or_from_zero_still_fails_the_gate(service):
+    def run(at, rate, errors):
+        metrics = [("rate", rate, "it/sec"), ("errors", errors, "B"), ("idle", 0, "B")]
+        return with_metrics(at, *metrics, labels={"commit": str(at)})
+
+    load(service.client, [run(0, 40, 0), run(1, 5e-324, 50)])
+    found = service.client.compare("label:commit=0", "label:commit=1")
+    verdicts = {case.metric: case.verdict for case in found.cases if case.ratio is None}
+    assert verdicts == {"rate": "slower", "errors": "slower", "idle": "same"}
+    assert (found.compared, found.regressions) == (4, 2)
+
+
+def test_a_new_unit_starts_a_new_series_with_a_warning(service):
+    assert load(service.client, [with_metrics(0, ("size", 2000, "MB"))]).warnings == []
+    (warning,) = load(service.client, [with_metrics(1, ("size", 2, "GB"))]).warnings
+    assert warning == "'size' was in 'MB', so 'GB' starts a new series"
+    assert load(service.client, [with_metrics(2, ("size", 2, "GB"))]).warnings == []
+
+
+@pytest.mark.parametrize(
+    ("unit", "normal", "value", "better"),
+    [
+        ("msec", "s", 0.003, "lower"),
+        ("seconds", "s", 3, "lower"),
+        ("ms/token", "ms/token", 5, "lower"),
+        ("tokens/s/user", "tokens/s/user", 5, "higher"),
+        ("GiB", "GiB", 5, "lower"),
+        ("%", "%", 5, None),
+    ],
+)
+def test_units_are_normalised_and_a_time_is_its_best_sample(unit, normal, value, better):
+    found = normalised(Metric(name="a", value=5, unit=unit, samples=[9, 3, 5]))
+    assert (found.unit, found.value, found.better) == (normal, value, better)

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from tests.support.results import CHIP, hour, measurement, store, store_job
+from tests.support.results import CHIP, config, hour, measurement, store, store_job
 from ttbench import Client
 
 FAILED = {"time_s": None, "verified": False, "error": "wrong output"}
@@ -253,3 +253,70 @@ def test_simulated_ops_say_why_they_have_no_figure(database, run, ttbench):
     base, head = (store_job(database, [run(at, **simulated)]) for at in (0, 1))
     for words in (["results"], ["series"], ["compare", base, head]):
         assert "a simulator gives no time" in ttbench(*words)[1]
+
+
+@pytest.mark.parametrize("branch", ["main", "new"])
+def test_running_a_slow_commit_again_does_not_pass_it(database, run, ttbench, branch):
+    store(database, [run(at, on=at % 2) for at in range(40)])
+    for at, on in [(40, 0), (41, 0), (42, 1)]:
+        job = store_job(database, [run(at, 1.3, branch=branch, commit="bad", on=on)])
+        for head in (job, "label:commit=bad"):
+            assert ttbench("compare", "previous", head, "--fail-on-regression")[0] == 1
+
+
+def test_the_only_commit_so_far_is_its_own_previous(database, run, read):
+    first, second = (store_job(database, [run(at, commit="only")]) for at in (0, 1))
+    assert read("compare", "previous", second)["cases"][0]["base"]["job_id"] == first
+
+
+def test_a_chip_that_has_not_run_for_long_does_not_speak_for_its_branch(database, run, read):
+    store(database, [run(0, 1.3, on=1), *(run(24 * day) for day in range(20, 60))])
+    slow = store_job(database, [run(24 * 60, 1.3, branch="topic", on=1)])
+    found = read("compare", "label:branch=main", slow)
+    assert found["regressions"] == 1 and "Base ran on another chip" in found["notes"][-1]
+    assert "ran 60 days earlier" in read("compare", "previous", slow)["notes"][1]
+    steady = store_job(database, [run(24 * 60, branch="topic")])
+    found = read("compare", steady, "label:branch=main")
+    assert found["regressions"] == 0 and chip(1)["name"] in found["notes"][0]
+
+
+def test_the_mark_on_a_small_step_does_not_excuse_a_large_one(database, run, read, ttbench):
+    store(database, [run(at) for at in range(40)])
+    bad = store_job(database, [run(at, 1.15) for at in range(40, 50)])
+    (small,) = read("changes")
+    ttbench("expect", small["id"])
+    ttbench("retract", "--job", bad)
+    store(database, [run(at, 2 if at >= 52 else 1) for at in range(50, 70)])
+    (large,) = read("changes", "--unexpected")
+    assert large["id"] != small["id"] and large["commit"] == "main-52"
+
+
+def test_a_suite_that_holds_a_case_twice_keeps_its_copies_apart(database, run, read):
+    for at in range(20):
+        job = store_job(database, [run(at, 1.5, name="cold"), run(at, name="warm")])
+    found = read("compare", "previous", job)
+    assert [(case["base"]["case"], case["head"]["case"]) for case in found["cases"]] == [
+        (0, 0),
+        (1, 1),
+    ]
+    store_job(database, [run(30, commit="x", **FAILED), run(30, commit="x")])
+    assert read("compare", job, "label:commit=x")["counts"]["broken"] == 1
+
+
+def test_previous_prefers_the_main_branch_of_the_same_repository(database, run, read):
+    def of(ref, at, factor):
+        return run(at, factor, branch="", labels={"ref": ref})
+
+    store(database, [of(f"org/{n}/refs/heads/main", at + n, n) for n in (1, 2) for at in range(20)])
+    head = store_job(database, [of("org/1/refs/pull/7/merge", 30, 2)])
+    (case,) = read("compare", "previous", head)["cases"]
+    assert (case["base"]["branch"], case["verdict"]) == ("org/1/refs/heads/main", "slower")
+
+
+def test_a_stranger_s_import_does_not_join_a_commit_under_test(service, run, read):
+    other = {"config": config(count=5), "branch": "bob"}
+    import_as(service, "bob", [run(0, **other), run(1, commit="x", **other | FAILED)])
+    store_job(service.database, [run(0)])
+    store_job(service.database, [run(1, commit="x")])
+    found = read("compare", "previous", "label:commit=x")
+    assert (found["compared"], found["regressions"]) == (1, 0)

@@ -11,7 +11,7 @@ from fastapi.responses import StreamingResponse
 
 from ttbench.errors import Unavailable
 from ttbench.history.jsonl import MAX_FILE_BYTES
-from ttbench.models.common import Page
+from ttbench.models.common import Page, Text
 from ttbench.models.filters import ExportFilter, ImportQuery, PagedFilter
 from ttbench.models.history import ImportReport, RetractReport, RetractRequest
 from ttbench.models.results import Result
@@ -36,10 +36,11 @@ def list_results(wanted: Annotated[PagedFilter, Query()], store: Store) -> Page[
 
 
 @router.get("/labels")
-def list_labels(store: Store) -> dict[str, list[str]]:
-    """The values that results have for each label, up to 100,000 in all."""
+def list_labels(store: Store, key: Text | None = None) -> dict[str, list[str]]:
+    """The values that results have for each label, or for one, up to 100,000 in all."""
     with store.read() as session:
-        return labels.known(session)
+        known = labels.known(session)
+    return {name: values for name, values in known.items() if key in (None, name)}
 
 
 @router.post("/retractions")

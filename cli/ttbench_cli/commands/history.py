@@ -1,11 +1,12 @@
 """Series, comparisons and changes."""
 
+from contextlib import suppress
 from enum import Enum
 from typing import Annotated
 
 import typer
 
-from ttbench.errors import InvalidInput, TTBenchError
+from ttbench.errors import InvalidInput, NotFound, TTBenchError
 from ttbench_cli.commands import backup
 from ttbench_cli.filters import Filters, why_nothing, with_filters
 from ttbench_cli.options import AsJson
@@ -17,6 +18,7 @@ app.add_typer(backup.app)
 Limit = Annotated[int, typer.Option(min=1, metavar="N", help="At most this many.")]
 _SIDE = "A job's id, label:KEY=VALUE (each case's newest run) or previous (in its line)."
 _NO_CHANGES = "No changes found. A step shows once a few results have stayed at its new level."
+_FIRST_RESULT = " Filters apply to a change's first result, which another chip may have run."
 _REGRESSED, _NOTHING_COMPARED = 1, 2
 
 
@@ -116,7 +118,8 @@ def lines(
     from ttbench_cli.history_tables import print_lines
     from ttbench_cli.service import connect
 
-    del filters["series"]
+    if filters.pop("series") not in (None, series_id):
+        raise InvalidInput("give one series", field="--series")
     with connect() as client:
         history = client.history(series_id, max_points=10, **filters)
     if as_json:
@@ -147,7 +150,7 @@ def changes(
         elif found:
             print_changes(found)
         else:
-            say(why_nothing(client, filters, _NO_CHANGES))
+            say(why_nothing(client, filters, _NO_CHANGES + _FIRST_RESULT * bool(filters["device"])))
 
 
 @app.command()
@@ -168,12 +171,11 @@ def expect(
     subject = f"Change {number} is" if job is None else f"The changes at job {number} are"
     with connect() as client:
         if undo:
-            before = client.change(number).marks if job is None else []
             (client.unmark_change if job is None else client.unmark_job)(number)
-            me = client.me()
-            if not me.admin and (others := [m.user for m in before if m.user != me.name]):
-                say(f"Your mark is withdrawn. Change {number} is still marked by {others[0]}.")
-                return
+            with suppress(NotFound):  # one that has vanished goes with its last mark
+                if job is None and (other := client.change(number).expected):
+                    say(f"Your mark is withdrawn. Change {number} is still marked by {other.user}.")
+                    return
         else:
             (client.mark_change if job is None else client.mark_job)(number, note)
     say(f"{subject} {'no longer ' if undo else ''}marked as expected.")

@@ -147,3 +147,5 @@ def import_(
         print_json(report)
     else:
         say(f"Results added: {report.added:,}. Duplicates skipped: {report.duplicates:,}.")
+        for warning in report.warnings:
+            complain(f"warning: {warning}")

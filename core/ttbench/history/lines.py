@@ -18,7 +18,8 @@ from ttbench.models.filters import MAX_PAIR, TypedTime
 from ttbench.models.results import SERVICE
 from ttbench.text import printable
 
-_ONE_POINT = timedelta(days=1)
+ONE_POINT = timedelta(days=1)
+STALE = timedelta(days=7)  # a run this much older than another no longer speaks for its line
 _REF = re.compile(r"(?:.*/)?refs/heads/(.+)", re.DOTALL)
 _TIME: TypeAdapter[datetime] = TypeAdapter(TypedTime)
 
@@ -52,6 +53,12 @@ def line_id(series: str, key: LineKey) -> str:
 
 def is_main(branch: str | None) -> bool:
     return branch is not None and branch_names(branch)[-1] in ("main", "master")
+
+
+def repository(branch: str | None) -> str:
+    """What comes before `refs/` in a branch such as `team/repo/refs/pull/7/merge`."""
+    before, found, _ = (branch or "").partition("/refs/")
+    return before if found else ""
 
 
 def branch_names(branch: str) -> list[str]:
@@ -123,7 +130,7 @@ def points_of(in_order: Iterable[F]) -> list[list[F]]:
             points.append([run])
             continue
         point = latest.get(key := (run.line, run.commit, run.platform))
-        if point is None or abs(run.created_at - point[0].created_at) >= _ONE_POINT:
+        if point is None or abs(run.created_at - point[0].created_at) >= ONE_POINT:
             points.append(point := [])
             latest[key] = point
         point.append(run)

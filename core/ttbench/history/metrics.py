@@ -10,7 +10,13 @@ from ttbench.models.results import Better, Measurement, Metric
 
 MAX_METRICS = 1000  # of one result
 
-_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "µs": 1e6, "μs": 1e6, "ns": 1e9}
+_PER_SECOND = {
+    **dict.fromkeys(["s", "sec", "secs", "second", "seconds"], 1.0),
+    **dict.fromkeys(["ms", "msec", "milliseconds"], 1e3),
+    **dict.fromkeys(["us", "µs", "μs", "usec", "microseconds"], 1e6),
+    **dict.fromkeys(["ns", "nsec", "nanoseconds"], 1e9),
+}
+_TINY = 1e-30  # a figure below it counts as 0, so that no ratio overflows
 _SIZE = re.compile(r"(?:[kmgt]i?)?b|bytes", re.IGNORECASE)
 _FIRST = {"measured": ("time", "s"), "simulated": ("cycles", "cycles")}
 
@@ -37,17 +43,17 @@ def metric_series_id(result: Measurement, metric: Metric, device_class: str) -> 
 
 
 def normalised(metric: Metric) -> Metric:
-    """With a time in seconds, and `better` from the unit unless it is given."""
+    """With a time as its best sample in seconds, and `better` from the unit unless it is given."""
     unit, scale = metric.unit.strip(), 1.0
     if unit in _PER_SECOND:
         unit, scale = "s", _PER_SECOND[unit]
-    return Metric(
-        name=metric.name,
-        value=metric.value / scale + 0.0,  # SQLite has no -0.0
-        unit=unit,
-        better=metric.better or _better(unit),
-        samples=[sample / scale for sample in metric.samples],
+    value, *samples = (
+        each / scale if abs(each) >= _TINY else 0.0 for each in [metric.value, *metric.samples]
     )
+    if unit == "s" and samples:
+        value = min(samples)
+    better = metric.better or _better(unit)
+    return Metric(name=metric.name, value=value, unit=unit, better=better, samples=samples)
 
 
 def checked_metrics(result: Measurement) -> list[Metric]:
@@ -83,6 +89,7 @@ def _fault(result: Measurement, metric: Metric, seen: Container[str]) -> str | N
 
 
 def _better(unit: str) -> Better | None:
-    if unit in ("s", "cycles") or _SIZE.fullmatch(unit):
-        return "lower"
-    return "higher" if unit.endswith("/s") else None
+    amount, _, per = unit.partition("/")
+    if _PER_SECOND.keys() & per.split("/"):  # such as tokens/s, or tokens/s/user
+        return "higher"
+    return "lower" if amount in (*_PER_SECOND, "cycles") or _SIZE.fullmatch(unit) else None

@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
-from ttbench.history.lines import LineKey, is_main
+from ttbench.history.lines import LineKey, is_main, repository
 from ttbench.history.runs import Run, RunId
 from ttbench.models.results import SERVICE
 
@@ -66,7 +66,8 @@ def pair(base: Sequence[Run], head: Sequence[Run], *, across: bool = False) -> P
 def stand_in_rank(line: LineKey, own: LineKey) -> tuple[bool, ...]:
     """How well another line can stand in for one with no earlier result. Higher is better."""
     trusted = line.origin in (own.origin, SERVICE)
-    return trusted, is_main(line.branch), *kinship(line.origin, line.runtime, own)
+    same_repository = repository(line.branch) == repository(own.branch)
+    return trusted, is_main(line.branch), same_repository, *kinship(line.origin, line.runtime, own)
 
 
 def kinship(origin: str, runtime: str, own: LineKey) -> tuple[bool, bool, bool]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 
 from ttbench.history.lines import LineKey
+from ttbench.history.metrics import first_metric
 from ttbench.models.history import (
     Change,
     ComparedCase,
@@ -39,7 +40,8 @@ _MARKDOWN_DIFFERENCES = 20
 
 
 def title(subject: Subject) -> str:
-    what = subject.summary if subject.metric in ("time", "cycles") else subject.metric
+    own, _ = first_metric(subject.fidelity)
+    what = subject.summary if subject.metric == own else subject.metric
     return f"{subject.name}: {what}" if subject.name else what
 
 

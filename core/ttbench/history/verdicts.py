@@ -54,6 +54,8 @@ def judge(
             outcome = _outcome(estimates[number], head.subject["better"], query.threshold)
         elif not (base.verified and head.verified):
             outcome = {"verdict": _BY_VERIFICATION[base.verified, head.verified]}
+        elif None not in (base.value, head.value) and 0 in (base.value, head.value):
+            outcome = _with_a_zero(base.value or 0, head.value or 0, head.subject["better"])
         else:
             unmatched.append(_unmatched("head", head, _why_no_ratio(base, head)))
             continue
@@ -62,7 +64,7 @@ def judge(
     return Comparison(
         **query.model_dump(exclude={"across", "include"}),
         counts=counts,
-        compared=len(rated) + counts["broken"],
+        compared=len(cases) - counts["fixed"] - counts["failing"],
         regressions=counts["slower"] + counts["broken"],
         differences=_shared_differences(pairs),
         cases=cases,
@@ -96,9 +98,14 @@ def _outcome(estimate: Estimate, better: str | None, threshold: float) -> dict[s
     return outcome
 
 
+def _with_a_zero(base: float, head: float, better: str | None) -> dict[str, Any]:
+    """There is no ratio, but a rate that stops or a count of errors that starts is no noise."""
+    return {"verdict": "same" if base == head else direction(better, rose=head > base)}
+
+
 def _blind_spots(cases: Sequence[ComparedCase], threshold: float) -> Iterator[str]:
     """Nobody should take a pass for proof where a large slowdown would have passed too."""
-    passed = [case for case in cases if case.verdict in ("same", "too_noisy")]
+    passed = [case for case in cases if case.verdict in ("same", "too_noisy") and case.ratio]
     young = [c for c in passed if c.history_runs < _SETTLED_RUNS and c.detectable != threshold]
     noisy = [c for c in passed if c.history_runs >= _SETTLED_RUNS and c.verdict == "too_noisy"]
     for group, cause in [
@@ -118,13 +125,13 @@ def _other_chips(cases: Sequence[ComparedCase]) -> Iterator[str]:
     moved = [
         case
         for case in cases
-        if case.verdict in ("slower", "faster") and case.fidelity == "measured"
+        if case.ratio and case.fidelity == "measured"
         if case.base.device != case.head.device and case.base.series == case.head.series
     ]
     if moved:
         yield (
-            f"Base ran on another chip in {count_cases(len(moved))} with a change. Chips of one "
-            "model can differ, so run both sides on one chip to be sure."
+            f"Base ran on another chip in {count_cases(len(moved))}. Chips of one model can "
+            "differ, so run both sides on one chip to be sure."
         )
 
 

@@ -184,7 +184,7 @@ class Comparison(BaseModel):
     threshold: float
     confidence: float = Field(description="Of the intervals, all together")
     counts: dict[Verdict, int]
-    compared: int = Field(description="Cases that have a ratio, or are broken")
+    compared: int = Field(description="Cases that verify on both sides, or are broken")
     regressions: int = Field(description="Cases that are slower or broken")
     differences: list[SharedDifference]
     cases: list[ComparedCase]
@@ -217,3 +217,4 @@ class RetractReport(BaseModel):
 class ImportReport(BaseModel):
     added: int
     duplicates: int
+    warnings: list[str] = []

@@ -95,7 +95,7 @@ def _describe(session: Session, rows: Sequence[Row[Any]]) -> list[Change]:
             created_at=row.created_at,
             before=row.before,
             after=row.after,
-            ratio=row.after / row.before if row.before else None,
+            ratio=row.after / row.before if row.before > 0 <= row.after else None,
             verdict=direction(run.subject["better"], rose=row.rose),
             differences=row.causes,
             commit=run.commit,

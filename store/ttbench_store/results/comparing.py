@@ -2,13 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from sqlalchemy import func, select
 
 from ttbench.analysis import HISTORY_RUNS
 from ttbench.errors import Conflict, InvalidInput, NotFound
-from ttbench.history.lines import LineKey, is_main
+from ttbench.history.lines import STALE, LineKey, is_main
 from ttbench.history.pairing import Pair, Pairing, one_per_case, pair, stand_in_rank
 from ttbench.history.runs import Run, RunId
 from ttbench.history.verdicts import count_cases, judge
@@ -66,7 +65,13 @@ class _Sides:
         if side.isdigit():
             return self._readable(self._of_job(int(side), field))
         label = side.removeprefix("label:")
-        runs = self._readable(labels.newest_on_each_chip(self._session, label))
+        runs, stale = labels.newest_on_each_chip(self._session, label)
+        if stale:
+            self.notes.append(
+                f"Left out, as their last run with {label} is over {STALE.days} days older than "
+                f"the newest: {', '.join(stale)}."
+            )
+        runs = self._readable(runs)
         if not runs:
             self.notes.append(labels.why_none(self._session, label))
         return sorted(runs, key=lambda run: (run.case, run.series, run.device))
@@ -117,18 +122,17 @@ class _Sides:
     def _with_previous(self, runs: Sequence[Run]) -> Pairing:
         """Each run with the last verified result of its own line, or of the best stand-in."""
         session = self._session
-        found: dict[RunId, int] = {}
-        untried = {run.id: [run.line or ""] for run in runs}  # the best line comes last
-        for is_own_line in (True, False):
-            while waiting := [run for run in runs if run.id not in found and untried[run.id]]:
-                asks = [Before.run(run, untried[run.id].pop()) for run in waiting]
-                answers = zip(waiting, last_verified(session, asks), strict=True)
-                found |= {run.id: number for run, number in answers if number is not None}
-            if is_own_line:
-                untried |= _stand_ins(session, [run for run in runs if run.id not in found])
+        found = _first_found(session, {run.id: [Before.commit(run)] for run in runs})
+        found |= _first_found(session, _stand_ins(session, [r for r in runs if r.id not in found]))
         earlier = runs_by_id(session, [(number, series) for (_, series), number in found.items()])
         pairs = [(earlier[found[run.id], run.series], run) for run in runs if run.id in found]
+        pairs = _with_own_copies(session, pairs)
         self._note(_previous_note(old.line_key, new.line_key) for old, new in pairs)
+        self._note(
+            f"`previous` ran {age.days} days earlier, so its line may have moved since"
+            for old, new in pairs
+            if (age := new.created_at - old.created_at) > STALE
+        )
         return Pairing(pairs, [], [run for run in runs if run.id not in found])
 
     def _note(self, of_each_case: Iterator[str]) -> None:
@@ -149,20 +153,55 @@ def _previous_note(found: LineKey, own: LineKey) -> str:
     )
 
 
-def _stand_ins(session: Session, runs: Sequence[Run]) -> dict[RunId, list[str]]:
-    """For each run, the other lines of its series, the best stand-in last."""
+def _first_found(session: Session, choices: dict[RunId, list[Before]]) -> dict[RunId, int]:
+    """For each run, the last verified result of the first of its choices that has one."""
+    found: dict[RunId, int] = {}
+    for turn in range(max(map(len, choices.values()), default=0)):
+        asks = {k: each[turn] for k, each in choices.items() if k not in found and turn < len(each)}
+        if asks:
+            answers = zip(asks, last_verified(session, list(asks.values())), strict=True)
+            found |= {key: number for key, number in answers if number is not None}
+    return found
+
+
+def _stand_ins(session: Session, runs: Sequence[Run]) -> dict[RunId, list[Before]]:
+    """Where to look, best first, for runs that have no earlier commit in their own line.
+
+    The main branch comes before an earlier run of the same commit, or a rerun would always pass.
+    """
     lines = lines_of(session, {run.series for run in runs})
-    return {
-        run.id: [
-            line.id
-            for line in sorted(
-                lines[run.series],
-                key=lambda line: (stand_in_rank(line.key, run.line_key), line.last_at),
-            )
-            if line.id != run.line
-        ]
-        for run in runs
+
+    def choices(run: Run) -> list[Before]:
+        ranks = {each: stand_in_rank(each.key, run.line_key) for each in lines[run.series]}
+        others = [each for each in ranks if each.id != run.line]
+        others.sort(key=lambda each: (ranks[each], each.last_at), reverse=True)
+        ids = [each.id for each in others]
+        if run.commit:
+            is_trusted_main = [all(ranks[each][:2]) for each in others]
+            ids.insert(0 if is_main(run.line_key.branch) else sum(is_trusted_main), run.line or "")
+        return [Before.run(run, line) for line in ids]
+
+    return {run.id: choices(run) for run in runs}
+
+
+def _with_own_copies(session: Session, pairs: list[Pair]) -> list[Pair]:
+    """Where a suite holds a case twice, give each copy its like in the earlier job."""
+    uses = Counter((old.id, new.device) for old, new in pairs)
+    groups = defaultdict(list)
+    for old, new in pairs:
+        if uses[old.id, new.device] > 1 and old.job_id is not None:
+            groups[old.job_id, old.series, new.device].append(new)
+    copies: dict[tuple[int, str], list[Run]] = defaultdict(list)
+    for job_id in {job_id for job_id, _, _ in groups}:
+        for run in runs_where(session, (ResultRow.job_id == job_id) & ResultRow.verified):
+            if run.line:
+                copies[job_id, run.series].append(run)
+    likes = {
+        new.id: old
+        for (job_id, series, _), heads in groups.items()
+        for old, new in pair(sorted(copies[job_id, series], key=lambda r: r.case), heads).pairs
     }
+    return [(likes.get(new.id, old), new) for old, new in pairs]
 
 
 def _histories(session: Session, pairs: Sequence[Pair]) -> list[list[float]]:
@@ -174,15 +213,13 @@ def _histories(session: Session, pairs: Sequence[Pair]) -> list[list[float]]:
     def read(lines: dict[int, str]) -> None:
         for one_chip in (True, False):
             asks = {
-                n: ask if one_chip else replace(ask, device=None)
+                n: Before.run(head, line, on_its_chip=one_chip)
                 for n, line in lines.items()
                 for base, head in [pairs[n]]
                 if len(found[n]) < _ENOUGH_HISTORY and (base.device == head.device or not one_chip)
-                for ask in [Before.run(head, line)]
             }
-            for n, values in zip(
-                asks, values_before(session, [*asks.values()], count), strict=True
-            ):
+            answers = values_before(session, list(asks.values()), count) if asks else []
+            for n, values in zip(asks, answers, strict=True):
                 found[n] = max(found[n], values, key=len)
 
     read({n: _own_line(*pairs[n]) for n in noisy})

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from statistics import median
 from typing import Any
 
@@ -171,14 +170,18 @@ def _continued(known: Sequence[ChangeRow], steps: list[dict[str, Any]]) -> dict[
 
 
 def _is_same_step(change: ChangeRow, step: dict[str, Any]) -> bool:
-    place: datetime = step["ordered_at"]
-    near = (
-        change.near_from <= place <= change.near_until
-        or step["near_from"] <= change.ordered_at <= step["near_until"]
-    )
+    if change.rose != step["rose"]:
+        return False
     # What first showed on one chip may prove to be a step of the whole line, or the reverse.
     same_chip = None in (change.chip, step["chip"]) or change.chip == step["chip"]
-    return bool(near and same_chip and change.rose == step["rose"])
+    if same_chip and change.result_id == step["result_id"]:
+        return True
+    near = change.near_from <= step["ordered_at"] <= change.near_until or (
+        not change.vanished and step["near_from"] <= change.ordered_at <= step["near_until"]
+    )
+    # The mark on a small step must not come to excuse a large one.
+    alike = abs(step["after"] - step["before"]) <= 2 * abs(change.after - change.before)
+    return bool(same_chip and near and alike)
 
 
 def _new_id(session: Session, series: str, step: dict[str, Any]) -> int:

@@ -6,6 +6,7 @@ for longer than their leases last.
 
 import hashlib
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -25,9 +26,10 @@ from ttbench_store.results.packing import Batch
 from ttbench_store.results.sql import chunks
 from ttbench_store.results.staging import stage
 from ttbench_store.results.writing import store
-from ttbench_store.tables.results import ResultRow, UndatedImportRow
+from ttbench_store.tables.results import ResultRow, SeriesRow, UndatedImportRow
 
 _CACHE_KIB = 2**16
+_MAX_WARNINGS = 20
 _WRITERS_TURN_S = 0.11  # a writer that waits for SQLite tries again every 0.1 s
 
 
@@ -38,16 +40,18 @@ def import_file(database: Database, upload: Path, user: User, query: ImportQuery
             raise InvalidInput("the file holds no results")
         pause = _WRITERS_TURN_S if database.engine.dialect.name == "sqlite" else 0
         added, next_turn = 0, 0.0
+        warnings: dict[str, str] = {}
         try:
             for batch in filter(len, batches):
                 time.sleep(max(next_turn - time.monotonic(), 0))
+                warnings |= _new_units(database, batch)
                 added += _store_new(database, batch, user)
                 next_turn = time.monotonic() + pause
         except Unavailable as error:
             raise Unavailable(
                 f"{error}. {added:,} of {total:,} results were stored: import it again for the rest"
             ) from error
-    return ImportReport(added=added, duplicates=total - added)
+    return ImportReport(added=added, duplicates=total - added, warnings=[*warnings.values()])
 
 
 def _terms(database: Database, upload: Path, user: User, query: ImportQuery) -> Terms:
@@ -70,6 +74,24 @@ def _first_seen(database: Database, upload: Path, present: datetime) -> datetime
     with database.write() as session:
         session.execute(insert(session, UndatedImportRow).on_conflict_do_nothing(), [row])
         return session.get_one(UndatedImportRow, row["digest"]).created_at
+
+
+def _new_units(database: Database, batch: Batch) -> dict[str, str]:
+    """A warning for each metric whose unit is about to start a new series, by its name."""
+    named = [series for key, series in batch.series.items() if key.startswith("m1-")]
+    units = defaultdict(list)
+    with database.read() as session:
+        for some in chunks({series["workload"] for series in named}):
+            query = select(SeriesRow.workload, SeriesRow.unit).where(SeriesRow.workload.in_(some))
+            for workload, unit in session.execute(query):
+                units[workload].append(unit)
+    found: dict[str, str] = {}
+    for series in named:
+        name, unit, known = series["metric"], series["unit"], units[series["workload"]]
+        if known and unit not in known and len(found) < _MAX_WARNINGS:
+            found[name] = f"{name!r} was in {known[0]!r}, so {unit!r} starts a new series"
+        known.append(unit)
+    return found
 
 
 def _store_new(database: Database, batch: Batch, user: User) -> int:

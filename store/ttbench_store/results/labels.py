@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Select, func, select
 
+from ttbench.history.lines import STALE
 from ttbench.history.pairing import kinship
 from ttbench.history.report import unknown_label
 from ttbench.history.runs import Run, RunId
@@ -17,7 +18,7 @@ from ttbench_store.database import Session
 from ttbench_store.results.lines import Before, last_verified
 from ttbench_store.results.listing import conditions, in_order
 from ttbench_store.results.runs import OF_ITS_RESULT, runs_by_id
-from ttbench_store.results.sql import among, chunks, tuples
+from ttbench_store.results.sql import among, as_time, chunks, tuples
 from ttbench_store.results.walks import LATEST
 from ttbench_store.tables.results import LineRow, MetricRow, ResultLabelRow, ResultRow, SeriesRow
 
@@ -38,6 +39,8 @@ class _Carrier(NamedTuple):
     ordered_at: Any  # as the driver gives it
     result_id: int
     line: str
+    commit: str | None
+    job_id: int | None
 
     @property
     def id(self) -> RunId:
@@ -47,10 +50,17 @@ class _Carrier(NamedTuple):
     def position(self) -> tuple[Any, int]:
         return self.ordered_at, self.result_id
 
+    def is_stale(self, newest: "_Carrier") -> bool:
+        """Whether its chip has not run what the label stands for now."""
+        if self is newest or (self.commit is not None and self.commit == newest.commit):
+            return False
+        return as_time(newest.ordered_at) - as_time(self.ordered_at) > STALE
+
 
 _COLUMNS: Any = select(
     MetricRow.series, ResultRow.name, ResultRow.device, LineRow.runtime, LineRow.origin,
-    ResultRow.verified, MetricRow.ordered_at, ResultRow.id, MetricRow.line,
+    ResultRow.verified, MetricRow.ordered_at, ResultRow.id, MetricRow.line, MetricRow.commit,
+    ResultRow.job_id,
 )  # fmt: skip
 
 
@@ -61,11 +71,25 @@ class Base:
     others: list[Run]  # of the series that head lacks
 
 
-def newest_on_each_chip(session: Session, label: str) -> list[Run]:
-    """Of each case and runtime. Imports count only in series where the service ran nothing."""
-    found = _newest(_carriers(session, _latest(session, label)), alike=5)
-    ours = {each.series for each in found if each.origin == SERVICE}
-    return _runs(session, [c for c in found if c.origin == SERVICE or c.series not in ours])
+def newest_on_each_chip(session: Session, label: str) -> tuple[list[Run], list[str]]:
+    """The runs of each case and runtime, and the chips that were left out as stale.
+
+    Imports count only where the service ran nothing with the label.
+    """
+    every = list(_carriers(session, _latest(session, label)))
+    every = [each for each in every if each.origin == SERVICE] or every
+    on_any_chip = {each.series: each for each in _newest(every, alike=1)}
+    found = _newest(every, alike=5)
+    fresh = {each[:5]: each for each in found if not each.is_stale(on_any_chip[each.series])}
+    # A job may hold a case twice.
+    chosen = [
+        each
+        for each in every
+        if (last := fresh.get(each[:5]))
+        if each is last or (each.job_id is not None and each.job_id == last.job_id)
+    ]
+    stale = {each.device for each in found} - {each.device for each in chosen}
+    return _runs(session, chosen), sorted(stale)
 
 
 def as_base(session: Session, label: str, head: Sequence[Run]) -> Base:
@@ -175,12 +199,18 @@ def _newest(carriers: Iterable[_Carrier], alike: int) -> list[_Carrier]:
 
 
 def _closest(candidates: list[_Carrier], head: Run) -> _Carrier:
-    def merit(each: _Carrier) -> tuple[Any, ...]:
-        kin = kinship(each.origin, each.runtime, head.line_key)
-        same_place = each.device == head.device, each.name == head.subject["name"]
-        return each.verified, *kin, *same_place, each.position
+    """The newest that is most like head. Its own chip counts only if that has run lately."""
 
-    return max(candidates, key=merit)
+    def likeness(each: _Carrier) -> tuple[bool, ...]:
+        return each.verified, *kinship(each.origin, each.runtime, head.line_key)
+
+    def place(each: _Carrier) -> tuple[Any, ...]:
+        return each.device == head.device, each.name == head.subject["name"], each.position
+
+    best = max(map(likeness, candidates))
+    alike = [each for each in candidates if likeness(each) == best]
+    newest = max(alike, key=lambda each: each.position)
+    return max((each for each in alike if not each.is_stale(newest)), key=place)
 
 
 def _runs(session: Session, carriers: Sequence[_Carrier]) -> list[Run]:

@@ -2,13 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from sqlalchemy import BigInteger, ColumnElement, Select, Subquery, Text, cast, func, select, tuple_
 
-from ttbench.history.lines import LineKey
+from ttbench.history.lines import ONE_POINT, LineKey
 from ttbench.history.runs import Run
 from ttbench_store.database import Session
 from ttbench_store.results.runs import OF_ITS_RESULT
@@ -27,8 +26,7 @@ class StoredLine(NamedTuple):
     last_at: datetime
 
 
-@dataclass(frozen=True, slots=True)
-class Before:
+class Before(NamedTuple):
     """The part of a line that comes before a run."""
 
     line: str
@@ -36,12 +34,20 @@ class Before:
     result_id: int
     job_id: int | None
     device: str | None
+    rerun_of: str | None = None  # a commit whose runs after `rerun_since` are left out
+    rerun_since: datetime | None = None
 
     @classmethod
-    def run(cls, run: Run, line: str) -> "Before":
+    def run(cls, run: Run, line: str, *, on_its_chip: bool = True) -> "Before":
         """A commit's place orders it in its own line. In another, what counts is when it ran."""
         time = run.ordered_at if line == run.line else max(run.ordered_at, run.created_at)
-        return cls(line, time, run.result_id, run.job_id, run.device)
+        return cls(line, time, run.result_id, run.job_id, run.device if on_its_chip else None)
+
+    @classmethod
+    def commit(cls, run: Run) -> "Before":
+        """In its own line, without the runs that it repeats."""
+        place = run.line or "", run.ordered_at, run.result_id, run.job_id, run.device
+        return cls(*place, run.commit, run.created_at - ONE_POINT)
 
 
 def lines_of(session: Session, series: Collection[str]) -> dict[str, list[StoredLine]]:
@@ -60,12 +66,16 @@ def last_verified(
     jobs = select(JobRow.id, _WHOLE_JOB)
     named = among(session, JobRow.id, {part.job_id for part in parts if part.job_id})
     part = _table(session, parts, dict(tuples(session, jobs.where(named))))
+    is_rerun = MetricRow.commit.is_not_distinct_from(part.c.rerun_of) & (
+        MetricRow.created_at > part.c.rerun_since
+    )
     query = (
         _within(part, MetricRow.result_id)
         .join_from(MetricRow, ResultRow, OF_ITS_RESULT)
         .outerjoin(JobRow, JobRow.id == ResultRow.job_id)
         .where(ResultRow.verified, ResultRow.id != part.c.result_id, *conditions)
         .where(part.c.job.is_(None) | _WHOLE_JOB.is_distinct_from(part.c.job))
+        .where(part.c.rerun_of.is_(None) | ~is_rerun)
         .limit(1)
     )
     on_device = query.where(MetricRow.device == part.c.device)
@@ -88,8 +98,9 @@ def values_before(session: Session, parts: Sequence[Before], count: int) -> list
 
 def _table(session: Session, parts: Sequence[Before], whole_jobs: dict[Any, int]) -> Subquery:
     rows = [
-        (number, part.line, part.time, part.result_id, whole_jobs.get(part.job_id), part.device)
-        for number, part in enumerate(parts)
+        (at, part.line, part.time, part.result_id, whole_jobs.get(part.job_id), part.device, *rerun)
+        for at, part in enumerate(parts)
+        for rerun in [(part.rerun_of, part.rerun_since)]
     ]
     number, text = BigInteger(), Text()
     return as_table(
@@ -101,6 +112,8 @@ def _table(session: Session, parts: Sequence[Before], whole_jobs: dict[Any, int]
         result_id=number,
         job=number,
         device=text,
+        rerun_of=text,
+        rerun_since=UtcTime(),
     )
 
 

@@ -33,10 +33,10 @@ def mark(session: Session, change_id: int, user: User, note: str) -> None:
 def unmark(session: Session, change_id: int, user: User) -> None:
     serialise(session, LOCK)
     found = _marks(session, MarkRow.change_id == change_id)
-    for row in found:
-        if row.job_id is not None:
-            raise Conflict(f"it was marked with all of job {row.job_id}'s changes: unmark the job")
-    for row in _withdrawn(session, found, user, f"change {change_id}"):
+    direct = [row for row in found if row.job_id is None]
+    if found and not direct:
+        raise Conflict(f"it was marked with all of job {found[0].job_id}'s changes: unmark the job")
+    for row in _withdrawn(session, direct, user, f"change {change_id}"):
         session.delete(row)
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
+from operator import attrgetter
 from statistics import median
 from typing import Any
 
@@ -116,7 +117,7 @@ def _describe(session: Session, rows: Sequence[Any]) -> list[Series]:
         own = {"latest": latest, "name": latest.name, "results": row["matches"]}
         for metric in latest.metrics:
             if metric.series == row["id"]:
-                own |= {"value": metric.value, "better": metric.better}
+                own |= {"value": metric.value if row["matches"] else None, "better": metric.better}
         found.append(Series.model_validate(row | own))
     return found
 
@@ -176,35 +177,33 @@ def _thinned(points: list[list[Any]], limit: int) -> list[list[Any]]:
 
 
 def _describe_points(session: Session, series_id: str, points: list[list[Any]]) -> list[Point]:
+    """The samples and bandwidth of several runs are those of the run in the middle."""
+    middles = [sorted(point, key=attrgetter("value"))[(len(point) - 1) // 2] for point in points]
+    shown = {run.result_id for run in [*middles, *(point[0] for point in points)]}
     names = ("id", "job_id", "verified", "bandwidth_mb_s", "labels", "max_abs_error", "pcc")
     query = (
         select(*ResultRow.__table__.c[names], MetricRow.number, ResultRow.samples)
         .select_from(_WITH_RESULTS)
         .where(unindexed(MetricRow.series) == series_id)
-        .where(among(session, ResultRow.id, (run.result_id for point in points for run in point)))
+        .where(among(session, ResultRow.id, shown))
     )
     rows = {row["id"]: row for row in dictionaries(session, query)}
     labels = read_documents(session, (rows[point[0].result_id]["labels"] for point in points))
     found = []
-    for point in points:
-        first, value = point[0], _value(point)
+    for point, middle in zip(points, middles, strict=True):
+        first, typical = point[0], rows[middle.result_id]
         row = rows[first.result_id]
         own = row["number"] == 0  # the samples and the bandwidth go with the result's own time
-        samples = [
-            s for run in point if own for s in unpack_samples(rows[run.result_id]["samples"])
-        ]
-        bandwidth = row["bandwidth_mb_s"] if own else None
+        samples = unpack_samples(typical["samples"]) if own else ()
         found.append(
             row
             | first._asdict()
             | {
-                "value": value,
+                "value": _value(point),
                 "runs": len(point),
                 "median_s": median(samples) if samples else None,
                 "worst_s": max(samples, default=None),
-                "bandwidth_mb_s": bandwidth * (first.value / value)
-                if bandwidth and value
-                else bandwidth,
+                "bandwidth_mb_s": typical["bandwidth_mb_s"] if own else None,
                 "labels": labels[row["labels"]],
             }
         )

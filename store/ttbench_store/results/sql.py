@@ -118,6 +118,11 @@ def spell_time(time: datetime) -> str:
     return to_utc(time).isoformat(" ", "microseconds")
 
 
+def as_time(value: datetime | str) -> datetime:
+    """A time that `tuples` gave, which SQLite's driver leaves as text."""
+    return to_utc(datetime.fromisoformat(value) if isinstance(value, str) else value)
+
+
 def _sqlite_time(time: datetime) -> str:
     return spell_time(time).removesuffix("+00:00")
 
