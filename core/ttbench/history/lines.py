@@ -8,7 +8,8 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple, Protocol, TypeVar
+from statistics import median
+from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -100,31 +101,26 @@ def spell_option(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-class Figure(Protocol):
+class Figure(NamedTuple):
     """One run's part in a line."""
 
-    @property
-    def line(self) -> str: ...
-    @property
-    def commit(self) -> str | None: ...
-    @property
-    def platform(self) -> bytes: ...  # stands for the chip and the software
-    @property
-    def created_at(self) -> datetime: ...
-    @property
-    def value(self) -> float | None: ...
+    created_at: datetime
+    ordered_at: datetime
+    result_id: int
+    line: str
+    commit: str | None
+    device: str
+    value: float | None
+    platform: bytes  # stands for the chip and the software
 
 
-F = TypeVar("F", bound=Figure)
-
-
-def points_of(in_order: Iterable[F]) -> list[list[F]]:
+def points_of(in_order: Iterable[Figure]) -> list[list[Figure]]:
     """Gather the runs of one commit on one chip, with the same software and within a day.
 
     Each point takes the place of its first run. A run with no figure stays alone.
     """
-    points: list[list[F]] = []
-    latest: dict[tuple[str, str, bytes], list[F]] = {}
+    points: list[list[Figure]] = []
+    latest: dict[tuple[str, str, bytes], list[Figure]] = {}
     for run in in_order:
         if run.commit is None or run.value is None:
             points.append([run])
@@ -135,6 +131,10 @@ def points_of(in_order: Iterable[F]) -> list[list[F]]:
             latest[key] = point
         point.append(run)
     return points
+
+
+def value_of(point: list[Figure]) -> float | None:
+    return None if point[0].value is None else median(run.value or 0.0 for run in point)
 
 
 def _branch(labels: Mapping[str, str]) -> str | None:

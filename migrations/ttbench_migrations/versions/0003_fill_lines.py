@@ -96,8 +96,9 @@ def upgrade() -> None:
         "ix_lines_stale", "lines", ["id"], **_where("analysed < revision AND revision >= 6")
     )
     op.create_index("ix_metrics_series", "metrics", ["series", "created_at", "result_id"])
+    op.create_index("ix_metrics_line", "metrics", ["line", "ordered_at", "result_id", "value"])
     op.create_index(
-        "ix_metrics_line", "metrics", ["line", "ordered_at", "result_id", "device", "value"]
+        "ix_metrics_chip", "metrics", ["line", "device", "ordered_at", "result_id", "value"]
     )
     op.drop_index("ix_results_series", "results")
     op.create_index(

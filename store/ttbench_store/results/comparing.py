@@ -28,7 +28,7 @@ _ENOUGH_HISTORY = 8  # with fewer runs, a case borrows other chips', and then an
 _HISTORY_FIGURES, _SHORTEST_HISTORY = 50_000, 20
 # These queries take a few steps along an index for each case. Left to its estimates, PostgreSQL
 # compiles them for longer than they run, and reads whole lines or all of a label's results.
-_MISJUDGED = ("jit", "enable_bitmapscan", "enable_hashjoin", "enable_mergejoin")
+_MISJUDGED = ("jit", "enable_seqscan", "enable_bitmapscan", "enable_hashjoin", "enable_mergejoin")
 _MAX_NOTES = 5  # of one sort
 
 
@@ -213,12 +213,14 @@ def _histories(session: Session, pairs: Sequence[Pair]) -> list[list[float]]:
     def read(lines: dict[int, str]) -> None:
         for one_chip in (True, False):
             asks = {
-                n: Before.run(head, line, on_its_chip=one_chip)
+                n: Before.run(head, line)
                 for n, line in lines.items()
                 for base, head in [pairs[n]]
                 if len(found[n]) < _ENOUGH_HISTORY and (base.device == head.device or not one_chip)
             }
-            answers = values_before(session, list(asks.values()), count) if asks else []
+            if not asks:
+                continue
+            answers = values_before(session, list(asks.values()), count, on_its_chip=one_chip)
             for n, values in zip(asks, answers, strict=True):
                 found[n] = max(found[n], values, key=len)
 

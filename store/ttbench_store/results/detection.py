@@ -3,19 +3,18 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import median
 from typing import Any
 
-from sqlalchemy import ColumnElement, Row, func, select, text, update
+from sqlalchemy import ColumnElement, func, select, text, update
 
 from ttbench.analysis import LineChange, detect_line_changes
-from ttbench.history.lines import points_of
+from ttbench.history.lines import Figure, points_of, value_of
 from ttbench.history.runs import Transition, causes
 from ttbench.models.filters import ResultFilter
 from ttbench_store.database import Database, Session, serialise
 from ttbench_store.results import marks
 from ttbench_store.results.listing import family, series_conditions
-from ttbench_store.results.runs import OF_ITS_RESULT, runs_by_id
+from ttbench_store.results.runs import OF_ITS_RESULT, figures_where, runs_by_id
 from ttbench_store.results.writing import new_ids
 from ttbench_store.tables.results import STALE, ChangeRow, LineRow, MetricRow, ResultRow, SeriesRow
 
@@ -24,17 +23,6 @@ _MAX_LINES = 2000  # at one go
 _DRIFT = 3  # the points by which a step may move past its uncertainty, and still be the same
 _MAX_OFFSET = 20  # how far from a step its causes are looked for, at most
 _EVERYTHING = ResultFilter(include="all")
-_FIGURES = (
-    select(
-        *MetricRow.__table__.c[
-            "result_id", "line", "created_at", "ordered_at", "commit", "device", "value"
-        ],
-        ResultRow.platform,
-    )
-    .join_from(MetricRow, ResultRow, OF_ITS_RESULT)
-    .where(MetricRow.value.is_not(None))
-    .order_by(MetricRow.ordered_at, MetricRow.result_id)
-)
 
 
 @dataclass(frozen=True)
@@ -82,18 +70,15 @@ def _stale(wanted: ResultFilter) -> list[ColumnElement[bool]]:
 
 
 def _find_steps(session: Session, line: str, series: str) -> list[dict[str, Any]]:
-    figures: Sequence[Any] = (
-        session.connection().execute(_FIGURES.where(MetricRow.line == line)).all()
-    )
-    points = points_of(figures)
+    points = points_of(figures_where(session, MetricRow.line == line, MetricRow.value.is_not(None)))
     firsts = [point[0] for point in points]
-    values = [median(run.value for run in point) for point in points]
+    values = [value_of(point) or 0.0 for point in points]
     steps = detect_line_changes(values, [run.device for run in firsts])
     return [_describe(session, series, firsts, step) for step in steps]
 
 
 def _describe(
-    session: Session, series: str, points: Sequence[Row[Any]], step: LineChange
+    session: Session, series: str, points: Sequence[Figure], step: LineChange
 ) -> dict[str, Any]:
     """`points` has the first run of each point of the line."""
     places = [at for at, point in enumerate(points) if step.chip in (None, point.device)]
@@ -121,7 +106,7 @@ def _describe(
 
 
 def _transitions(
-    session: Session, series: str, points: Sequence[Row[Any]], near: range, step: int
+    session: Session, series: str, points: Sequence[Figure], near: range, step: int
 ) -> list[Transition]:
     last_on_chip = {point.device: point.result_id for point in points[: near.start]}
     ids = {*last_on_chip.values(), *(points[at].result_id for at in near)}

@@ -169,7 +169,7 @@ def _candidates(session: Session, label: str, head: Sequence[Run]) -> Iterator[_
     lacking = {run.series for run in head if (run.series, *run.line_key[1:]) not in matched}
     unsettled = [s for s in session.scalars(select(SeriesRow.id)) if s not in lines or s in lacking]
     for some in chunks(unsettled, _SERIES_AT_ONCE):
-        yield from _carriers(session, every.where(MetricRow.series.in_(some), *labelled))
+        yield from _carriers(session, every.where(LineRow.series.in_(some), *labelled))
 
 
 def _with(label: str) -> ResultFilter:

@@ -33,15 +33,15 @@ class Before(NamedTuple):
     time: datetime
     result_id: int
     job_id: int | None
-    device: str | None
+    device: str
     rerun_of: str | None = None  # a commit whose runs after `rerun_since` are left out
     rerun_since: datetime | None = None
 
     @classmethod
-    def run(cls, run: Run, line: str, *, on_its_chip: bool = True) -> "Before":
+    def run(cls, run: Run, line: str) -> "Before":
         """A commit's place orders it in its own line. In another, what counts is when it ran."""
         time = run.ordered_at if line == run.line else max(run.ordered_at, run.created_at)
-        return cls(line, time, run.result_id, run.job_id, run.device if on_its_chip else None)
+        return cls(line, time, run.result_id, run.job_id, run.device)
 
     @classmethod
     def commit(cls, run: Run) -> "Before":
@@ -84,11 +84,14 @@ def last_verified(
     )
 
 
-def values_before(session: Session, parts: Sequence[Before], count: int) -> list[list[float]]:
-    """The last values of each part, oldest first, on its device if it names one."""
+def values_before(
+    session: Session, parts: Sequence[Before], count: int, *, on_its_chip: bool
+) -> list[list[float]]:
+    """The last values of each part, oldest first."""
     part = _table(session, parts, {})
     query = _within(part, MetricRow.value).where(MetricRow.value.is_not(None))
-    query = query.where(part.c.device.is_(None) | (MetricRow.device == part.c.device))
+    if on_its_chip:
+        query = query.where(MetricRow.device == part.c.device)
     values = query.limit(count).subquery()
     # They come as one text for each part, as a row for each value is far slower.
     joined = select(func.aggregate_strings(cast(values.c.value, Text), " ")).scalar_subquery()

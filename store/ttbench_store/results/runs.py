@@ -5,26 +5,37 @@ from functools import cache
 
 from sqlalchemy import ColumnElement, func, select
 
-from ttbench.history.lines import LineKey, line_key
+from ttbench.history.lines import Figure, LineKey, line_key
 from ttbench.history.runs import Run, RunId, circumstances
 from ttbench_store.database import Session
-from ttbench_store.results.sql import among, dictionaries, unindexed
+from ttbench_store.results.sql import among, as_time, tuples, unindexed
 from ttbench_store.results.unpacking import read_documents, unpack_samples
 from ttbench_store.tables.results import MetricRow, ResultRow, SeriesRow
 
 OF_ITS_RESULT = ResultRow.id == MetricRow.result_id
-_SUBJECT = ("kind", "kernel", "summary", "device_class", "fidelity", "metric", "unit")
+_SUBJECT = (
+    "name",
+    "better",
+    "kind",
+    "kernel",
+    "summary",
+    "device_class",
+    "fidelity",
+    "metric",
+    "unit",
+)
 _RUNS = (
     select(
+        *ResultRow.__table__.c["platform", "labels"], SeriesRow.options,
         *ResultRow.__table__.c[
-            "id", "job_id", "case", "created_at", "device", "verified", "error", "bandwidth_mb_s",
-            "clock_mhz", "name", "platform", "labels", "user", "imported",
+            "id", "job_id", "case", "device", "verified", "error", "bandwidth_mb_s", "clock_mhz",
+            "user", "imported",
         ],
         *MetricRow.__table__.c[
-            "number", "series", "line", "ordered_at", "commit", "value", "better"
+            "number", "series", "line", "created_at", "ordered_at", "commit", "value"
         ],
-        func.coalesce(MetricRow.samples, ResultRow.samples).label("samples"),
-        *SeriesRow.__table__.c[("workload", "options", *_SUBJECT)],
+        func.coalesce(MetricRow.samples, ResultRow.samples), SeriesRow.workload,
+        ResultRow.name, MetricRow.better, *SeriesRow.__table__.c[_SUBJECT[2:]],
     )
     .join_from(ResultRow, MetricRow, OF_ITS_RESULT)
     .join(SeriesRow, SeriesRow.id == MetricRow.series)
@@ -44,10 +55,8 @@ def runs_by_id(session: Session, ids: Collection[RunId]) -> dict[RunId, Run]:
 
 def runs_where(session: Session, condition: ColumnElement[bool]) -> list[Run]:
     """A run for each metric of the results that meet the condition."""
-    rows = dictionaries(session, _RUNS.where(condition))
-    documents = read_documents(
-        session, (row[key] for row in rows for key in ("platform", "labels", "options"))
-    )
+    rows = tuples(session, _RUNS.where(condition))
+    documents = read_documents(session, (digest for row in rows for digest in row[:3]))
 
     @cache
     def circumstances_of(platform: bytes, labels: bytes, options: bytes) -> dict[str, str]:
@@ -61,25 +70,43 @@ def runs_where(session: Session, condition: ColumnElement[bool]) -> list[Run]:
 
     return [
         Run(
-            result_id=row["id"],
-            job_id=row["job_id"],
-            case=row["case"],
-            created_at=row["created_at"],
-            ordered_at=row["ordered_at"],
-            series=row["series"],
-            line=row["line"],
-            line_key=line_key_of(row["platform"], row["labels"], row["user"], row["imported"]),
-            commit=row["commit"],
-            workload=row["workload"],
-            device=row["device"],
-            verified=row["verified"],
-            error=row["error"],
-            value=row["value"],
-            samples=unpack_samples(row["samples"]),
-            bandwidth_mb_s=None if row["number"] else row["bandwidth_mb_s"],
-            clock_mhz=row["clock_mhz"],
-            subject={key: row[key] for key in ("name", "better", *_SUBJECT)},
-            circumstances=circumstances_of(row["platform"], row["labels"], row["options"]),
+            result_id=result_id,
+            job_id=job_id,
+            case=case,
+            created_at=as_time(created_at),
+            ordered_at=as_time(ordered_at),
+            series=series,
+            line=line,
+            line_key=line_key_of(platform, labels, user, imported),
+            commit=commit,
+            workload=workload,
+            device=device,
+            verified=bool(verified),
+            error=error,
+            value=value,
+            samples=unpack_samples(samples),
+            bandwidth_mb_s=None if number else bandwidth_mb_s,
+            clock_mhz=clock_mhz,
+            subject=dict(zip(_SUBJECT, subject, strict=True)),
+            circumstances=circumstances_of(platform, labels, options),
         )
-        for row in rows
+        for (
+            platform, labels, options, result_id, job_id, case, device, verified, error,
+            bandwidth_mb_s, clock_mhz, user, imported, number, series, line, created_at,
+            ordered_at, commit, value, samples, workload, *subject,
+        ) in rows
+    ]  # fmt: skip
+
+
+def figures_where(session: Session, *conditions: ColumnElement[bool]) -> list[Figure]:
+    """Just enough of each metric to make points of, in the order of lines."""
+    query = select(
+        *MetricRow.__table__.c["created_at", "ordered_at", "result_id", "line", "commit"],
+        *MetricRow.__table__.c["device", "value"],
+        ResultRow.platform,
+    ).join_from(MetricRow, ResultRow, OF_ITS_RESULT)
+    query = query.where(*conditions).order_by(MetricRow.ordered_at, MetricRow.result_id)
+    return [
+        Figure(as_time(created_at), as_time(ordered_at), *rest)
+        for created_at, ordered_at, *rest in tuples(session, query)
     ]

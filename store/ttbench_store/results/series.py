@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from sqlalchemy import ColumnElement, Row, Select, func, select, tuple_
 
 from ttbench.errors import NotFound
-from ttbench.history.lines import is_main, points_of
+from ttbench.history.lines import Figure, is_main, points_of, value_of
 from ttbench.history.thinning import thin
 from ttbench.models.common import Page, Text, Time
 from ttbench.models.filters import PagedFilter, PointFilter, ResultFilter
@@ -21,7 +21,7 @@ from ttbench_store.database import Database, Session
 from ttbench_store.paging import cut_page, read_cursor
 from ttbench_store.results import changes, detection
 from ttbench_store.results.listing import conditions, in_order, series_conditions
-from ttbench_store.results.runs import OF_ITS_RESULT
+from ttbench_store.results.runs import OF_ITS_RESULT, figures_where
 from ttbench_store.results.sql import among, dictionaries, tuples, unindexed
 from ttbench_store.results.unpacking import read_documents, read_results, unpack_samples
 from ttbench_store.tables.results import LineRow, MetricRow, ResultRow, SeriesRow
@@ -122,61 +122,51 @@ def _describe(session: Session, rows: Sequence[Any]) -> list[Series]:
     return found
 
 
-def _runs(session: Session, wanted: PointFilter) -> Sequence[Any]:
+def _runs(session: Session, wanted: PointFilter) -> list[Figure]:
     """The selected metrics of the series, in the order of their lines."""
-    names = ("result_id", "line", "created_at", "ordered_at", "commit", "device", "value")
     tests = conditions(wanted.model_copy(update={"series": None, "include": "all"}))
-    query = (
-        select(*MetricRow.__table__.c[names], ResultRow.platform)
-        .select_from(_WITH_RESULTS)
-        .where(MetricRow.series == wanted.series, _IN_A_LINE, *tests)
-        .order_by(MetricRow.ordered_at, MetricRow.result_id)
-    )
-    return session.connection().execute(query).all()
+    return figures_where(session, MetricRow.series == wanted.series, _IN_A_LINE, *tests)
 
 
-def _latest(session: Session, series_id: str, runs: Sequence[Any]) -> int | None:
+def _latest(session: Session, series_id: str, runs: Sequence[Figure]) -> int | None:
     """With none selected it is the series' own newest, as older clients need one."""
     if runs:
-        return int(max((run.created_at, run.result_id) for run in runs)[1])
+        return max((run.created_at, run.result_id) for run in runs)[1]
     query = select(MetricRow.result_id).where(MetricRow.series == series_id)
     order = _IN_A_LINE.desc(), MetricRow.created_at.desc(), MetricRow.result_id.desc()
     return session.scalar(query.order_by(*order).limit(1))
 
 
-def _lines(session: Session, series_id: str, runs: Sequence[Any]) -> list[Line]:
+def _lines(session: Session, series_id: str, runs: Sequence[Figure]) -> list[Line]:
     by_line = defaultdict(list)
     for run in runs:
         by_line[run.line].append(run)
     found = [
         Line(
-            **row | {"last_at": max(run.created_at for run in own)},
-            main=is_main(row["branch"]),
+            id=row.id,
+            branch=row.branch,
+            runtime=row.runtime,
+            origin=row.origin,
+            main=is_main(row.branch),
             results=len(own),
             devices=sorted({run.device for run in own}),
+            last_at=max(run.created_at for run in own),
         )
-        for row in dictionaries(
-            session, select(LineRow.__table__).where(LineRow.series == series_id)
-        )
-        if (own := by_line.get(row["id"]))
+        for row in session.scalars(select(LineRow).where(LineRow.series == series_id))
+        if (own := by_line.get(row.id))
     ]
     found.sort(key=lambda line: (line.origin == SERVICE, line.main, line.last_at), reverse=True)
     return found
 
 
-def _value(point: Sequence[Any]) -> float | None:
-    value: float | None = point[0].value if len(point) == 1 else median(run.value for run in point)
-    return value
-
-
-def _thinned(points: list[list[Any]], limit: int) -> list[list[Any]]:
+def _thinned(points: list[list[Figure]], limit: int) -> list[list[Figure]]:
     """Line by line, so that each keeps its own spikes and not the gaps between lines."""
     by_line = sorted(range(len(points)), key=lambda at: points[at][0].line)
-    kept = sorted(by_line[at] for at in thin([_value(points[at]) for at in by_line], limit))
+    kept = sorted(by_line[at] for at in thin([value_of(points[at]) for at in by_line], limit))
     return [points[at] for at in kept]
 
 
-def _describe_points(session: Session, series_id: str, points: list[list[Any]]) -> list[Point]:
+def _describe_points(session: Session, series_id: str, points: list[list[Figure]]) -> list[Point]:
     """The samples and bandwidth of several runs are those of the run in the middle."""
     middles = [sorted(point, key=attrgetter("value"))[(len(point) - 1) // 2] for point in points]
     shown = {run.result_id for run in [*middles, *(point[0] for point in points)]}
@@ -199,7 +189,7 @@ def _describe_points(session: Session, series_id: str, points: list[list[Any]]) 
             row
             | first._asdict()
             | {
-                "value": _value(point),
+                "value": value_of(point),
                 "runs": len(point),
                 "median_s": median(samples) if samples else None,
                 "worst_s": max(samples, default=None),

@@ -120,7 +120,7 @@ def spell_time(time: datetime) -> str:
 
 def as_time(value: datetime | str) -> datetime:
     """A time that `tuples` gave, which SQLite's driver leaves as text."""
-    return to_utc(datetime.fromisoformat(value) if isinstance(value, str) else value)
+    return datetime.fromisoformat(f"{value}+00:00") if isinstance(value, str) else to_utc(value)
 
 
 def _sqlite_time(time: datetime) -> str:

@@ -163,8 +163,9 @@ class MetricRow(Table):
 
     __table_args__ = (
         Index("ix_metrics_series", "series", "created_at", "result_id"),
-        # With the last two columns, a line's figures are read from the index alone.
-        Index("ix_metrics_line", "line", "ordered_at", "result_id", "device", "value"),
+        # With the last column, the figures of a line or of one of its chips are in the index.
+        Index("ix_metrics_line", "line", "ordered_at", "result_id", "value"),
+        Index("ix_metrics_chip", "line", "device", "ordered_at", "result_id", "value"),
         {"sqlite_with_rowid": False},
     )
 
