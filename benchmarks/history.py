@@ -1,8 +1,9 @@
 """Queries, comparison, import and export on a long history, over HTTP to a real API process.
 
-    python -m benchmarks.history [--size 1000000] [--database sqlite|postgresql]
+    python -m benchmarks.history [--size 1000000] [--database sqlite|postgresql] [--only PART]
 
 Two stores are served at once, one with a tenth of the results, and requests alternate between them.
+The stores that are queried hold the service's own results, and others take the imports.
 Each exports its oldest tenth, or everything with --export-all, which takes minutes more.
 """
 
@@ -12,6 +13,7 @@ import tempfile
 import threading
 import time
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -27,10 +29,15 @@ from tests.support.servers import Postgres, postgres_programs
 from tests.support.stack import Cluster
 from ttbench.settings import Settings
 from ttbench_store.database import Database
+from ttbench_store.results import detection
 
 REQUESTS = 40
-COMPARISONS = 3
+SLOW_REQUESTS = 5
 LEAST_SIZE = 70_000  # so that the smaller store holds every series that is asked for
+
+
+def new_sqlite_url(folder):
+    return f"sqlite:///{tempfile.mkdtemp(dir=folder)}/db"
 
 
 @contextmanager
@@ -103,8 +110,8 @@ def settle(database):
             server.exec_driver_sql("VACUUM ANALYZE")
 
 
-def fill(store, file, raw_rate):
-    """Import the history, add jobs at both ends of it, and return a row of the table."""
+def transfer(store, file, raw_rate):
+    """Import the history, export some of it, and return a row of the table."""
     with (
         watched(store) as importing,
         other_writer(store.database) as waits,
@@ -114,10 +121,6 @@ def fill(store, file, raw_rate):
     with watched(store) as exporting:
         chunks = store.client.export(until=past_results.time_of(file.exported))
         assert sum(chunk.count(b"\n") for chunk in chunks) == file.exported
-    last = file.size // past_results.CASES + 1
-    store.jobs = [past_results.add_job(store.database, run) for run in (-1, last, last + 1)]
-    store.last = last
-    settle(store.database)
     rate = file.size / importing.seconds
     return [
         f"{file.size:,}",
@@ -131,6 +134,21 @@ def fill(store, file, raw_rate):
     ]
 
 
+def fill(url, size):
+    """Store the history with jobs at both ends of it, and look for its changes."""
+    past_results.fill(url, size)
+    last = size // past_results.CASES + 1
+    with closing(Database(url)) as database:
+        jobs = [past_results.add_job(database, run) for run in (-1, last, last + 1)]
+        with database.read() as session:
+            start, lines = time.perf_counter(), detection.pending(session)
+        while detection.catch_up(database):
+            pass
+        print(f"{size:,} results: {lines:,} lines analysed in {time.perf_counter() - start:.0f} s")
+        settle(database)
+    return {"jobs": jobs, "last": last}
+
+
 def queries(store, middle):
     ordinary = past_results.series_of(past_results.case_config(1234))
     canary = past_results.series_of(past_results.CANARY)
@@ -141,6 +159,8 @@ def queries(store, middle):
         f"device={past_results.CHIPS[1]['name']}", "user=former", "user=user3", "verified=false",
         "label=commit=0000002", "label=branch=main", "kernel=gather&user=user3&label=branch=main",
         "label=branch=main&label=commit=0000002", "label=branch=main&backend=cpu",
+        "branch=main", "branch=topic", "option=cores=130", "option=cores=1", "retracted=true",
+        "retracted=false",
     ]  # fmt: skip
     results = {"no filter": ""} | {f"`{each}`": each for each in filters}
     results |= {
@@ -152,12 +172,15 @@ def queries(store, middle):
     }
     return {name: f"/v1/results?{query}" for name, query in results.items()} | {
         "a page of series": "/v1/series",
+        "a page of series, of a retired chip": f"/v1/series?device={past_results.RETIRED['name']}",
+        "a page of changes": "/v1/changes",
+        "a page of changes, of one branch": "/v1/changes?branch=main",
         "one series, of one case in 3,400": f"/v1/series/{ordinary}",
         "one series, of 1% of all results": f"/v1/series/{canary}",
     }
 
 
-def comparisons(store):
+def slow_queries(store):
     _, base, head = store.jobs
     by_label = f"base=label:commit={store.last:07x}&head=label:commit={store.last + 1:07x}"
     sides = {
@@ -166,7 +189,10 @@ def comparisons(store):
         "two commits, by label": by_label,
         "a label of 75% of all results, and a job": f"base=label:branch=main&head={head}",
     }
-    return {name: f"/v1/compare?{query}" for name, query in sides.items()}
+    return {f"comparing {name}": f"/v1/compare?{query}" for name, query in sides.items()} | {
+        "text that no name has": "/v1/results?name=none",
+        "a page of series, counting one branch": "/v1/series?branch=topic",
+    }
 
 
 def alternate(stores, paths, repeats, percentile):
@@ -182,41 +208,57 @@ def alternate(stores, paths, repeats, percentile):
         yield [name, f"{small:.1f}", f"{large:.1f}", f"{large / small:.2f}"]
 
 
-def measure(new_url, folder, files):
-    sizes = [f"{file.size:,}" for file in files]
+def measure_transfers(new_url, folder, files):
+    headers = ["Results", "Imported a second", "Of the raw load's rate", "Peak MB"]
+    headers += ["Longest wait to write (s)", "Exported", "A second", "Peak MB"]
+    for file in files:
+        past_results.write(file.path, file.size)
+    raw_rate, rows = raw_load_rate(new_url(), files[0]), []
+    for file in files:
+        with serve(new_url(), folder) as store:
+            rows.append(transfer(store, file, raw_rate))
+    print_table(headers, rows)
+
+
+def measure_queries(new_url, folder, files):
+    sizes, urls = [f"{file.size:,}" for file in files], [new_url() for _ in files]
+    facts = [fill(url, file.size) for url, file in zip(urls, files, strict=True)]
     with ExitStack() as stack:
-        stores = [stack.enter_context(serve(new_url(), folder)) for _ in files]
-        pairs = list(zip(stores, files, strict=True))
-        headers = ["Results", "Imported a second", "Of the raw load's rate", "Peak MB"]
-        headers += ["Longest wait to write (s)", "Exported", "A second", "Peak MB"]
-        raw_rate = raw_load_rate(new_url(), files[0])
-        print_table(headers, [fill(store, file, raw_rate) for store, file in pairs])
-        paths = [queries(store, past_results.time_of(file.size // 2)) for store, file in pairs]
+        stores = [stack.enter_context(serve(url, folder)) for url in urls]
+        paths = []
+        for store, file, known in zip(stores, files, facts, strict=True):
+            vars(store).update(known)
+            paths.append(queries(store, past_results.time_of(file.size // 2)))
         rows = alternate(stores, paths, REQUESTS, 95)
         print_table(["Pages of 100, p95 (ms)", *sizes, "Ratio"], rows)
-        rows = alternate(stores, list(map(comparisons, stores)), COMPARISONS, 50)
-        print_table(["Comparing 3,400 cases, median (ms)", *sizes, "Ratio"], rows)
+        rows = alternate(stores, list(map(slow_queries, stores)), SLOW_REQUESTS, 50)
+        print_table(["Of 3,400 cases, median (ms)", *sizes, "Ratio"], rows)
+
+
+PARTS = {"transfers": measure_transfers, "queries": measure_queries}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=1_000_000, help="results in the larger store")
     parser.add_argument("--database", choices=["sqlite", "postgresql"], help="else both")
+    parser.add_argument("--only", choices=PARTS)
     parser.add_argument("--export-all", action="store_true")
     arguments = parser.parse_args()
     if arguments.size < LEAST_SIZE:
         parser.error(f"--size must be {LEAST_SIZE} or more")
+    parts = [PARTS[arguments.only]] if arguments.only else PARTS.values()
     with tempfile.TemporaryDirectory() as name:
         folder, files = Path(name), []
         for size in (arguments.size // 10, arguments.size):
             path = folder / f"{size}.jsonl"
-            past_results.write(path, size)
             exported = size if arguments.export_all else size // 10
             files.append(SimpleNamespace(path=path, size=size, exported=exported))
         if arguments.database != "postgresql":
             print("## SQLite\n")
-            with tempfile.TemporaryDirectory() as scratch:
-                measure(lambda: f"sqlite:///{tempfile.mkdtemp(dir=scratch)}/db", folder, files)
+            for measure in parts:
+                with tempfile.TemporaryDirectory() as scratch:
+                    measure(partial(new_sqlite_url, scratch), folder, files)
         if arguments.database == "sqlite":
             return
         if not postgres_programs():
@@ -224,7 +266,8 @@ def main():
             return
         print("## PostgreSQL\n")
         with Postgres(durable=True) as server:
-            measure(server.new_database, folder, files)
+            for measure in parts:
+                measure(server.new_database, folder, files)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,16 @@
 """A lab's history, with made-up figures: one suite of 3,400 cases, run over and over."""
 
 import json
+from contextlib import closing
 from itertools import count, islice, product
 
 import numpy as np
 
-from tests.support.results import CHIP, CPU, config, hour, measurement, store_job
+from tests.support.results import CHIP, CPU, config, hour, measurement, store, store_job
 from ttbench.kinds import series_id
+from ttbench.models.results import Measurement
+from ttbench_migrations import upgrade
+from ttbench_store.database import Database
 
 CASES = 3400
 SUITE = list(
@@ -17,6 +21,7 @@ SUITE = list(
 CHIPS = [CHIP | {"name": f"lab/0000:0{number}:00.0"} for number in range(1, 5)]
 RETIRED = CHIP | {"name": "old/0000:01:00.0", "arch": "wormhole", "card": "n150"}
 CANARY = config("UNIFORM:16:1")  # a case that runs after every hundred others
+SLOWED = range(7, CASES, 200)  # the cases that take 30% longer from the tenth run on
 _OPTIONS = {"layout": "packed", "coalesce": False, "cores": 130, "atomic_writes": False}
 
 
@@ -48,8 +53,10 @@ def _lines():
     for run in count():
         shared = json.dumps(usual | _run_fields(run))[:-1]
         noise = rng.normal(0, 0.01, (CASES, 1)) + rng.exponential(0.01, (CASES, 10))
+        noise[SLOWED] += np.log(1.3) * (run >= 10)
         for case, samples in enumerate((1e-3 * np.exp(noise)).round(9).tolist()):
-            outcome = f'"verified":true,"samples_s":{samples}'
+            figures = f'"time_s":{min(samples)},"bandwidth_mb_s":{0.065536 / min(samples)}'
+            outcome = f'"verified":true,"samples_s":{samples},{figures}'
             if case == run:
                 outcome = '"verified":false,"error":"wrong output"'
             yield (
@@ -62,6 +69,15 @@ def write(path, size):
     """Write `size` results as JSON Lines."""
     with path.open("w") as file:
         file.writelines(islice(_lines(), size))
+
+
+def fill(url, size):
+    """Store `size` results as the service's own. An older release can run this too."""
+    lines = islice(_lines(), size)
+    with closing(Database(url)) as database:
+        upgrade(database)
+        while some := list(islice(lines, 5 * CASES)):
+            store(database, map(Measurement.model_validate_json, some))
 
 
 def time_of(number):
