@@ -82,8 +82,10 @@ def _samples(base: Run, head: Run, history: Sequence[float]) -> CaseSamples:
     return CaseSamples(_from_best(base, -1), _from_best(head, -1), inverse, exact)
 
 
-def _from_best(run: Run, power: int) -> list[float]:
+def _from_best(run: Run, power: int) -> Sequence[float]:
     """Its value, which counts as its best sample, and the samples that are worse."""
+    if power == 1 and run.value == min(run.samples, default=None):
+        return run.samples
     best = (run.value or 0) ** power
     samples = run.samples if power == 1 else [1 / each for each in run.samples if each > 0]
     return [best, *(sample for sample in samples if sample > best)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from ttbench.hardware import Description
@@ -41,12 +42,17 @@ def summary(config: Mapping[str, Any]) -> str:
     return f"{name} {patterns} delta {deltas} count {config['count']}{wrap}"
 
 
+@lru_cache(maxsize=1024)  # every listed result has a summary, and reading a generator is slow
+def _generated_length(typed: str) -> int:
+    return read_pattern(typed, "typed").length
+
+
 def _pattern_summary(config: Mapping[str, Any], key: str) -> str:
     """A generator as typed, else the first indices. One that is cut short shows its length."""
     pattern, length = config[key], pattern_length(config[key])
     typed: str = config.get("typed", {}).get(key, "")
     if typed[:1].isalpha():
-        text = typed if read_pattern(typed, key).length == length else f"{typed}[{length}]"
+        text = typed if _generated_length(typed) == length else f"{typed}[{length}]"
     elif isinstance(pattern, list):
         text = ",".join(map(str, pattern[:_SUMMARY_WIDTH]))
     else:

@@ -155,7 +155,7 @@ def _candidates(session: Session, label: str, head: Sequence[Run]) -> Iterator[_
     for each in latest:
         lines[each.series].add(each.line)
     parts = [
-        Before(line, LATEST, run.result_id, run.job_id, run.device)
+        Before(line, LATEST, run.result_id, run.device, run.job_id)
         for run in head
         for line in lines.get(run.series, ())
     ]

@@ -17,6 +17,11 @@ from ttbench_store.tables.jobs import JobRow
 from ttbench_store.tables.results import LineRow, MetricRow, ResultRow
 
 _WHOLE_JOB = func.coalesce(JobRow.parent_id, JobRow.id)  # one id for all the chips that it ran on
+# A part's number, and its first four fields.
+_PLACE: dict[str, Any] = {
+    "at": BigInteger(), "line": Text(), "time": UtcTime(), "result_id": BigInteger(),
+    "device": Text(),
+}  # fmt: skip
 
 
 class StoredLine(NamedTuple):
@@ -32,8 +37,8 @@ class Before(NamedTuple):
     line: str
     time: datetime
     result_id: int
-    job_id: int | None
     device: str
+    job_id: int | None
     rerun_of: str | None = None  # a commit whose runs after `rerun_since` are left out
     rerun_since: datetime | None = None
 
@@ -41,12 +46,12 @@ class Before(NamedTuple):
     def run(cls, run: Run, line: str) -> "Before":
         """A commit's place orders it in its own line. In another, what counts is when it ran."""
         time = run.ordered_at if line == run.line else max(run.ordered_at, run.created_at)
-        return cls(line, time, run.result_id, run.job_id, run.device)
+        return cls(line, time, run.result_id, run.device, run.job_id)
 
     @classmethod
     def commit(cls, run: Run) -> "Before":
         """In its own line, without the runs that it repeats."""
-        place = run.line or "", run.ordered_at, run.result_id, run.job_id, run.device
+        place = run.line or "", run.ordered_at, run.result_id, run.device, run.job_id
         return cls(*place, run.commit, run.created_at - ONE_POINT)
 
 
@@ -65,7 +70,13 @@ def last_verified(
     """The id of each part's last verified result from another job, on its device if any is."""
     jobs = select(JobRow.id, _WHOLE_JOB)
     named = among(session, JobRow.id, {part.job_id for part in parts if part.job_id})
-    part = _table(session, parts, dict(tuples(session, jobs.where(named))))
+    whole = dict(tuples(session, jobs.where(named)))
+    rows = [
+        (n, *p[:4], whole.get(p.job_id), p.rerun_of, p.rerun_since) for n, p in enumerate(parts)
+    ]
+    part = as_table(
+        session, rows, **_PLACE, job=BigInteger(), rerun_of=Text(), rerun_since=UtcTime()
+    )
     is_rerun = MetricRow.commit.is_not_distinct_from(part.c.rerun_of) & (
         MetricRow.created_at > part.c.rerun_since
     )
@@ -88,7 +99,7 @@ def values_before(
     session: Session, parts: Sequence[Before], count: int, *, on_its_chip: bool
 ) -> list[list[float]]:
     """The last values of each part, oldest first."""
-    part = _table(session, parts, {})
+    part = as_table(session, [(at, *each[:4]) for at, each in enumerate(parts)], **_PLACE)
     query = _within(part, MetricRow.value).where(MetricRow.value.is_not(None))
     if on_its_chip:
         query = query.where(MetricRow.device == part.c.device)
@@ -97,27 +108,6 @@ def values_before(
     joined = select(func.aggregate_strings(cast(values.c.value, Text), " ")).scalar_subquery()
     texts = _for_each(session, part, joined)
     return [list(map(float, reversed((text or "").split()))) for text in texts]
-
-
-def _table(session: Session, parts: Sequence[Before], whole_jobs: dict[Any, int]) -> Subquery:
-    rows = [
-        (at, part.line, part.time, part.result_id, whole_jobs.get(part.job_id), part.device, *rerun)
-        for at, part in enumerate(parts)
-        for rerun in [(part.rerun_of, part.rerun_since)]
-    ]
-    number, text = BigInteger(), Text()
-    return as_table(
-        session,
-        rows,
-        at=number,
-        line=text,
-        time=UtcTime(),
-        result_id=number,
-        job=number,
-        device=text,
-        rerun_of=text,
-        rerun_since=UtcTime(),
-    )
 
 
 def _within(part: Subquery, column: Any) -> Select[Any]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any
 
+from pydantic import TypeAdapter
 from sqlalchemy import Select, select
 
 from ttbench.history.lines import line_key
@@ -17,6 +18,7 @@ from ttbench_store.results.packing import SENSORS
 from ttbench_store.results.sql import among, chunks, dictionaries
 from ttbench_store.tables.results import DocumentRow, MetricRow, SeriesRow
 
+_RESULTS = TypeAdapter(list[Result])
 _NAMED_METRICS = (
     select(
         *MetricRow.__table__.c["result_id", "value", "better", "samples", "series"],
@@ -41,10 +43,9 @@ def read_results(session: Session, query: Select[Any]) -> list[Result]:
     def summary(kind: str, setup: bytes) -> str:
         return get_kind(kind).summary(documents[setup]["config"])
 
-    return [
-        _result(row, documents, named[row["id"]], summary(row["kind"], row["setup"]))
-        for row in rows
-    ]
+    for row in rows:
+        _fill_in(row, documents, named[row["id"]], summary(row["kind"], row["setup"]))
+    return _RESULTS.validate_python(rows)
 
 
 def read_documents(session: Session, digests: Iterable[bytes]) -> dict[bytes, dict[str, Any]]:
@@ -67,12 +68,13 @@ def _named_metrics(session: Session, ids: list[int]) -> dict[int, list[dict[str,
     return found
 
 
-def _result(
+def _fill_in(
     row: dict[str, Any],
     documents: Mapping[bytes, dict[str, Any]],
     metrics: list[dict[str, Any]],
     summary: str,
-) -> Result:
+) -> None:
+    """Add the fields of a result that its row holds only by reference."""
     platform, labels = documents[row["platform"]], documents[row["labels"]]
     samples = unpack_samples(row["samples"])
     name, unit = first_metric(row["fidelity"])
@@ -89,4 +91,3 @@ def _result(
         metrics=metrics,
         summary=summary,
     )
-    return Result.model_validate(row)
