@@ -52,8 +52,9 @@ def test_no_route_lets_a_user_change_what_is_anothers(service):
     service.client.reserve_device("cpu", 60)
     stranger = service.http_as(service.add_user("bob"))
     for name, method, url in routes(service, job.id):
+        body = {"job_id": job.id} if name == "POST /v1/retractions" else {}
         if name in PRIVATE_READS or (method != "GET" and name not in OPEN_WRITES):
-            assert stranger.request(method, url, json={}).status_code == 403, name
+            assert stranger.request(method, url, json=body).status_code == 403, name
     assert stranger.get(f"/v1/jobs/{job.id}").json()["state"] == "queued"
 
 

@@ -173,3 +173,16 @@ def test_a_full_database_answers_503_and_loses_nothing(service, queue):
     reply = service.http.post("/v1/jobs", json=[CASE] * 2000)
     assert (reply.status_code, "full" in reply.json()["detail"]) == (503, True)
     assert [job.id for job in service.client.jobs()] == [kept.id]
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_a_commit_time_that_would_misplace_results_gets_a_warning(service):
+    Queue(service.database).add_device()
+
+    def warnings(time):
+        job = service.client.submit({"cases": [CASE], "labels": {"commit_time": time}})
+        return " ".join(job.warnings)
+
+    assert warnings("2026-01-31T12:00:00+01:00") == ""
+    assert "cannot be read" in warnings("01/02/2026")
+    assert "newest until 2999-01-31" in warnings("2999-01-31T12:00:00Z")

@@ -86,7 +86,11 @@ def test_import_and_export_through_files(ttbench, tmp_path):
     assert "verified" not in ttbench("results")[1]
     assert ttbench("export", "--label", "a=b", "-o", out) == (0, "")
     assert ttbench("export", "--since", "never", "-o", out)[0] == 1
-    assert json.loads(ttbench("import", out, "--json")[1]) == {"added": 0, "duplicates": 2}
+    assert json.loads(ttbench("import", out, "--json")[1]) == {
+        "added": 0,
+        "duplicates": 2,
+        "warnings": [],
+    }
     ttbench("export", "-o", tmp_path / "all.CSV")
     assert (tmp_path / "all.CSV").read_text().startswith("id,job_id,")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import datetime, timedelta, timezone
 
 from ttbench.errors import InvalidInput
 from ttbench.hardware import Description
@@ -49,11 +50,8 @@ def plan_job(body: bytes, devices: Sequence[Device]) -> Plan:
     request, suite = resolve(body)
     found = targets.matching(request.target, suite.mesh, devices)
     warnings = brief(suite.warnings)
-    if "commit_time" in request.labels and commit_time(request.labels) is None:
-        warnings.append(
-            "the label commit_time is no ISO 8601 time, as `git show -s --format=%cI` prints one, "
-            "so these results are ordered by when they ran"
-        )
+    if "commit_time" in request.labels:
+        warnings += _commit_time_warnings(commit_time(request.labels))
     if request.target.each:
         # One lost chip would keep the parent from ever ending.
         serving = [each for each in found if each.state not in ("offline", "quarantined")] or found
@@ -121,3 +119,17 @@ def _program_keys(kind: str, cases: Iterable[Case]) -> list[str]:
         keys.add(content_digest([kind, case.kernel, case.options])[:10])
         keys.add(content_digest([kind, case.config, case.options])[:10])
     return sorted(keys)
+
+
+def _commit_time_warnings(time: datetime | None) -> list[str]:
+    if time is None:
+        return [
+            "the label commit_time cannot be read, so these results are ordered by when they run. "
+            "Give an ISO 8601 time, as `git show -s --format=%cI` prints"
+        ]
+    if time > datetime.now(timezone.utc) + timedelta(days=1):
+        return [
+            f"the label commit_time is in the future, so these results stay their line's newest "
+            f"until {time:%Y-%m-%d}. If that is a mistake, cancel or retract the job"
+        ]
+    return []
