@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import ColumnElement, Select, select
+from sqlalchemy import ColumnElement, Select, case, select
 from sqlalchemy.orm import aliased
 
 from ttbench.history.lines import branch_tag, option_tag
@@ -13,7 +13,7 @@ from ttbench.models.filters import ResultFilter
 from ttbench.models.results import Result
 from ttbench_store.database import Database, Session
 from ttbench_store.paging import cut_page, read_cursor
-from ttbench_store.results.sql import unindexed
+from ttbench_store.results.sql import among, unindexed
 from ttbench_store.results.unpacking import read_results
 from ttbench_store.results.walks import BESIDE, EARLIEST, LATEST, Position, Query, Term, Walk
 from ttbench_store.tables.jobs import JobRow
@@ -35,8 +35,13 @@ def page(
     session: Session, wanted: ResultFilter, limit: int, cursor: str | None = None
 ) -> Page[Result]:
     before = read_cursor(cursor, POSITION) if cursor else None
-    query = in_order(session, _WHOLE, wanted, before)
-    found = read_results(session, query.limit(limit + 1))
+    if wanted.job_id is None:
+        query = in_order(session, _WHOLE, wanted, before).limit(limit + 1)
+    else:  # no index has a job's results in order, and their ids sort quicker than whole rows
+        ids = in_order(session, select(ResultRow.id), wanted, before).limit(limit + 1)
+        query = _WHOLE.where(among(session, ResultRow.id, session.scalars(ids)))
+        query = query.order_by(unindexed(ResultRow.created_at).desc(), ResultRow.id.desc())
+    found = read_results(session, query)
     shown, rest = cut_page(found, limit, lambda result: (result.created_at, result.id))
     return Page[Result](items=list(shown), next=rest)
 
@@ -140,7 +145,9 @@ def _readable(
     """Leaves out what the first client cannot read, unless the filter names it."""
     if wanted.include or wanted.series or wanted.kind or wanted.job_id is not None:
         return []
-    return [unindexed(table.kind).in_(FIRST_KINDS), unindexed(table.backend).in_(_FIRST_BACKENDS)]
+    readable = table.kind.in_(FIRST_KINDS) & table.backend.in_(_FIRST_BACKENDS)
+    # Spelled so, it uses no index, and PostgreSQL rightly expects nearly every row to pass.
+    return [case((readable, 1)).is_not(None)]
 
 
 def _condition(name: str, value: Any) -> ColumnElement[bool]:
