@@ -18,7 +18,10 @@ def level(hours, time_s, **fields):
 
 
 def listed(database, **filters):
-    return changes.page(database, ChangeFilter(**filters)).items
+    """As the client does, ask until no line waits: a slow machine analyses few in one request."""
+    while (page := changes.page(database, ChangeFilter(**filters))).pending:
+        pass
+    return page.items
 
 
 def do(database, action, *arguments):
