@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from ttbench.history.metrics import named_metrics
-from ttbench.history.report import NO_SIMULATED_FIGURE, quantity
+from ttbench.history.report import NO_SIMULATED_FIGURE, any_without_figure, quantity
 from ttbench.models.results import Result
 from ttbench_cli.terminal import print_table, say
 
@@ -44,7 +44,7 @@ def print_results(results: Iterable[Result], *, with_ids: bool = False) -> None:
             say(f"{job} case {result.case}: {result.error}")
     if any(result.fidelity == "simulated" for result in ordered):
         say("Simulated rows give a simulator's cycles: no time or bandwidth was measured.")
-    if any(r.fidelity == "simulated" and r.verified and not r.metrics for r in ordered):
+    if any_without_figure(ordered):
         say(f"Rows with no cycles were checked, and have no figure: {NO_SIMULATED_FIGURE}.")
 
 

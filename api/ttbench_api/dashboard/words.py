@@ -1,7 +1,7 @@
 """Figures, times and settings as the pages spell them."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from datetime import datetime, timezone
 from typing import Any
 
@@ -22,10 +22,6 @@ def figure(result: Result, series: str | None = None) -> str:
         if metric.series == (series or result.series):
             return quantity(metric.value, metric.unit, result.fidelity)
     return "no figure" if result.verified else "-"
-
-
-def any_without_figure(results: Iterable[Result]) -> bool:
-    return any(r.verified and r.fidelity == "simulated" and not r.metrics for r in results)
 
 
 def accuracy(run: Result | Point) -> str:

@@ -17,6 +17,7 @@ from ttbench.models.history import (
     Unit,
     Verdict,
 )
+from ttbench.models.results import Result
 from ttbench.text import printable
 
 CASE_HEADERS = ("case", "what", "device", "base", "head", "ratio", "interval", "verdict")
@@ -59,6 +60,11 @@ def quantity(value: float | None, unit: Unit, fidelity: str = "measured") -> str
         if abs(value) >= size:
             return f"{value / size:.4g} {name}"
     return f"{value / 1e-9:.4g} ns"
+
+
+def any_without_figure(results: Iterable[Result]) -> bool:
+    """Whether `NO_SIMULATED_FIGURE` needs saying."""
+    return any(r.verified and r.fidelity == "simulated" and not r.metrics for r in results)
 
 
 def describe(difference: Difference) -> str:

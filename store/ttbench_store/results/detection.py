@@ -16,7 +16,14 @@ from ttbench_store.results import marks
 from ttbench_store.results.listing import family, series_conditions
 from ttbench_store.results.runs import OF_ITS_RESULT, figures_where, runs_by_id
 from ttbench_store.results.writing import new_ids
-from ttbench_store.tables.results import STALE, ChangeRow, LineRow, MetricRow, ResultRow, SeriesRow
+from ttbench_store.tables.results import (
+    UNANALYSED,
+    ChangeRow,
+    LineRow,
+    MetricRow,
+    ResultRow,
+    SeriesRow,
+)
 
 _BUDGET_S = 2.0
 _MAX_LINES = 2000  # at one go
@@ -58,7 +65,7 @@ def catch_up(database: Database, wanted: ResultFilter = _EVERYTHING) -> int:
 
 
 def _stale(wanted: ResultFilter) -> list[ColumnElement[bool]]:
-    found: list[Any] = [text(STALE)]
+    found: list[Any] = [text(UNANALYSED)]
     if narrowing := series_conditions(wanted):
         found.append(
             select(SeriesRow.id).where(SeriesRow.id == LineRow.series, *narrowing).exists()

@@ -8,7 +8,7 @@ from statistics import median
 from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import ColumnElement, Row, Select, func, select, tuple_
+from sqlalchemy import ColumnElement, Select, func, select, tuple_
 
 from ttbench.errors import NotFound
 from ttbench.history.lines import Figure, is_main, points_of, value_of
@@ -47,7 +47,7 @@ def page(session: Session, wanted: PagedFilter) -> Page[Series]:
     query = query.order_by(SeriesRow.last_at.desc(), SeriesRow.id.desc())
     rows = session.execute(query.limit(wanted.limit + 1)).all()
     shown, rest = cut_page(rows, wanted.limit, lambda row: (row.last_at, row.id))
-    return Page[Series](items=_describe(session, shown), next=rest)
+    return Page[Series](items=_describe(session, [row._asdict() for row in shown]), next=rest)
 
 
 def history(database: Database, series_id: str, wanted: PointFilter) -> SeriesHistory:
@@ -106,9 +106,8 @@ def _has_match(session: Session, narrowed: ResultFilter) -> ColumnElement[bool]:
     return first.scalar_subquery().is_not(None)
 
 
-def _describe(session: Session, rows: Sequence[Any]) -> list[Series]:
+def _describe(session: Session, rows: Sequence[dict[str, Any]]) -> list[Series]:
     """Each row has a series' columns, its count of `matches` and the id of the `latest`."""
-    rows = [row._asdict() if isinstance(row, Row) else row for row in rows]
     query = select(ResultRow.__table__).where(ResultRow.id.in_([row["latest"] for row in rows]))
     results = {result.id: result for result in read_results(session, query)}
     found = []

@@ -10,7 +10,7 @@ from ttbench_store.schema import Table, partial
 
 _Bytes = bytes  # ResultRow has a column of that name
 _WALKED = ("device", "user", "kernel", "card", "arch", "kind", "backend", "fidelity")
-STALE = "analysed < revision AND revision >= 6"  # a shorter line cannot hold a step
+UNANALYSED = "analysed < revision AND revision >= 6"  # a shorter line cannot hold a step
 
 
 class DocumentRow(Table):
@@ -138,7 +138,7 @@ class LineRow(Table):
     revision: Mapped[int]  # counts the results that have joined or left it
     analysed: Mapped[int]  # what `revision` was when its changes were last looked for
 
-    __table_args__ = (Index("ix_lines_stale", "id", **partial(STALE)),)
+    __table_args__ = (Index("ix_lines_stale", "id", **partial(UNANALYSED)),)
 
 
 class MetricRow(Table):
