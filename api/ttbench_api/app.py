@@ -48,7 +48,9 @@ def create_app(settings: ApiSettings) -> FastAPI:
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         app.state.intake = Intake()
         waker.start()
-        work = watcher.run(), _keep_sweeping(janitor), keep_detecting(database, settings.database)
+        app.state.imports = set()  # the files that are being stored
+        detecting = keep_detecting(database, settings.database, app.state.imports)
+        work = watcher.run(), _keep_sweeping(janitor), detecting
         tasks = [asyncio.create_task(each) for each in work]
         yield
         for task in tasks:

@@ -5,7 +5,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from ttbench.client import Client
 from ttbench.models.jobs import Job
-from ttbench.text import printable
+from ttbench.text import displayable
 from ttbench_cli.terminal import complain
 
 _PATIENCE_S = 3
@@ -28,4 +28,4 @@ def follow(client: Client, job: Job) -> Job:
 
 def _status(job: Job) -> str:
     doing = f"waits: {job.waiting}" if job.waiting else f"on {job.device or job.device_class}"
-    return printable(f"job {job.id} {doing}")
+    return displayable(f"job {job.id} {doing}")

@@ -21,6 +21,8 @@ def connect(start_devices: Sequence[str] | None = None) -> Iterator[Client]:
         return
     if settings.database_url:
         raise Unavailable("TTBENCH_DATABASE_URL names a cluster: set TTBENCH_URL to its API")
+    if settings.token and settings.token.strip() != settings.read_token():
+        raise Unavailable("TTBENCH_TOKEN is set, but not TTBENCH_URL: set that to the service's")
     serving = _api_alone() if start_devices is None else _with_workers(settings, start_devices)
     with serving as (url, token), Client(url, token) as client:
         yield client

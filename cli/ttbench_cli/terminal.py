@@ -4,17 +4,17 @@ import json
 import sys
 from collections.abc import Iterable, Sequence
 
-from ttbench.text import printable
+from ttbench.text import displayable
 
 _UNBROKEN = 14  # columns this narrow, such as figures, are never wrapped
 
 
 def say(text: str) -> None:
-    print(printable(text), flush=True)
+    print(displayable(text), flush=True)
 
 
 def complain(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
+    print(displayable(text), file=sys.stderr, flush=True)
 
 
 def print_json(value: object) -> None:
@@ -67,4 +67,4 @@ def _cell(value: object) -> str:
         return "-"
     if isinstance(value, float):
         return f"{value:.6g}"
-    return " ".join(printable(str(value)).split())
+    return " ".join(displayable(str(value)).split())

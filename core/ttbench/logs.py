@@ -8,7 +8,7 @@ from datetime import datetime, timezone
 
 from ttbench.models.common import format_time
 from ttbench.settings import Settings
-from ttbench.text import printable
+from ttbench.text import displayable
 
 current_job: ContextVar[int | None] = ContextVar("current_job", default=None)
 
@@ -24,7 +24,7 @@ class _Formatter(logging.Formatter):
         message = super().format(record)
         if not self._as_json:
             job = f" job {job_id}" if job_id is not None else ""
-            return printable(f"{time.astimezone():%H:%M:%S} {self._source}{job}: {message}")
+            return displayable(f"{time.astimezone():%H:%M:%S} {self._source}{job}: {message}")
         entry = {"time": format_time(time), "level": record.levelname.lower()}
         return json.dumps({**entry, "source": self._source, "job_id": job_id, "message": message})
 

@@ -118,3 +118,10 @@ def test_a_stale_output_fails(mesh_stack):
     _, (ones, idle) = run(mesh_stack, SAMPLES["ones"], SAMPLES["ones"] | {"op": "idle"})
     assert (ones.verified, idle.verified) == (True, False)
     assert "1,024 of 1,024 elements are off" in idle.error
+
+
+def test_an_op_that_keeps_being_wrong_leads_to_a_probe_and_no_quarantine(mesh_stack):
+    job, results = run(mesh_stack, *[case("planted", tensor())] * 4)
+    assert (job.state, [each.verified for each in results]) == ("failed", [False] * 4)
+    assert "3 of its last 20 answers were wrong" in mesh_stack.client.log(job.id)
+    assert "quarantined" not in [device.state for device in mesh_stack.client.devices()]

@@ -112,3 +112,9 @@ def test_a_bad_request_names_its_field(service):
         assert (response.status_code, response.json()["field"]) == (422, field), path
     assert "no results" in service.http.post("/v1/import", content=b"\n").json()["detail"]
     assert service.http.post("/v1/jobs/5/expected").status_code == 404
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_the_client_imports_a_path(service, tmp_path):
+    (path := tmp_path / "results.jsonl").write_text(measurement().model_dump_json())
+    assert service.client.import_results(path).added == 1

@@ -133,9 +133,7 @@ def test_only_the_owner_or_an_admin_retracts_and_all_or_nothing(service):
 
 
 def test_changes_are_found_with_nobody_asking(service):
-    store(
-        service.database, [measurement(at, (1 + at // 15 + at % 3 / 500) / 1e3) for at in range(30)]
-    )
+    load(service.client, [measurement(at, (1 + at // 15 + at % 3 / 500) / 1e3) for at in range(30)])
 
     def stored():
         with service.database.read() as session:

@@ -2,8 +2,9 @@ import sys
 
 import pytest
 
-from ttbench.errors import InvalidInput
+from ttbench.errors import InvalidInput, Unavailable
 from ttbench_cli.durations import parse_duration
+from ttbench_cli.service import connect
 from ttbench_cli.terminal import print_table
 
 HEADERS = ("device", "config", "time (s)")
@@ -38,3 +39,17 @@ def test_durations_need_a_unit():
     ]
     with pytest.raises(InvalidInput, match="--for: '30' is not a duration"):
         parse_duration("30", "--for")
+
+
+def test_a_name_cannot_reorder_the_rest_of_its_row(capsys):
+    print_table(["name", "ratio"], [["a\u202eb\u2067", "1.25"]], "")
+    assert capsys.readouterr().out.splitlines()[1].split() == [r"a\u202eb\u2067", "1.25"]
+
+
+def test_a_token_with_no_url_makes_no_private_database(monkeypatch, tmp_path):
+    monkeypatch.delenv("TTBENCH_URL", raising=False)
+    monkeypatch.setenv("TTBENCH_DATA", str(tmp_path))
+    monkeypatch.setenv("TTBENCH_TOKEN", "of-a-team")
+    with pytest.raises(Unavailable, match="but not TTBENCH_URL"), connect():
+        pass
+    assert list(tmp_path.iterdir()) == []

@@ -64,6 +64,8 @@ def fill_with_everything(stack, lab):
             ann.mark_change(change.id, "known")
         ben.import_results(lab.past([1.2, 0.9, 1.1, 0.8] * 4, 99.5, **lost))
         ben.import_table(past.SPATTER_TABLE.splitlines(), past.SPATTER_SUITE.encode())
+        on_gpu = past.SPATTER_TABLE.replace("OpenMP", "CUDA").splitlines()
+        ben.import_table(on_gpu, past.SPATTER_SUITE.encode(), card="A100")
         ann.mark_job(main[0], "the first")
         (stays,) = ann.changes(name="kept")
         ben.mark_change(stays.id, "a second note")

@@ -28,7 +28,7 @@ def test_a_target_that_nothing_matches_is_told_what_there_is(queue):
     queue.add_device("h/mock", MOCK)
     with pytest.raises(InvalidInput, match=r"target: no device matches.*x86_64/Test CPU"):
         queue.plan(target={"backend": "tenstorrent"})
-    with pytest.raises(InvalidInput, match="runtimes default"):
+    with pytest.raises(InvalidInput, match="no worker has the runtime 'nightly'; there are: def"):
         queue.plan(target={"runtime": "nightly"})
 
 

@@ -103,7 +103,7 @@ class Attempt:
         self._record(number, case, outcome, began)
         if self.health.keeps_being_wrong(outcome):
             wrong = f"{WRONG_ANSWERS} of its last {AMONG_LAST} answers were wrong"
-            self.health.quarantine(f"{wrong}, the last in job {self.claim.job_id}")
+            self._suspect(f"{wrong}, the last in job {self.claim.job_id}")
             return wrong
         return None
 

@@ -29,6 +29,7 @@ class Health:
         """No job is claimed until a probe has passed. A user whose job made the probe necessary
         is charged its time, or jobs that time out would get more than their share."""
         self._charged_to = charged_to
+        self._wrong.clear()
         self._set("suspect", reason)
 
     def busy(self, reason: str) -> None:
@@ -64,13 +65,12 @@ class Health:
 
     def quarantine(self, reason: str) -> None:
         self._station.close()
-        self._wrong.clear()
         self._set("quarantined", reason)
 
     def keeps_being_wrong(self, outcome: Outcome) -> bool:
-        """Count an answer. One judged by a tolerance is left out: it can miss on a sound chip,
-        and a user's choice of precision must not quarantine anything."""
-        if (outcome.verified or outcome.wrong_answer) and outcome.max_abs_error is None:
+        """Count an answer. The case may be at fault and not the chip, so this only asks for a
+        probe: an op can miss its tolerance, or be wrong, on every sound chip."""
+        if outcome.verified or outcome.wrong_answer:
             self._wrong.append(outcome.wrong_answer)
         return sum(self._wrong) >= WRONG_ANSWERS
 

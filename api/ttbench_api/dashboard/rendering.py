@@ -8,6 +8,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ttbench.history import report
+from ttbench.text import in_order
 from ttbench_api.dashboard import filters, words
 
 _templates = Environment(
@@ -41,7 +42,7 @@ def render(request: Request, template: str, context: dict[str, Any] | None = Non
         **(context or {}),
     }
     return HTMLResponse(
-        _templates.get_template(template).render(values),
+        in_order(_templates.get_template(template).render(values)),
         values["error"].status if values["error"] else 200,
         {"Cache-Control": "no-store"},
     )

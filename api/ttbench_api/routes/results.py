@@ -79,6 +79,10 @@ async def import_results(
             async with await open_file(upload, "wb") as file:
                 async for chunk in request.stream():
                     await file.write(chunk)
-            return await run_in_threadpool(importing.import_file, store, upload, user, query)
+            request.app.state.imports.add(upload)
+            try:
+                return await run_in_threadpool(importing.import_file, store, upload, user, query)
+            finally:
+                request.app.state.imports.remove(upload)
     except OSError as error:
         raise Unavailable(f"the server cannot hold the file: {error.strerror}") from error

@@ -115,7 +115,8 @@ def import_(
         str | None, typer.Option(metavar="FILE", help="The suite that Spatter ran to print FILE.")
     ] = None,
     device: Annotated[str | None, _of_table("NAME", "the machine that ran it")] = None,
-    card: Annotated[str | None, _of_table("MODEL", "its CPU's model")] = None,
+    card: Annotated[str | None, _of_table("MODEL", "the model of its CPU or GPU")] = None,
+    backend: Annotated[str | None, _of_table("NAME", "serial, openmp or cuda")] = None,
     arch: Annotated[str | None, _of_table("NAME", "such as x86_64")] = None,
     threads: Annotated[int | None, _of_table("N", "the threads that it ran on")] = None,
     created_at: Annotated[str | None, _of_table("TIME", "when it ran; else now")] = None,
@@ -130,7 +131,7 @@ def import_(
     from ttbench_cli.service import connect
 
     described = {"device": device, "card": card, "arch": arch, "threads": threads}
-    described |= {"created_at": created_at}
+    described |= {"created_at": created_at, "backend": backend}
     origin = {key: value for key, value in described.items() if value is not None}
     if suite is None and (origin or label):
         raise InvalidInput("those options describe a Spatter table, which needs its --suite")

@@ -1,7 +1,9 @@
 """The client's calls about results and their history."""
 
 import math
+import os
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal
 from urllib.parse import quote
 
@@ -142,17 +144,22 @@ class HistoryCalls(Connection):
             yield from response.iter_bytes()
 
     def import_results(
-        self, lines: bytes | BinaryIO | Iterable[bytes], *, as_me: bool = False
+        self, lines: bytes | os.PathLike[str] | BinaryIO | Iterable[bytes], *, as_me: bool = False
     ) -> ImportReport:
         """Import JSON Lines. Only an admin can keep other users' names; `as_me` replaces them."""
+        if isinstance(lines, os.PathLike):
+            with Path(lines).open("rb") as file:
+                return self._import(file, {"as_me": as_me})
         return self._import(lines, {"as_me": as_me})
 
     def import_table(self, table: Iterable[str], suite: bytes, **origin: Any) -> ImportReport:
         """Import the lines that Spatter printed when it ran `suite`.
 
-        `origin` may give `device`, `arch`, `card`, `threads`, `created_at` and `labels`.
+        `origin` may give `device`, `arch`, `card`, `backend`, `threads`, `created_at` and `labels`.
         """
-        return self._import(table_lines(table, suite, TableOrigin(**origin)), {"undated": True})
+        lines, warnings = table_lines(table, suite, TableOrigin(**origin))
+        report = self._import(lines, {"undated": True})
+        return report.model_copy(update={"warnings": warnings + report.warnings})
 
     def _import(self, lines: object, query: Mapping[str, bool]) -> ImportReport:
         headers = {"Content-Type": "application/jsonl"}

@@ -9,7 +9,7 @@ from typing import Any
 
 from ttbench.models.common import format_time
 from ttbench.models.results import Result
-from ttbench.text import printable
+from ttbench.text import displayable
 
 _Cell = Callable[[Result], Any]
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -83,5 +83,5 @@ def _csv_cell(value: object) -> object:
         value = json.dumps(value, ensure_ascii=False)
     if not isinstance(value, str):
         return value
-    text = printable(value)
+    text = displayable(value)
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

@@ -41,7 +41,7 @@ class _Device(ResultDevice):
 
     name: _Name
     host: _Text | None = None
-    backend: Literal["cpu", "tenstorrent"]
+    backend: Literal["cpu", "tenstorrent", "cuda"]
     arch: _Name
     card: _Name
     mesh: tuple[_Chips, _Chips] = (1, 1)

@@ -18,7 +18,7 @@ from ttbench.models.history import (
     Verdict,
 )
 from ttbench.models.results import Result
-from ttbench.text import printable
+from ttbench.text import displayable
 
 CASE_HEADERS = ("case", "what", "device", "base", "head", "ratio", "interval", "verdict")
 UNMATCHED_HEADERS = ("only in", "case", "what", "device", "reason")
@@ -178,7 +178,7 @@ def markdown(comparison: Comparison) -> str:
 
 def escape(text: str) -> str:
     """Markdown that shows this text on one line, and links or notifies nobody."""
-    text = html.escape(" ".join(printable(text).split()), quote=False)
+    text = html.escape(" ".join(displayable(text).split()), quote=False)
     text = re.sub(r"[\\`*_\[\]|~$]|^[-+=]|(?<=\d)[.)](?!\S)|:(?=\S)|(?<=www)\.", r"\\\g<0>", text)
     # GitHub finds mentions and issue numbers after it has read the escapes.
     return re.sub("[@#]", r"\\\g<0><!---->", text)

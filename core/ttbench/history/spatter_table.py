@@ -10,12 +10,14 @@ from pydantic_core import to_json
 
 from ttbench.errors import InvalidInput
 from ttbench.history.configs import inlined
-from ttbench.kinds import Case, get_kind
+from ttbench.kinds import Suite, get_kind
+from ttbench.spatter.draft import read_kernel
 from ttbench.spatter.options import CPU_DEFAULTS
 from ttbench.spatter.table import Row, Table, read_table
+from ttbench.spatter.values import choice, shown
 from ttbench.submission.body import read_request
 
-_ROUNDING = 1e-4  # Spatter prints six digits
+BACKENDS = ("serial", "openmp", "cuda")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,61 +26,106 @@ class TableOrigin:
 
     device: str = "unknown"
     arch: str = "unknown"
-    card: str = "unknown"
+    card: str | None = None
+    backend: str | None = None  # as Spatter's -b names it
     threads: int | None = None
     created_at: datetime | str | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
 
 
-def table_lines(text: Iterable[str], suite: bytes, origin: TableOrigin) -> Iterator[bytes]:
-    """Check the whole table against its suite at once, and give its lines as they are wanted."""
+def table_lines(
+    text: Iterable[str], suite: bytes, origin: TableOrigin
+) -> tuple[Iterator[bytes], list[str]]:
+    """Check the whole table against its suite. Give its lines as they are wanted, and warnings."""
     table = read_table(text)
-    if table.backend not in (None, "serial", "openmp"):
-        raise InvalidInput(f"the table is of Spatter's {table.backend} backend, not of a CPU")
+    backend = _backend(table, origin)
     request = read_request(suite)
     resolved = get_kind("spatter").resolve(request.cases, request.options)
-    _check_rows(table.rows, resolved.cases)
-    shared = _shared_fields(table, origin)
-    threads = origin.threads or table.threads or (1 if table.backend == "serial" else None)
+    _check_rows(table, resolved)
+    shared = _shared_fields(table, origin, backend)
+    threads = origin.threads or table.threads or (1 if backend == "serial" else None)
 
     def line(row: Row) -> bytes:
         case = resolved.cases[row.case]
         options = {key: case.options.get(key, value) for key, value in CPU_DEFAULTS.items()}
+        options["threads"] = threads
+        if backend == "cuda":
+            options = {"atomic_writes": options["atomic_writes"]}
         own = {
             "case": row.case,
             "name": case.name,
             "config": inlined(case.config, resolved.blobs),
-            "options": options | {"threads": threads},
-            "bytes": row.bytes,
+            "options": options | ({"ranks": row.ranks} if row.ranks > 1 else {}),
+            "bytes": case.bytes,
         }
         return to_json(shared | own | _outcome(row)) + b"\n"
 
-    return map(line, table.rows)
+    return map(line, table.rows), list(_warnings(table, backend))
 
 
-def _check_rows(rows: list[Row], cases: list[Case]) -> None:
-    for row in rows:
+def _backend(table: Table, origin: TableOrigin) -> str | None:
+    if table.backend not in (None, *BACKENDS):
+        raise InvalidInput(f"the table is of Spatter's {table.backend} backend, which is not read")
+    given = origin.backend and choice(origin.backend, "backend", BACKENDS)
+    if given and table.backend and given != table.backend:
+        raise InvalidInput(f"the table says that it is {table.backend}", field="backend")
+    return table.backend or given
+
+
+def _warnings(table: Table, backend: str | None) -> Iterator[str]:
+    if backend is None:
+        yield "the output names no backend, so cpu is assumed; for a GPU, give --backend cuda"
+    if table.skipped:
+        more = f" and {len(table.skipped) - 1:,} more" if table.skipped[1:] else ""
+        yield f"text that is no row was skipped, at {table.skipped[0]}{more}"
+
+
+def _check_rows(table: Table, suite: Suite) -> None:
+    # Spatter 2 prints six digits of a time, and earlier versions four.
+    times = [row.time_s for row in table.rows if row.time_s]
+    rounding = 1e-3 if all(float(f"{time:.4g}") == time for time in times) else 1e-4
+    for row in table.rows:
         place = f"config {row.case} of the table"
-        if row.case >= len(cases):
-            raise InvalidInput(f"the suite ends at case {len(cases) - 1}", field=place)
-        if row.bytes != cases[row.case].bytes:
+        if row.case >= len(suite.cases):
+            raise InvalidInput(f"the suite ends at case {len(suite.cases) - 1}", field=place)
+        case = suite.cases[row.case]
+        listed = table.configs[row.case] if row.case < len(table.configs) else {}
+        if difference := _difference(listed, inlined(case.config, suite.blobs) if listed else {}):
+            raise InvalidInput(f"{difference}: is this the suite that was run?", field=place)
+        if row.bytes not in (None, case.bytes):
             raise InvalidInput(
                 f"it moved {row.bytes:,} bytes, and that case of the suite moves "
-                f"{cases[row.case].bytes:,}: is this the suite that was run?",
+                f"{case.bytes:,}: is this the suite that was run?",
                 field=place,
             )
-        if row.time_s and row.bandwidth_mb_s:
-            implied = row.bytes / row.time_s / 1e6
-            if not math.isclose(row.bandwidth_mb_s, implied, rel_tol=_ROUNDING):
+        # The mean of ranks' bandwidths does not follow from the mean of their times.
+        if row.time_s and row.bandwidth_mb_s and row.ranks == 1:
+            implied = case.bytes / row.time_s / 1e6
+            if not math.isclose(row.bandwidth_mb_s, implied, rel_tol=rounding):
+                doubt = "was the file cut short" if row.bytes else "is this the suite that was run"
                 raise InvalidInput(
                     f"its bytes and time give {implied:g} MB/s, not {row.bandwidth_mb_s:g}: "
-                    "was the file cut short?",
+                    f"{doubt}?",
                     field=place,
                 )
 
 
-def _shared_fields(table: Table, origin: TableOrigin) -> dict[str, Any]:
+def _difference(listed: Mapping[str, Any], config: Mapping[str, Any]) -> str | None:
+    """The first thing in which the case that Spatter listed is not the suite's."""
+    for key, value in get_kind("spatter").identity(config).items() if listed else ():
+        if key not in listed:
+            continue
+        if key == "kernel" and read_kernel(listed[key], "the listed kernel") != value:
+            return f"it ran {listed[key]}, not {value}"
+        expected = ",".join(map(str, value)) if isinstance(value, list) else value
+        if key != "kernel" and listed[key] != expected:
+            return f"its {key} was {shown(listed[key])}, not {shown(expected)}"
+    return None
+
+
+def _shared_fields(table: Table, origin: TableOrigin, backend: str | None) -> dict[str, Any]:
     software = {"spatter": table.version or "unknown", "compiler": table.compiler}
+    on_gpu = backend == "cuda"
     return {
         "kind": "spatter",
         "fidelity": "measured",
@@ -86,9 +133,9 @@ def _shared_fields(table: Table, origin: TableOrigin) -> dict[str, Any]:
         "labels": origin.labels,
         "device": {
             "name": origin.device,
-            "backend": "cpu",
+            "backend": "cuda" if on_gpu else "cpu",
             "arch": origin.arch,
-            "card": origin.card,
+            "card": origin.card or (table.card if on_gpu else None) or "unknown",
         },
         "software": {name: version for name, version in software.items() if version},
     }

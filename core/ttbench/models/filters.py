@@ -53,7 +53,7 @@ class ResultFilter(BaseModel):
     series: Text | None = None
     kind: Text | None = None
     kernel: Text | None = None
-    backend: Literal["cpu", "tenstorrent"] | None = None
+    backend: Literal["cpu", "tenstorrent", "cuda"] | None = None
     arch: Text | None = None
     card: Text | None = None
     fidelity: Literal["measured", "simulated"] | None = None

@@ -7,6 +7,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     PlainValidator,
@@ -47,9 +48,14 @@ def _countable(shape: list[int]) -> list[int]:
     return shape
 
 
-Int = Annotated[int, Strict(), Field(gt=-(2**31), lt=2**31)]
+def _whole(value: object) -> object:
+    """JSON has one sort of number, and many programs write 32 as 32.0."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+Int = Annotated[int, Strict(), Field(gt=-(2**31), lt=2**31), BeforeValidator(_whole)]
 Ints = Annotated[list[Int], Field(min_length=1, max_length=MAX_RANK)]
-Size = Annotated[int, Strict(), Field(ge=1, lt=2**31)]
+Size = Annotated[int, Strict(), Field(ge=1, lt=2**31), BeforeValidator(_whole)]
 Shape = Annotated[list[Size], Field(min_length=1, max_length=MAX_RANK), AfterValidator(_countable)]
 Pair = Annotated[list[Annotated[Size, Field(le=64)]], Field(min_length=2, max_length=2)]
 Bool = Annotated[bool, Strict()]

@@ -1,9 +1,11 @@
 """One case as a user wrote it: checked and sized, with no pattern expanded yet."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from typing import Any
 
+from ttbench.arrays import Indices, to_config
 from ttbench.errors import InvalidInput
 from ttbench.spatter.patterns import Pattern, read_pattern
 from ttbench.spatter.sizes import DELTA_OF, KERNEL_PATTERNS, moving_patterns, reported_bytes
@@ -28,6 +30,7 @@ NUMBER_RANGES = {
 _DEFAULTS = dict.fromkeys(DELTA_OF.values(), 8) | {"count": 1024, "wrap": 1, "nruns": 10}
 _SWITCHES = ("compress", "atomic_writes")
 _KEYS = Keys("kernel", "name", *PATTERN_KEYS, *NUMBER_RANGES, *_SWITCHES, runs="nruns")
+_DERIVED = ("typed", "stride", "scale")  # what resolving adds to a case
 _MAX_KEYS = 100
 
 Warn = Callable[[str], None]
@@ -54,7 +57,7 @@ class Draft:
 
 def read_case(case: object, path: str, scale: Fraction, warn: Warn) -> Draft:
     given = _known_values(case, path, warn)
-    patterns = {k: read_pattern(given[k], f"{path}.{k}") for k in PATTERN_KEYS if k in given}
+    patterns = _read_patterns(given, path)
     numbers = _read_numbers(given, patterns, path, warn)
     numbers["count"] = max(1, int(numbers["count"] * scale))
     draft = Draft(
@@ -79,6 +82,11 @@ def _known_values(case: object, path: str, warn: Warn) -> dict[str, object]:
     if len(case) > _MAX_KEYS:
         raise InvalidInput(f"a case has at most {_MAX_KEYS} keys, not {len(case):,}", field=path)
     given, unknown = _KEYS.sort(case, path)
+    if isinstance(typed := case.get("typed"), Mapping):  # it is a result's `config`
+        given = {key: value for key, value in given.items() if value != []} | {"typed": typed}
+        unknown = [key for key in unknown if key not in _DERIVED]
+    if "op" in unknown and not given.keys() & PATTERN_KEYS:
+        raise InvalidInput(f'{path} names an op, so the job needs "kind": "op"', field="kind")
     for key in unknown:
         warn(f"the unknown key {shown(key)} is ignored")
     if unknown and not given.keys() & PATTERN_KEYS:
@@ -87,6 +95,35 @@ def _known_values(case: object, path: str, warn: Warn) -> dict[str, object]:
             field=f"{path}.pattern",
         )
     return given
+
+
+def _read_patterns(given: Mapping[str, Any], path: str) -> dict[str, Pattern]:
+    typed = given.get("typed")
+    return {
+        key: _regenerated(given[key], typed.get(key), f"{path}.{key}")
+        if typed is not None and isinstance(given[key], dict)
+        else read_pattern(given[key], f"{path}.{key}")
+        for key in PATTERN_KEYS
+        if key in given
+    }
+
+
+def _regenerated(stored: dict[str, Any], typed: object, field: str) -> Pattern:
+    """A long pattern that a result lists by digest, from the text that it was made from."""
+    lost = InvalidInput(
+        "a digest does not give the indices; take this case from `ttbench export`, which has them",
+        field=field,
+    )
+    if not isinstance(typed, str):
+        raise lost
+    pattern = read_pattern(typed, field)
+
+    def expand() -> Indices:
+        if to_config(indices := pattern.expand(), {}) != stored:  # it was cut, folded or compressed
+            raise lost
+        return indices
+
+    return replace(pattern, expand=expand)
 
 
 def read_kernel(value: object, field: str) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 import numpy as np
 
@@ -100,11 +100,11 @@ def _ms1(length_text: str, locations_text: str, gaps_text: str) -> Pattern:
         raise InvalidInput(
             f"{len(gaps)} gaps do not match {len(locations)} locations; give one gap, or one each"
         )
-    if any(later <= earlier for earlier, later in pairwise(locations)):
-        raise InvalidInput("each location must be above the one before it")
+    # Spatter waits for each location in turn, so it never gets past one that is out of order.
+    rising = 1 + len(list(takewhile(lambda pair: pair[0] < pair[1], pairwise(locations))))
     if locations[0] == gaps[0] == 0:
         raise InvalidInput("a gap of 0 at location 0 would give the index -1")
-    jumps = {at: gap for at, gap in zip(locations, gaps, strict=True) if at < length}
+    jumps = {at: gap for at, gap in zip(locations[:rising], gaps, strict=False) if at < length}
     _check_reach(length + sum(jumps.values()))
 
     def expand() -> Indices:

@@ -16,6 +16,12 @@ def matching(target: Target, mesh: Mesh, devices: Sequence[Device]) -> list[Devi
     """The matching cards; if none, the matching CPUs; if none, the matching simulators."""
     runners = [device for device in devices if device.fidelity != "mock"]
     found = [d for d in runners if matches(target, d) and holds(d.description.mesh, mesh)]
+    runtimes = sorted({name for device in devices for name in device.runtimes})
+    if devices and target.runtime not in runtimes:
+        raise InvalidInput(
+            f"no worker has the runtime {target.runtime!r}; there are: {', '.join(runtimes)}",
+            field="target.runtime",
+        )
     if not found:
         raise InvalidInput(_no_match(mesh, devices), field="target")
     best = min(map(_tier, found))

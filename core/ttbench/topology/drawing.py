@@ -6,7 +6,7 @@ from html import escape
 from math import cos, pi, sin
 
 from ttbench.models.topology import Chip, Link, Topology
-from ttbench.text import printable
+from ttbench.text import displayable
 from ttbench.topology.links import bundles
 
 Point = tuple[float, float]
@@ -135,6 +135,6 @@ def _rectangle(centre: Point, width: int, height: int, style: str) -> str:
 def _text(centre: Point, lines: list[str]) -> str:
     x, top = centre[0], centre[1] + 4 - 7 * (len(lines) - 1)
     return "".join(
-        f'<text x="{x:.0f}" y="{top + 14 * index:.0f}">{escape(printable(line))}</text>'
+        f'<text x="{x:.0f}" y="{top + 14 * index:.0f}">{escape(displayable(line))}</text>'
         for index, line in enumerate(lines)
     )

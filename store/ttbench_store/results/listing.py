@@ -143,11 +143,16 @@ def _readable(
     wanted: ResultFilter, table: type[ResultRow | SeriesRow]
 ) -> list[ColumnElement[bool]]:
     """Leaves out what the first client cannot read, unless the filter names it."""
-    if wanted.include or wanted.series or wanted.kind or wanted.job_id is not None:
+    if wanted.include or wanted.series or wanted.job_id is not None:
         return []
-    readable = table.kind.in_(FIRST_KINDS) & table.backend.in_(_FIRST_BACKENDS)
+    closed = [
+        (wanted.kind, table.kind, FIRST_KINDS),
+        (wanted.backend, table.backend, _FIRST_BACKENDS),
+    ]
     # Spelled so, it uses no index, and PostgreSQL rightly expects nearly every row to pass.
-    return [case((readable, 1)).is_not(None)]
+    return [
+        case((column.in_(known), 1)).is_not(None) for named, column, known in closed if not named
+    ]
 
 
 def _condition(name: str, value: Any) -> ColumnElement[bool]:

@@ -27,7 +27,7 @@ from ttbench.history.jsonl import MAX_LINE_BYTES, Reader, Terms
 from ttbench.models.results import Measurement
 from ttbench_store.results.packing import Batch, Packer
 
-PART_LINES = 20_000
+PART_LINES = 10_000
 _PART_BYTES = 2**25
 _PIECE_BYTES = 2**14  # a part can pass either limit by about this much
 _SMALL_FILE_BYTES = 2**21  # checked sooner than a process starts

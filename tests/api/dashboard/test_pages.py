@@ -163,3 +163,9 @@ def test_a_long_job_is_shown_a_page_at_a_time(service):
     rest = service.http.get(f"/jobs/{job}{older}").text
     cases = re.findall(r'<tr>\s*<td class="number">(\d+)', rest + first)
     assert cases == list(map(str, range(260)))
+
+
+def test_a_name_cannot_reorder_the_rest_of_a_page(service):
+    store(service.database, [measurement(name="a\u202eb")])
+    text = service.http.get("/series").text
+    assert r"a\u202eb" in text and "\u202e" not in text

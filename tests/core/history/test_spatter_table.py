@@ -8,8 +8,12 @@ from ttbench.history.spatter_table import TableOrigin, table_lines
 
 
 def convert(table, suite=SPATTER_SUITE, **origin):
-    lines = table_lines(table.splitlines(), suite.encode(), TableOrigin(**origin))
+    lines, _ = table_lines(table.splitlines(), suite.encode(), TableOrigin(**origin))
     return list(map(json.loads, lines))
+
+
+def listing(first_case):
+    return SPATTER_TABLE.replace("\nconfig", f"\nRun Configurations\n[ {{{first_case}}} ]\nconfig")
 
 
 def test_each_row_becomes_a_result_of_its_case():
@@ -31,10 +35,18 @@ def test_a_row_with_no_figure_is_a_failed_result():
         (SPATTER_TABLE, SPATTER_SUITE.replace("1024", "512"), "config 0 .* suite that was run"),
         (SPATTER_TABLE, '[{"pattern": "UNIFORM:8:1"}]', "config 1 .* ends at case 0"),
         (SPATTER_TABLE.rstrip()[:-2], SPATTER_SUITE, "config 1 .* cut short"),
-        (SPATTER_TABLE.replace("OpenMP", "CUDA"), SPATTER_SUITE, "cuda backend"),
+        (SPATTER_TABLE.replace("OpenMP", "OpenCL"), SPATTER_SUITE, "opencl backend"),
+        (listing("'kernel': 'scatter'"), SPATTER_SUITE, "config 0 .* ran scatter, not gather"),
+        (listing("'kernel':'Gather', 'delta':16"), SPATTER_SUITE, "its delta was 16, not 8"),
+        (listing("'kernel': 'gather', 'pattern': [0, 2]"), SPATTER_SUITE, "its pattern was '0,2'"),
     ],
-    ids=["other suite", "short suite", "cut", "gpu"],
+    ids=["other suite", "short suite", "cut", "opencl", "kernel", "delta", "pattern"],
 )
 def test_a_table_that_does_not_fit_is_refused(table, suite, cause):
     with pytest.raises(InvalidInput, match=cause):
         convert(table, suite)
+
+
+def test_a_backend_that_the_banner_contradicts_is_refused():
+    with pytest.raises(InvalidInput, match="backend: the table says that it is openmp"):
+        convert(SPATTER_TABLE, backend="cuda")

@@ -222,3 +222,12 @@ def test_any_value_anywhere_is_resolved_or_refused(sample, path, value):
 def test_the_executors_part_needs_no_pydantic():
     code = "import sys; sys.modules['pydantic'] = None; import ttbench_backend.cpu.ops"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_whole_number_may_be_written_with_a_point():
+    def of(shape, dim):
+        return case("concat", {"shape": shape}, {"shape": shape}, args={"dim": dim})
+
+    assert series(of([32.0, 6.4e1], 1.0)) == series(of([32, 64], 1))
+    with pytest.raises(InvalidInput, match="shape"):
+        resolve(of([32.5, 64], 1))

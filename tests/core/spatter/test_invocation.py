@@ -1,5 +1,7 @@
+import gzip
 import io
 import json
+import tarfile
 
 import pytest
 from hypothesis import given
@@ -256,3 +258,29 @@ def test_any_flags_give_a_job_or_a_refusal(parts):
 @pytest.mark.parametrize("name", ["spatter-suite.json", "spatter-job.json"])
 def test_the_examples_load_without_a_warning(name, pytestconfig):
     assert invoke("-f", pytestconfig.rootpath / "examples" / name).suite.warnings == []
+
+
+@pytest.mark.parametrize("scatter", ["-hUNIFORM:8:2", "-h UNIFORM:8:2"])
+def test_spatter_1_s_flag_for_the_scatter_pattern(scatter):
+    start = "-kGS -gUNIFORM:8:1 -l64"
+    assert config(f"{start} {scatter}") == config(f"{start} -uUNIFORM:8:2")
+
+
+def test_a_packed_suite_is_unpacked_within_the_limit(tmp_path, monkeypatch):
+    (plain := tmp_path / "s.json").write_text('[{"pattern": [0, 5], "count": 3}]')
+    (packed := tmp_path / "s.json.gz").write_bytes(gzip.compress(plain.read_bytes()))
+    for name, count in [("one", 1), ("two", 2)]:
+        with tarfile.open(tmp_path / f"{name}.json.tar.gz", "w:gz") as archive:
+            for number in range(count):
+                archive.add(plain, f"suites/{number}.json")
+    for path in (packed, tmp_path / "one.json.tar.gz"):
+        assert config(f"-f {path}") == config(f"-f {plain}")
+    with pytest.raises(InvalidInput, match="holds 2 files"):
+        config(f"-f {tmp_path}/two.json.tar.gz")
+    packed.write_bytes(packed.read_bytes()[:-12])
+    with pytest.raises(InvalidInput, match="cannot be unpacked"):
+        config(f"-f {packed}")
+    monkeypatch.setattr("ttbench.spatter.suites.MAX_BODY_BYTES", 1000)
+    packed.write_bytes(gzip.compress(b" " * 10**5))
+    with pytest.raises(TooLarge):
+        config(f"-f {packed}")

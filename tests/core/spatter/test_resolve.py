@@ -248,3 +248,33 @@ def test_any_value_is_resolved_or_refused(case, changes, options):
     else:
         assert json.loads(json.dumps(resolved.config, allow_nan=False)) == resolved.config
         assert 0 < resolved.bytes < 2**63
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        {"pattern": "UNIFORM:8:4:NR", "pattern-size": 4},
+        {"kernel": "gs", "pattern-gather": "UNIFORM:2000:3", "pattern-scatter": "MS1:2000:5:9"},
+    ],
+)
+def test_a_result_s_config_is_a_case_of_the_same_series(case):
+    (first,) = kind.resolve([case], {"scale": "1/2"}).cases
+    again = kind.resolve([json.loads(json.dumps(first.config))], {})
+    assert (kind.identity(again.cases[0].config), again.warnings) == (
+        kind.identity(first.config),
+        [],
+    )
+
+
+@pytest.mark.parametrize(
+    "case", [{"pattern": list(range(5000))}, {"pattern": "UNIFORM:5000:1", "boundary": 7}]
+)
+def test_a_digest_that_its_generator_does_not_give_is_refused(case):
+    (first,) = kind.resolve([case], {}).cases
+    with pytest.raises(InvalidInput, match="take this case from `ttbench export`"):
+        kind.resolve([first.config], {})
+
+
+def test_an_op_in_a_job_with_no_kind_is_named_as_such():
+    with pytest.raises(InvalidInput, match=r'kind: .* the job needs "kind": "op"'):
+        kind.resolve([{"op": "add", "inputs": []}], {})

@@ -46,6 +46,21 @@ def test_the_table_as_it_is_really_kept(text):
     assert read(text).rows == ROWS
 
 
+def test_text_among_the_rows_is_skipped_and_a_summary_is_no_row():
+    header, first, second = TABLE.splitlines()
+    table = read("\n".join([header, first, "srun: step done", second, "H.Mean H.StdErr", "3 4"]))
+    assert (table.rows, table.skipped) == (ROWS, ["line 3"])
+
+
+def test_ranks_come_from_the_exact_total():
+    header = "config  average bytes per rank  total bytes  average time per rank(s)  "
+    header += "average bw per rank(MB/s)  total bw(MB/s)\n"
+    table = read(header + "0 1.23457e+07 37037016 0.5 30 90\nBytes per rank\n1 2 3\n")
+    assert table.rows == [Row(0, 12345672, 0.5, 30, ranks=3)]
+    with pytest.raises(InvalidInput, match="line 2: its total bytes are no multiple"):
+        read(header + "0 nan 64 0.5 30 90")
+
+
 def test_a_row_without_figures_has_none():
     rows = read(TABLE + "2 64 nan nan\n3 64 0 inf\n").rows
     assert rows[2:] == [Row(2, 64, None, None), Row(3, 64, None, None)]
@@ -54,7 +69,6 @@ def test_a_row_without_figures_has_none():
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("Job finished", "'Job finished' is not a row"),
         ("2 64 0.5", "not a row"),
         ("2 64 0.5 1 9", "not a row"),
         ("2 64 0,5 1", "not a row"),
@@ -77,7 +91,6 @@ def test_anything_else_below_the_header_is_named_by_line(line, cause):
     [
         (BANNER, "no Spatter table"),
         (TABLE.splitlines()[0], "no rows"),
-        (BANNER + "config   average bytes per rank   total bytes", "line 7: .* MPI build"),
     ],
 )
 def test_output_without_a_readable_table(text, cause):

@@ -30,6 +30,7 @@ def test_a_card_is_pinned_by_address_whatever_the_shell_held(host, monkeypatch):
         "TT_METAL_LOGS_PATH": "/l",
         "TT_METAL_INSPECTOR_RPC": "0",
         "TT_METAL_OPERATION_TIMEOUT_SECONDS": "300",
+        "TT_METAL_PINNED_MEMORY_CACHE_LIMIT_BYTES": "0",
         "TT_LOGGER_LEVEL": "warn",
     }
 

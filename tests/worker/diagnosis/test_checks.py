@@ -122,3 +122,20 @@ def test_the_printed_commands_install_the_compiler(host, tmp_path, monkeypatch):
     assert "SFPI 6.12.0" in check_compiler(ttnn).detail
     installed.write_text("#!/bin/sh\necho libmpc.so.3 is missing >&2; exit 127")
     assert "does not run: libmpc.so.3 is missing" in check_compiler(ttnn).detail
+
+
+@pytest.mark.parametrize(
+    ("card", "firmware", "needed"),
+    [
+        ("n150", "18.3.0.0", None),
+        ("n150", "18.10.0.0", None),
+        ("n150", "18.2.9.0", "18.3"),
+        ("n150", "80.17.0.0", "18.3"),
+        ("p150a", "18.4.0.0", "18.5"),
+    ],
+)
+def test_firmware_that_is_too_old_for_tt_metal_is_a_fault(host, card, firmware, needed):
+    host.add_chip(0, ADDRESS, card)
+    host.attribute(0, "tt_fw_bundle_ver", firmware)
+    said = f"fault: chip {ADDRESS} has firmware {firmware}, and tt-metal needs {needed} or later"
+    assert complaints() == ([said] if needed else [])

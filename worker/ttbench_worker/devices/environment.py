@@ -68,6 +68,8 @@ def for_device(
         environment.setdefault(_MESH_GRAPH, str(metal_root(library) / name))
     if device.kind == "card":
         environment.setdefault("TT_METAL_OPERATION_TIMEOUT_SECONDS", "300")
+        # With an IOMMU, an upload of over 32 MiB through pinned host memory can hang.
+        environment.setdefault("TT_METAL_PINNED_MEMORY_CACHE_LIMIT_BYTES", "0")
     return environment
 
 

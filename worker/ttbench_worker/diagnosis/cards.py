@@ -14,6 +14,8 @@ from ttbench_worker.diagnosis.folders import can_create_in, mounts
 
 _OLDEST_DRIVER = 2
 _GET_DRIVER = "# Install the kernel driver from https://github.com/tenstorrent/tt-kmd"
+_OLDEST_FIRMWARE = {"wormhole": (18, 3), "blackhole": (18, 5)}
+_GET_FIRMWARE = "# Flash a newer bundle with https://github.com/tenstorrent/tt-flash"
 _HEARTBEAT_WAIT_S = 1
 _HUGE_MOUNT = "dev/hugepages-1G"
 _HUGE_COUNT = "sys/kernel/mm/hugepages/hugepages-1048576kB/nr_hugepages"
@@ -56,6 +58,13 @@ def _check_chip(chip: Chip, *, beating: bool) -> Iterator[Finding]:
         yield ok("chip", f"{name} (tt:{chip.number}) is a {chip.card}, firmware {firmware}")
     else:
         yield warning("firmware", f"{name} does not give its card type or firmware version")
+    found, least = re.match(r"(\d+)\.(\d+)", str(firmware)), _OLDEST_FIRMWARE[chip.arch]
+    # Bundles were numbered 80.x before 18.2.
+    if found and not least <= (int(found[1]), int(found[2])) < (80, 0):
+        detail = "{} has firmware {}, and tt-metal needs {}.{} or later".format(
+            name, firmware, *least
+        )
+        yield fault("firmware", detail, _GET_FIRMWARE)
     if error := chip.open_error():
         yield fault(
             "permissions",

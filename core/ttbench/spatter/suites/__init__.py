@@ -1,13 +1,17 @@
 """The suites that ship with ttbench, and reading a suite from wherever a user points."""
 
+import gzip
+import io
 import json
 import sys
+import tarfile
+import zlib
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any
 
-from ttbench.errors import NotFound, TooLarge
+from ttbench.errors import InvalidInput, NotFound, TooLarge
 from ttbench.spatter.resolve import resolve
 from ttbench.spatter.sizes import sizes_of
 from ttbench.submission.body import MAX_BODY_BYTES
@@ -43,8 +47,10 @@ def read_suite(name_or_path: str) -> bytes:
         return _read_within_limit(sys.stdin.buffer, "standard input")
     path = Path(name_or_path)
     if path.exists() and not path.is_dir():
-        with path.open("rb") as file:
-            return _read_within_limit(file, repr(name_or_path))
+        try:
+            return _read_file(path)
+        except (gzip.BadGzipFile, EOFError, zlib.error, tarfile.TarError) as error:
+            raise InvalidInput(f"{name_or_path!r} cannot be unpacked: {error}") from None
     if name_or_path in _SHIPPED:
         return _read_shipped(name_or_path)
     raise NotFound(
@@ -52,11 +58,25 @@ def read_suite(name_or_path: str) -> bytes:
     )
 
 
+def _read_file(path: Path) -> bytes:
+    """Unpacked, if its name ends in .gz or .tar.gz."""
+    name = repr(str(path))
+    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+        data = _read_within_limit(file, name)
+    if not path.name.lower().endswith(".tar.gz"):
+        return data
+    with tarfile.open(fileobj=io.BytesIO(data), mode="r:") as archive:
+        suites = [m for m in archive if m.isfile() and not Path(m.name).name.startswith(".")]
+        if len(suites) != 1 or not (member := archive.extractfile(suites[0])):
+            raise InvalidInput(f"{name} holds {len(suites):,} files: unpack it, and name one")
+        return _read_within_limit(member, name)
+
+
 def _read_shipped(name: str) -> bytes:
     return files(__name__).joinpath(f"{name}.json").read_bytes()
 
 
-def _read_within_limit(file: BinaryIO, name: str) -> bytes:
+def _read_within_limit(file: IO[bytes] | gzip.GzipFile, name: str) -> bytes:
     data = file.read(MAX_BODY_BYTES + 1)
     if len(data) > MAX_BODY_BYTES:
         raise TooLarge(f"{name} is over the limit of {MAX_BODY_BYTES:,} bytes for one job")
