@@ -10,3 +10,4 @@ class ApiSettings(Settings):
     request_rate: PositiveFloat = 100
     request_burst: PositiveFloat = 200
     log_retention_days: float = Field(default=90, gt=0, le=36_500)
+    max_reservation_s: float = Field(default=8 * 3600, gt=0, le=365 * 86_400)
