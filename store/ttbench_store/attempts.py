@@ -53,7 +53,14 @@ def renew(session: Session, post: Post, claim: Claim) -> bool:
 
 
 def record(
-    session: Session, claim: Claim, result: Measurement, took_s: float, line: str, output: str
+    session: Session,
+    claim: Claim,
+    result: Measurement,
+    took_s: float,
+    line: str,
+    output: str,
+    *,
+    crashed: bool = False,
 ) -> None:
     """Store a case's result, with the database's time and its neighbours, and end the job after
     its last. Safe to repeat when the reply to a commit is lost."""
@@ -66,6 +73,7 @@ def record(
     result.created_at = time
     results.add(session, [result])
     job_logs.note(session, job, time, line, output)
+    job.crashes = int(crashed)
     if not result.verified:
         job.cases_failed += 1
         job.error = job.error or f"case {result.case}: {result.error}"
@@ -86,7 +94,14 @@ def hand_back(session: Session, claim: Claim, why: str, output: str = "") -> Non
     lifecycle.requeue(session, job, time, yielded=True)
 
 
+def follows_a_crash(session: Session, claim: Claim) -> bool:
+    """Whether the job's previous try, at this case or the one before, ended its executor. A job
+    whose cases all crash thus pays for one retry, and not for one in each case."""
+    return bool(session.scalar(select(JobRow.crashes).where(JobRow.id == claim.job_id)))
+
+
 def crash(session: Session, claim: Claim, cause: str, output: str = "") -> None:
+    """Requeue the job for another try at the same case."""
     job, time = _fenced(session, claim), now(session)
     headline = cause.partition("\n")[0]
     job_logs.note(session, job, time, f"case {job.cases_done}: {headline}", output)

@@ -42,11 +42,11 @@ def requeue(session: Session, job: JobRow, time: datetime, *, yielded: bool) -> 
 
 
 def crash(session: Session, job: JobRow, time: datetime, cause: str) -> None:
-    """The job's executor died under a live worker."""
+    """The job's executor died under a live worker. A case that crashes again is recorded as
+    failed instead, so only a runtime that does not start reaches the bound."""
     job.crashes += 1
     if job.crashes >= MAX_CRASHES and not job.cancel_requested:
-        where = f"{job.crashes} executors died, the last in case {job.cases_done}"
-        end(session, job, time, "failed", f"{where}: {cause}")
+        end(session, job, time, "failed", f"{cause} ({job.crashes} executors died in a row)")
     else:
         requeue(session, job, time, yielded=False)
 

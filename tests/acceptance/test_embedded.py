@@ -73,17 +73,17 @@ def test_cancelling_stops_a_running_case(cpu_stack):
     assert cpu_stack.run([CASE])[0].state == "succeeded"
 
 
-def test_a_job_that_outlives_three_executors_fails_and_the_next_one_runs(cpu_stack):
-    job = cpu_stack.client.submit([ENDLESS])
-    for attempt in (1, 2, 3):
+def test_a_case_that_outlives_two_executors_fails_and_the_next_one_runs(cpu_stack):
+    job = cpu_stack.client.submit([ENDLESS, CASE])
+    for attempt in (1, 2):
         until(lambda n=attempt: cpu_stack.client.job(job.id).attempts == n, "the next attempt")
         (executor,) = executors(cpu_stack.process)
         spent = executor.cpu_times().user
         until(lambda e=executor, s=spent: e.cpu_times().user > s + 0.05, "the case to begin")
         executor.kill()
     job = cpu_stack.client.wait(job.id, timeout=120)
-    assert job.state == "failed" and "3 executors died" in job.error
-    assert cpu_stack.run([CASE])[0].state == "succeeded"
+    assert job.error.startswith("1 of 2 cases failed; case 0: the executor died of signal 9")
+    assert [result.verified for result in cpu_stack.results(job)] == [False, True]
 
 
 def test_the_token_is_private_and_reaches_no_log_or_executor(cpu_stack):

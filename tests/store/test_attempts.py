@@ -98,7 +98,7 @@ def test_the_third_crash_fails_a_job_and_yields_count_for_nothing(queue):
         queue.write(attempts.crash, queue.claim(post), "it died\nlast words\0")
     job = queue.job(job_id)
     assert (job.state, job.attempts) == ("failed", 3)
-    assert job.error.endswith("last words\\x00")
+    assert job.error == "it died\nlast words\\x00 (3 executors died in a row)"
 
 
 def test_a_requeue_honours_a_pending_cancel_and_the_first_end_wins(queue):

@@ -40,6 +40,19 @@ def crash():
     os.kill(os.getpid(), signal.SIGSEGV)
 
 
+def throw_natively():
+    throw = ctypes.CDLL("libstdc++.so.6")._ZSt21__throw_runtime_errorPKc
+    throw(b"TT_FATAL @ cb.cpp:7: fits\ninfo:\nL1 is full\nbacktrace:\n --- frame")
+
+
+def free_twice():
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype = ctypes.c_void_p
+    block, free = ctypes.c_void_p(libc.malloc(900)), libc.free
+    free(block)
+    free(block)
+
+
 def fork_and_crash():
     if os.fork() == 0:
         sleep()

@@ -1,14 +1,18 @@
 """The worker's loop in this process, on a real executor, with faults planted in its station."""
 
+import os
+import signal
 from dataclasses import replace
 from threading import Thread
 
 import pytest
 
-from tests.support.queue import ENDLESS, Queue
+from tests.support.needs import need_simulator
+from tests.support.ops import case, tensor
+from tests.support.queue import CASE, ENDLESS, Queue
 from tests.support.servers import until
 from ttbench_migrations import upgrade
-from ttbench_store import devices, reservations, users
+from ttbench_store import devices, job_logs, reservations, users
 from ttbench_store.database import Database
 from ttbench_worker.devices.specs import resolve
 from ttbench_worker.failures import DeviceBusy, ExecutorFailed
@@ -118,13 +122,56 @@ def test_a_chip_that_another_process_holds_is_busy_and_comes_back(bench, monkeyp
 @pytest.mark.parametrize(("command", "state"), [(None, "quarantined"), ("tt-smi -r", "idle")])
 def test_a_hung_chip_is_reset_only_if_that_is_allowed(bench, monkeypatch, command, state):
     bench.start(bench.station, reset_command=command)
-    hang = ExecutorFailed("TIMEOUT: device timeout", unrecoverable=True)
+    hang = ExecutorFailed("TIMEOUT: device timeout", final=True)
     monkeypatch.setattr(bench.station, "run", raising(hang))
     monkeypatch.setattr(bench.station, "reset", monkeypatch.undo)
     job_id = bench.submit()
     bench.worker.look_for_work()
     assert (bench.job(job_id).state, bench.job(job_id).attempts) == ("failed", 1)
     assert bench.state == state
+
+
+def test_a_sound_chip_stays_in_service_after_ttnn_gives_up_on_a_case(bench, monkeypatch):
+    def give_up(*_, **__):
+        monkeypatch.undo()
+        raise ExecutorFailed("TIMEOUT: device timeout", final=True)
+
+    monkeypatch.setattr(bench.station, "run", give_up)
+    job_id = bench.submit(cases=2)
+    bench.worker.look_for_work()
+    job = bench.job(job_id)
+    assert (job.progress.done, job.progress.failed, bench.state) == (2, 1, "idle")
+
+
+def test_a_crash_that_repeats_fails_its_case_and_the_rest_run(bench, monkeypatch):
+    run, killed = bench.station.run, []
+
+    def run_and_kill(request, **options):
+        if request.config["count"] == ENDLESS["count"]:
+            killed.append(bench.station.executor_pid)
+            options["interrupted"] = lambda: os.kill(killed[-1], signal.SIGKILL)
+        return run(request, **options)
+
+    monkeypatch.setattr(bench.station, "run", run_and_kill)
+    job_id = bench.submit(cases=[ENDLESS, ENDLESS, CASE, ENDLESS])
+    bench.worker.look_for_work()
+    job = bench.job(job_id)
+    assert job.error == "3 of 4 cases failed; case 0: the executor died of signal 9 (Killed)"
+    assert (job.progress.done, bench.state) == (4, "idle")
+    assert len(killed) == 2 + 1 + 2, "only the first crash in a row is tried again"
+
+
+def test_a_simulators_fault_is_the_cases_error_and_the_job_goes_on(bench, stations):
+    need_simulator()
+    bench.start(stations("sim:blackhole"))
+    multicast = case("matmul", tensor(1, 1, 32, 128), tensor(1, 1, 128, 64), nruns=1)
+    cases = [multicast, case("clone", tensor(), nruns=1)]
+    job_id = bench.submit(cases=cases, kind="op", target={"device": bench.post.device})
+    bench.worker.look_for_work()
+    job = bench.job(job_id)
+    assert job.error.startswith("1 of 2 cases failed; case 0: MulticastOrderError: NoC1")
+    assert "\n" not in job.error and "Traceback" in bench.read(job_logs.read, job_id)
+    assert (job.progress.done, job.attempts, bench.state) == (2, 1, "idle")
 
 
 def test_a_reserved_or_idle_device_is_closed_and_opens_for_the_next_job(bench):

@@ -54,7 +54,7 @@ class Attempt:
             if self.description is None and self.claim.runtime == DEFAULT_RUNTIME:
                 self._hand_back(str(failure))  # none of the job ran, and the probe opens it alike
             else:
-                self.link.write(attempts.crash, self.claim, str(failure), self.station.take_log())
+                self.link.write(attempts.crash, self.claim, failure.cause, self.station.take_log())
 
     def _run_cases(self) -> None:
         checked_at = time.monotonic()
@@ -94,12 +94,12 @@ class Attempt:
             self._record(number, case, Outcome(verified=False, error=str(timeout)), began)
             return "it needs a probe"
         except ExecutorFailed as failure:
-            if not failure.unrecoverable:
-                raise
-            # Tried again elsewhere, the same case could hang chip after chip.
-            self._record(number, case, Outcome(verified=False, error=str(failure)), began)
-            self.health.broken(f"ttnn gave up on the chip during job {self.claim.job_id}")
-            return "ttnn gave up on the chip"
+            if not (failure.final or self.link.read(attempts.follows_a_crash, self.claim)):
+                raise  # it may have been killed from outside, or spoilt by an earlier case
+            self._suspect(f"its executor died during job {self.claim.job_id}")
+            outcome = Outcome(verified=False, error=failure.cause)
+            self._record(number, case, outcome, began, crashed=True)
+            return "it needs a probe"
         self._record(number, case, outcome, began)
         if self.health.keeps_being_wrong(outcome):
             wrong = f"{WRONG_ANSWERS} of its last {AMONG_LAST} answers were wrong"
@@ -115,8 +115,10 @@ class Attempt:
                 timeout_s=self.claim.timeout_s,
                 interrupted=self.interrupt.is_set,
             )
-        except (ExecutorFailed, CaseTimedOut) as failure:
-            answer = {"error": str(failure)}
+        except ExecutorFailed as failure:
+            answer = {"error": failure.cause}
+        except CaseTimedOut as timeout:
+            answer = {"error": str(timeout)}
         self.link.write(attempts.answer, self.claim, number, answer)
 
     def _request(self, case: Case) -> Request:
@@ -129,14 +131,16 @@ class Attempt:
             blobs=self.link.read(blobs.get, digests) if digests else {},
         )
 
-    def _record(self, number: int, case: Case, outcome: Outcome, began: float) -> None:
+    def _record(
+        self, number: int, case: Case, outcome: Outcome, began: float, *, crashed: bool = False
+    ) -> None:
         assert self.description is not None
         took_s, sensors = time.monotonic() - began, self.station.sensors()
         result = measurement(
             self.claim, number, case, outcome, self.post.device, self.description, sensors
         )
-        line = summary(result)
-        self.link.write(attempts.record, self.claim, result, took_s, line, self.station.take_log())
+        line, output = summary(result), self.station.take_log()
+        self.link.write(attempts.record, self.claim, result, took_s, line, output, crashed=crashed)
         log.log(logging.DEBUG if result.verified else logging.WARNING, "%s", line)
 
     def _suspect(self, reason: str) -> None:

@@ -10,10 +10,12 @@ class DeviceBusy(TTBenchError):
 class ExecutorFailed(TTBenchError):
     """The executor crashed, or could not open its device."""
 
-    def __init__(self, message: str, *, unrecoverable: bool = False) -> None:
-        """`unrecoverable` means that ttnn itself gave up waiting for the chip."""
-        super().__init__(message)
-        self.unrecoverable = unrecoverable
+    def __init__(self, cause: str, *, output: str = "", final: bool = False) -> None:
+        """`final` means that the case must not be tried again: a simulator would refuse it in the
+        same way, and a case on which ttnn gave up could hang chip after chip."""
+        super().__init__(f"{cause}\nIts last output:\n{output}" if output else cause)
+        self.cause = cause
+        self.final = final
 
 
 class CaseTimedOut(TTBenchError):

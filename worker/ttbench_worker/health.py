@@ -47,11 +47,11 @@ class Health:
                 self._link.write(shares.charge, user, time.monotonic() - began)
             self._set("ready", None)
         else:
-            self.broken(failure)
+            self._broken(failure)
 
-    def broken(self, reason: str) -> None:
+    def _broken(self, reason: str) -> None:
         """Quarantine the device, unless a reset is allowed and a probe then passes."""
-        self.quarantine(reason)
+        self._quarantine(reason)
         if not self._may_reset:
             return
         try:
@@ -61,9 +61,9 @@ class Health:
         if failure is None:
             self._set("ready", None)
         else:
-            self.quarantine(f"{reason}; a reset did not help: {failure}")
+            self._quarantine(f"{reason}; a reset did not help: {failure}")
 
-    def quarantine(self, reason: str) -> None:
+    def _quarantine(self, reason: str) -> None:
         self._station.close()
         self._set("quarantined", reason)
 

@@ -74,10 +74,27 @@ def test_a_crash_gives_the_last_lines_and_the_next_case_runs(card):
     processes = family(station.executor_pid)
     with pytest.raises(ExecutorFailed, match=r"(?s)signal 11.*last words") as caught:
         run(station, "crash")
-    assert not caught.value.unrecoverable
+    assert caught.value.cause == "the executor died of signal 11 (Segmentation fault)"
+    assert not caught.value.final
     assert not station.is_open
     wait_until(lambda: all_ended(processes))
     assert run(station).verified
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs glibc and libstdc++")
+@pytest.mark.parametrize(
+    ("do", "cause"),
+    [
+        ("throw_natively", r"TT_FATAL @ cb.cpp:7: fits info: L1 is full; .* signal 6"),
+        ("free_twice", r".*double free.*; .* signal 6"),
+        ("crash", r"the executor died of signal 11"),
+    ],
+)
+def test_a_crash_names_its_own_cause_first_and_not_an_earlier_cases(card, do, cause):
+    station = card()
+    run(station, "fail")
+    with pytest.raises(ExecutorFailed, match=f"^{cause}"):
+        run(station, do)
 
 
 def test_a_crash_is_noticed_though_a_fork_holds_the_socket(card):
@@ -98,11 +115,11 @@ def test_an_executor_killed_while_idle_takes_its_children_along_and_is_replaced(
     assert run(station).verified
 
 
-def test_ttnns_own_timeout_is_unrecoverable(card):
+def test_ttnns_own_timeout_is_final(card):
     station = card()
     with pytest.raises(ExecutorFailed, match="device timeout") as caught:
         run(station, "time_out_on_device")
-    assert caught.value.unrecoverable
+    assert caught.value.final
     assert not station.is_open
 
 

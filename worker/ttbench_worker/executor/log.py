@@ -10,7 +10,6 @@ from ttbench.text import printable
 
 MAX_FILE_BYTES = 4 << 20
 MAX_PENDING_BYTES = 64 << 10
-_RECENT_BYTES = 16 << 10
 _TAIL_LINES = 20
 _TAIL_WIDTH = 300
 
@@ -40,8 +39,14 @@ class ExecutorLog:
             pending, self._pending = self._pending, b""
         return _text(pending)
 
+    def begin_request(self) -> None:
+        """What was printed until now cannot explain a failure that follows."""
+        self._catch_up()
+        with self._lock:
+            self._recent = b""
+
     def recent(self) -> str:
-        """The latest output of the latest executor, whether taken or not."""
+        """The output since the latest executor or request began, whether taken or not."""
         self._catch_up()
         return _text(self._recent)
 
@@ -73,7 +78,7 @@ class ExecutorLog:
             return True
         if data:
             self._pending = (self._pending + data)[-MAX_PENDING_BYTES:]
-            self._recent = (self._recent + data)[-_RECENT_BYTES:]
+            self._recent = (self._recent + data)[-MAX_PENDING_BYTES:]
             self._store(data)
         return bool(data)
 

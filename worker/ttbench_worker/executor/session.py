@@ -2,8 +2,9 @@
 
 import math
 import re
+import textwrap
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NoReturn
 
 from ttbench.hardware import Description
@@ -17,6 +18,19 @@ from ttbench_worker.failures import CaseTimedOut, DeviceBusy, ExecutorFailed, In
 
 _DEVICE_TIMEOUT = "TIMEOUT: device timeout"
 _CHIP_IN_USE = re.compile(r"Waiting for lock '\S*CHIP_IN_USE[^\n]*?PID: (\d+)")
+# What a dying executor prints about its cause, amid tracebacks. The first that matches is used.
+_SIMULATOR_FAULTS = (
+    re.compile(r"stopping the tt-metal host .*? can no longer send \((.+)\), which no"),  # Wolfpine
+    re.compile(r"(stopping the tt-metal host .+)"),
+    re.compile(r"^\[\d+\] ERROR: (.+)", re.MULTILINE),  # ttsim
+)
+_LAST_WORDS = (
+    re.compile(r"what\(\): +(.+(?:\ninfo:\n.+)?)"),  # a C++ exception that nothing caught
+    re.compile(r"^(.*Assertion .+ failed.*)", re.MULTILINE),
+    re.compile(r"^(.+)\nFatal Python error: Aborted", re.MULTILINE),
+    re.compile(r"^(?:\w+\.)*(\w*(?:Error|Exception): .+)", re.MULTILINE),
+)
+_MAX_CAUSE_CHARACTERS = 400
 _MONITORS = {"tt-smi", "tt-telemetry", "tt-toplike", "nvtop"}
 _BUSY_PATIENCE_S = 2  # after the driver's own second, in case the holder is just leaving
 _BRIEF_WAITS_S = (0.2, 0.2)
@@ -65,6 +79,7 @@ class Session:
     ) -> wire.Message:
         fields = {key: value for key, value in vars(request).items() if key != "blobs"}
         message = {"action": action, "request": fields}
+        self._log.begin_request()
         try:
             reply = self._ask(message, request.blobs, timeout_s, lambda: _raise_if(interrupted))
         except TimeoutError:
@@ -92,7 +107,7 @@ class Session:
             return self.process.ask(message, blobs, timeout_s, watch)
         except EOFError:
             self.process.stop(self._waits_s, patience_s=_CRASH_WAIT_S)
-            self._fail(f"the executor {self.process.ending}")
+            self._fail_by_crash()
         except DeviceBusy:
             self.process.stop(_BRIEF_WAITS_S)  # it has not touched the chip
             raise
@@ -100,12 +115,16 @@ class Session:
             self.process.stop(self._waits_s)
             raise
 
-    def _fail(self, cause: str) -> NoReturn:
-        tail = self._log.tail()
-        raise ExecutorFailed(
-            f"{cause}\nIts last output:\n{tail}" if tail else cause,
-            unrecoverable=_DEVICE_TIMEOUT in cause + self._log.recent(),
-        ) from None
+    def _fail_by_crash(self) -> NoReturn:
+        output, ending = self._log.recent(), f"the executor {self.process.ending}"
+        if fault := _quote(_SIMULATOR_FAULTS, output):
+            self._fail(f"{fault} (the simulator stopped the case)", final=True)
+        words = _quote(_LAST_WORDS, output)
+        self._fail(f"{words}; {ending}" if words else ending)
+
+    def _fail(self, cause: str, *, final: bool = False) -> NoReturn:
+        final = final or _DEVICE_TIMEOUT in cause + self._log.recent()
+        raise ExecutorFailed(cause, output=self._log.tail(), final=final) from None
 
     def _raise_if_waiting_for_chip(self) -> None:
         """The driver waits for a held chip without limit, and only its log says so."""
@@ -128,6 +147,14 @@ class Session:
                 if pid != self.process.pid and sysfs.process_name(pid) not in _MONITORS:
                     return sysfs.describe_process(pid)
         return None
+
+
+def _quote(patterns: Sequence[re.Pattern[str]], output: str) -> str | None:
+    """The last match of the first pattern that has one, as a short line."""
+    for pattern in patterns:
+        if found := pattern.findall(output):
+            return textwrap.shorten(found[-1], _MAX_CAUSE_CHARACTERS, placeholder=" ...")
+    return None
 
 
 def _raise_if(interrupted: Callable[[], bool]) -> None:
