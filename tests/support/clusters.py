@@ -3,7 +3,7 @@
 import yaml
 
 # tt-umd reads a board's type from the bits of its id above the 36th.
-_P150_ID, _N300_ID = 0x41 << 36, 0x100014 << 36
+_P150_ID, _N300_ID, _UBB_ID = 0x41 << 36, 0x100014 << 36, 0x100035 << 36
 _WORMHOLE = {"noc_translation": True, "harvest_mask": 0b11}
 _BLACKHOLE = {
     "noc_translation": True,
@@ -39,6 +39,24 @@ def t3k(folder):
     for a, b, channel in [(0, 1, 6), (2, 3, 6), (0, 2, 14), (1, 3, 14), (4, 6, 6), (5, 7, 6)]:
         cables += _pair(a, channel, b, channel)
     return _write(folder / "t3k.yaml", "wormhole_b0", _WORMHOLE, boards, cables, places)
+
+
+def galaxy(folder, torus=False):
+    """32 chips as a 4 x 8 mesh with 4 links a pair. It gives no coordinates, nor do its ids."""
+
+    def chip(x, y):
+        return (x % 8 + 8 * (y % 4)) * 13 % 32
+
+    cables = [
+        (chip(x, y), first + n, chip(x + right, y + down), first + 4 + n)
+        for x in range(8)
+        for y in range(4)
+        for right, down, first in [(1, 0, 0), (0, 1, 8)]
+        if torus or (x + right < 8 and y + down < 4)
+        for n in range(4)
+    ]
+    boards = [(_UBB_ID + number, "ubb", [number]) for number in range(32)]
+    return _write(folder / "galaxy.yaml", "wormhole_b0", _WORMHOLE, boards, cables, {})
 
 
 def _pair(a, a_channel, b, b_channel):

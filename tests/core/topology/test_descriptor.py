@@ -1,6 +1,8 @@
 import contextlib
+import math
 import subprocess
 import sys
+from itertools import combinations
 from xml.etree import ElementTree
 
 import pytest
@@ -10,9 +12,11 @@ from hypothesis import strategies as st
 from tests.support import clusters
 from tests.support.needs import shared_file
 from ttbench.errors import InvalidInput, TooLarge
+from ttbench.models.topology import Chip
 from ttbench.topology import descriptor
 from ttbench.topology.descriptor import parse_descriptor, read_descriptor
 from ttbench.topology.drawing import draw
+from ttbench.topology.links import wire
 
 ONE_CHIP = "arch: {0: Wormhole}\nchips_with_mmio: [0: 0]\n"
 SVG = "{http://www.w3.org/2000/svg}"
@@ -129,7 +133,47 @@ def test_the_drawing_has_every_chip_in_its_own_place(tmp_path, write, chips, pai
     found = read_descriptor(write(tmp_path))
     found.chips[0].host = "<b>&\x01"
     picture = ElementTree.fromstring(draw(found))
-    boxes = picture.findall(f"{SVG}g/{SVG}rect")
+    boxes = picture.findall(f"{SVG}g[@class='chip']/{SVG}rect")
     assert len({(box.get("x"), box.get("y")) for box in boxes}) == chips
-    assert len(picture.findall(f"{SVG}line")) == pairs
+    assert len(picture.findall(f"{SVG}g/{SVG}polyline")) == pairs
     assert r"<b>&\x01" in picture.itertext()
+
+
+def drawn_shapes(found):
+    """The corner of each chip's box, and the corners of each line."""
+    picture = ElementTree.fromstring(draw(found))
+    boxes = picture.findall(f"{SVG}g[@class='chip']/{SVG}rect")
+    lines = [
+        [tuple(map(int, point.split(","))) for point in line.get("points").split()]
+        for line in picture.findall(f"{SVG}g/{SVG}polyline")
+    ]
+    return [(int(box.get("x")), int(box.get("y"))) for box in boxes], lines
+
+
+@pytest.mark.parametrize(
+    ("read", "unplugged", "detours"),
+    [
+        (lambda _: shared_file("clusters/6u_cluster_desc.yaml"), 0, 0),
+        (clusters.galaxy, 4, 0),
+        (lambda folder: clusters.galaxy(folder, torus=True), 0, 12),
+    ],
+)
+def test_a_mesh_with_no_coordinates_is_drawn_as_one(tmp_path, read, unplugged, detours):
+    found = read_descriptor(read(tmp_path))
+    del found.links[40 : 40 + unplugged]
+    boxes, lines = drawn_shapes(found)
+    assert len(set(boxes)) == 32
+    assert [len({box[axis] for box in boxes}) for axis in (0, 1)] == [8, 4]
+    straight = [line for line in lines if len(line) == 2]
+    assert len(lines) - len(straight) == detours
+    assert len({math.dist(*line) for line in straight}) == 2  # a step across, and a step down
+
+
+@given(st.lists(st.tuples(st.integers(0, 11), st.integers(0, 11)), max_size=20))
+def test_no_wiring_makes_chips_overlap(pairs):
+    chips = [Chip(id=number, arch="wormhole", pcie=True) for number in range(12)]
+    cables = [((a, 2 * n), (b, 2 * n + 1)) for n, (a, b) in enumerate(pairs)]
+    boxes, _ = drawn_shapes(wire(chips, cables, []))
+    assert len(boxes) == 12
+    for (x1, y1), (x2, y2) in combinations(boxes, 2):
+        assert abs(x1 - x2) > 116 or abs(y1 - y2) > 68

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from ttbench.models.common import Text
-from ttbench.topology.drawing import caption
+from ttbench.topology.drawing import draw
 from ttbench_api.dashboard.filters import Parameters, read
 from ttbench_store import topology
 from ttbench_store.database import Database
@@ -18,4 +18,4 @@ class _Wanted(BaseModel):
 def show(database: Database, parameters: Parameters) -> dict[str, Any]:
     with database.read() as session:
         found, _ = topology.read(session, read(_Wanted, parameters).cluster)
-    return {"topology": found, "caption": caption(found)}
+    return {"topology": found, "drawing": draw(found)}
