@@ -1,10 +1,10 @@
-"""Every error as an RFC 9457 problem."""
+"""Every error as an RFC 9457 problem, or as a page for a browser that asked for one."""
 
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
 
-from fastapi import Depends, FastAPI, Request, params
+from fastapi import Depends, FastAPI, Request, Response, params
 from fastapi.dependencies.utils import get_flat_params
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
@@ -15,9 +15,11 @@ from starlette.requests import ClientDisconnect
 from ttbench.errors import InvalidInput, LimitReached, TTBenchError, Unauthorized, Unavailable
 from ttbench.text import printable
 from ttbench.validation import invalid_input, refuse_unknown
+from ttbench_api.dashboard.rendering import render
 
 MEDIA_TYPE = "application/problem+json"
 _MAX_DETAIL = 4000
+_API_PATHS = ("/v1/", "/healthz", "/readyz", "/metrics", "/openapi.json")
 _NOT_QUERY = (params.Path, params.Header, params.Cookie)
 
 
@@ -41,11 +43,11 @@ def install(app: FastAPI) -> None:
     app.router.dependencies.append(Depends(_refuse_unknown_parameters))
 
     @app.exception_handler(TTBenchError)
-    async def ours(_request: Request, error: TTBenchError) -> JSONResponse:
-        return _response(error.status, str(error), error.field, _headers(error))
+    async def ours(request: Request, error: TTBenchError) -> Response:
+        return _response(request, error.status, str(error), error.field, _headers(error))
 
     @app.exception_handler(RequestValidationError)
-    async def invalid(request: Request, error: RequestValidationError) -> JSONResponse:
+    async def invalid(request: Request, error: RequestValidationError) -> Response:
         # The first step of a location is where the input came: body, query, path or header.
         complaints = [{**each, "loc": each["loc"][1:]} for each in error.errors()]
         if complaints[0]["type"] == "json_invalid":
@@ -53,16 +55,16 @@ def install(app: FastAPI) -> None:
         return await ours(request, invalid_input(complaints))
 
     @app.exception_handler(HTTPException)
-    async def starlettes(_request: Request, error: HTTPException) -> JSONResponse:
-        return _response(error.status_code, error.detail, None, error.headers)
+    async def starlettes(request: Request, error: HTTPException) -> Response:
+        return _response(request, error.status_code, error.detail, None, error.headers)
 
     @app.exception_handler(ClientDisconnect)
-    async def hung_up(_request: Request, _error: ClientDisconnect) -> JSONResponse:
-        return _response(400, "the body was cut short")
+    async def hung_up(request: Request, _error: ClientDisconnect) -> Response:
+        return _response(request, 400, "the body was cut short")
 
     @app.exception_handler(Exception)
-    async def unexpected(_request: Request, _error: Exception) -> JSONResponse:
-        return _response(500, "a fault in ttbench: the API's log has the details")
+    async def unexpected(request: Request, _error: Exception) -> Response:
+        return _response(request, 500, "a fault in ttbench: the API's log has the details")
 
 
 async def _refuse_unknown_parameters(request: Request) -> None:
@@ -83,12 +85,25 @@ def _headers(error: TTBenchError) -> dict[str, str]:
 
 
 def _response(
-    status: int, detail: str, field: str | None = None, headers: Mapping[str, str] | None = None
-) -> JSONResponse:
+    request: Request,
+    status: int,
+    detail: str,
+    field: str | None = None,
+    headers: Mapping[str, str] | None = None,
+) -> Response:
     problem = Problem(
         title=HTTPStatus(status).phrase,
         status=status,
         detail=printable(detail[:_MAX_DETAIL]),
         field=field and printable(field[:_MAX_DETAIL]),
     )
+    if _wants_page(request):
+        page = render(request, "problem.html", {"error": problem})
+        page.headers.update(headers or {})
+        return page
     return JSONResponse(problem.model_dump(), status, headers, media_type=MEDIA_TYPE)
+
+
+def _wants_page(request: Request) -> bool:
+    from_browser = request.method == "GET" and "text/html" in request.headers.get("accept", "")
+    return from_browser and not request.scope["path"].startswith(_API_PATHS)
