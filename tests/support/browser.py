@@ -1,5 +1,6 @@
 """Chromium on a dashboard, noting whatever a page must never do."""
 
+import re
 from contextlib import contextmanager
 from xml.etree import ElementTree
 
@@ -32,7 +33,8 @@ class Visitor:
         self.context.set_default_timeout(PATIENCE_MS)
         self.page = self.context.new_page()
         self.faults = []
-        self.refusals = []  # statuses that the test provokes, each of which Chromium logs
+        self.refusals = []  # statuses and net errors that the test provokes, which Chromium logs
+        self.answers = []  # to the questions that the test expects a page to ask
         self.page.on("console", self._on_console)
         self.page.on("pageerror", lambda error: self.faults.append(f"error: {error}"))
         self.page.on("dialog", self._on_dialog)
@@ -58,13 +60,19 @@ class Visitor:
         return download.value.path().read_text(encoding="utf-8")
 
     def _on_console(self, message):
-        provoked = any(f"status of {status}" in message.text for status in self.refusals)
+        provoked = any(
+            re.search(f"(status of |net::){each}", message.text) for each in self.refusals
+        )
         if message.type == "error" and not provoked:
             self.faults.append(f"console: {message.text}")
 
     def _on_dialog(self, dialog):
-        self.faults.append(f"dialog: {dialog.message}")
-        dialog.dismiss()
+        if not self.answers:
+            self.faults.append(f"dialog: {dialog.message}")
+        if self.answers and self.answers.pop(0):
+            dialog.accept()
+        else:
+            dialog.dismiss()
 
     def _on_request(self, request):
         if not request.url.removeprefix("blob:").startswith((f"{self.url}/", "data:")):

@@ -48,6 +48,7 @@ FIELDS = {
     "base": Field("Base", "previous", _SIDE),
     "head": Field("Head", "a job's number", _SIDE),
     "threshold": Field("Threshold (%)", "5", "a percentage from 0 to 10000, such as 5 or 2.5"),
+    "backend": Field("Backend", choices=_any_of("cpu", "tenstorrent", "cuda")),
     "fidelity": Field("Fidelity", choices=_any_of("measured", "simulated")),
     "state": Field(
         "State", choices=_any_of("queued", "running", "succeeded", "failed", "cancelled")

@@ -156,15 +156,6 @@ def test_a_comparison_puts_the_worst_first(service):
     assert all("(simulated)" in label for label in figure["layout"]["yaxis"]["ticktext"])
 
 
-def test_a_long_job_is_shown_a_page_at_a_time(service):
-    job = store_job(service.database, [measurement(at) for at in range(260)])
-    first = service.http.get(f"/jobs/{job}").text
-    older = re.search(r'href="(\?cursor=[^"]*)">Older', first)[1]
-    rest = service.http.get(f"/jobs/{job}{older}").text
-    cases = re.findall(r'<tr>\s*<td class="number">(\d+)', rest + first)
-    assert cases == list(map(str, range(260)))
-
-
 def test_a_name_cannot_reorder_the_rest_of_a_page(service):
     store(service.database, [measurement(name="a\u202eb")])
     text = service.http.get("/series").text

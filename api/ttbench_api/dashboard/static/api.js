@@ -16,13 +16,24 @@ export async function logIn(tokenOrCode) {
   localStorage.setItem(KEY, (await response.json()).key);
 }
 
-export async function call(method, path, body) {
-  const headers = {
-    "Content-Type": "application/json",
-    "X-TTBench-Key": localStorage.getItem(KEY) ?? "",
-  };
+/** Leave for the login page only once the login is known to have ended. */
+export async function logOut() {
   try {
-    return await send(path, { method, headers, body });
+    await sendWithKey("POST", "/logout");
+  } catch (problem) {
+    const me = await fetch("/v1/me").catch(() => null);
+    if (me?.status !== 401) {
+      const state = me?.ok ? "You are still logged in." : "You may still be logged in.";
+      const lostKey = "This browser has lost its key. Log in again at /login, and then log out.";
+      throw new Error(`${state} ${problem.status === 401 ? lostKey : problem.message}`);
+    }
+  }
+  location.assign("/login");
+}
+
+export async function call(method, path, body, headers) {
+  try {
+    return await sendWithKey(method, path, body, headers);
   } catch (problem) {
     if (problem.status === 401) goToLogin();
     throw problem;
@@ -48,6 +59,14 @@ export async function attempt(form, action) {
     notice.hidden = false;
     notice.scrollIntoView({ block: "nearest" });
   }
+}
+
+function sendWithKey(method, path, body, headers) {
+  const own = {
+    "Content-Type": "application/json",
+    "X-TTBench-Key": localStorage.getItem(KEY) ?? "",
+  };
+  return send(path, { method, headers: { ...own, ...headers }, body });
 }
 
 async function send(path, request) {

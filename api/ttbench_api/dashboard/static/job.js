@@ -2,7 +2,7 @@
 
 import { Problem } from "./api.js";
 
-const isObject = (value) => value?.constructor === Object;
+const isObject = (value) => value instanceof Object && !Array.isArray(value);
 
 /** Lines of KEY=VALUE as an object, or null if there are none. */
 export function readPairs(text, field, read) {
@@ -24,10 +24,17 @@ export function readValue(text) {
   }
 }
 
-/** The job with these keys set, where objects are merged. */
-export function amend(text, changes) {
-  const job = asJob(parse(text));
-  for (const [key, value] of changes) {
+/** The job with these keys set, where objects are merged. Null unless it is JSON in UTF-8. */
+export function amend(bytes, changes) {
+  let job;
+  try {
+    job = asJob(JSON.parse(new TextDecoder("utf-8", { fatal: true }).decode(bytes), keepDigits));
+  } catch {
+    return null;
+  }
+  // A chosen device replaces every other way to select one. A runtime selects a build on it.
+  if (changes.target) job.target = { runtime: job.target?.runtime };
+  for (const [key, value] of Object.entries(changes)) {
     job[key] = isObject(value) && isObject(job[key]) ? { ...job[key], ...value } : value;
   }
   return JSON.stringify(job);
@@ -38,14 +45,6 @@ function asJob(data) {
   if (!isObject(data)) return { cases: data };
   const bareCase = !("cases" in data) && Object.keys(data).some((key) => /^pattern/i.test(key));
   return bareCase ? { cases: [data] } : data;
-}
-
-function parse(text) {
-  try {
-    return JSON.parse(text, keepDigits);
-  } catch (error) {
-    throw new Problem({ detail: `not valid JSON in UTF-8: ${error.message}` });
-  }
 }
 
 /** JavaScript would round a whole number past 2^53. */

@@ -1,15 +1,11 @@
 // What every page behind the login does.
 
-import { attempt, call } from "./api.js";
+import { attempt, call, logOut } from "./api.js";
 import "./filters.js";
 import { keepLive } from "./live.js";
 
-document.getElementById("log-out")?.addEventListener("click", ({ target }) =>
-  attempt(target, async () => {
-    await call("POST", "/logout");
-    location.assign("/login");
-  }),
-);
+const logOutButton = document.getElementById("log-out");
+logOutButton?.addEventListener("click", () => attempt(logOutButton, logOut));
 
 // <form data-call="METHOD PATH"> sends its fields to the API as JSON, with the `data-body` of the
 // button that was pressed.
@@ -27,4 +23,5 @@ document.addEventListener("submit", (event) => {
 });
 
 if (document.querySelector(".plot")) import("./plots.js");
+if (document.querySelector(".drawing")) import("./zoom.js");
 keepLive();

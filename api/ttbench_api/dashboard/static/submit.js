@@ -6,25 +6,60 @@ import { amend, readPairs, readValue } from "./job.js";
 const form = document.getElementById("submission");
 const fields = form.elements;
 const example = fields.cases.placeholder;
+const PENDING = "ttbench-submission"; // the idempotency key of a submission with no answer yet
 
-// Of the shipped suite, the file and the typed text, the last that was touched counts.
-function useText(text) {
-  fields.file.value = "";
-  fields.cases.placeholder = example;
-  if (text !== undefined) fields.cases.value = text;
+// The job comes from one place: the text, which a shipped suite fills in, or a file.
+
+/** Asks first, if the text is the visitor's own. */
+function mayReplaceText(source) {
+  const text = fields.cases.value;
+  const shipped = [...fields.suite.options].some((option) => option.dataset.text === text);
+  return shipped || !text.trim() || confirm(`Replace the text that you typed with ${source}?`);
 }
 
 function useSuite() {
-  useText(fields.suite.selectedOptions[0].dataset.text);
+  const { value, dataset } = fields.suite.selectedOptions[0];
+  if (mayReplaceText(value)) {
+    fields.cases.value = dataset.text;
+    dropFile();
+  } else {
+    fields.suite.value = "";
+  }
 }
 
 function useFile() {
   const [file] = fields.file.files;
+  if (!(file && mayReplaceText(file.name))) return dropFile();
   fields.suite.value = fields.cases.value = "";
-  fields.cases.placeholder = file ? `${file.name} will be sent.` : example;
+  fields.cases.placeholder = `${file.name} will be sent.`;
 }
 
-function changes() {
+function dropFile() {
+  fields.file.value = "";
+  fields.cases.placeholder = example;
+}
+
+async function readSource() {
+  const [file] = fields.file.files;
+  if (!file) {
+    if (fields.cases.value.trim()) return new TextEncoder().encode(fields.cases.value);
+    const detail = "Paste a suite, or choose a file or a shipped suite.";
+    throw new Problem({ detail, field: "cases" });
+  }
+  const limit = Number(fields.file.dataset.maxBytes);
+  if (file.size > limit) {
+    const detail = `${file.name} is over ${limit / 2 ** 20} MiB, the most that a job may have.`;
+    throw new Problem({ detail, field: "file" });
+  }
+  // A browser may read a file only as it was when it was chosen.
+  return file.arrayBuffer().catch(() => {
+    dropFile();
+    const detail = `${file.name} has changed or moved since you chose it. Choose it again.`;
+    throw new Problem({ detail, field: "file" });
+  });
+}
+
+function readChanges() {
   const { target, options, labels, priority } = fields;
   const given = {
     target: target.value ? { device: target.value } : null,
@@ -32,32 +67,67 @@ function changes() {
     labels: readPairs(labels.value, "labels", String),
     priority: priority.value ? Number(priority.value) : null,
   };
-  return Object.entries(given).filter(([, value]) => value !== null);
+  return Object.fromEntries(Object.entries(given).filter(([, value]) => value !== null));
+}
+
+async function readBody() {
+  const [source, changes] = [await readSource(), readChanges()];
+  const body = Object.keys(changes).length ? amend(source, changes) : source;
+  if (body) return body;
+  // The service says where the fault is, which a browser's own parser often does not.
+  await call("POST", "/v1/check", source);
+  const detail = "The fields below apply only to plain JSON in UTF-8. Save it so, or clear them.";
+  throw new Problem({ detail, field: "file" });
+}
+
+/** Every try has the same key until one is answered, so a lost reply makes no second job. */
+async function send(body) {
+  const key = (sessionStorage[PENDING] ??= crypto.getRandomValues(new Uint32Array(4)).join("-"));
+  try {
+    const job = await (await call("POST", "/v1/jobs", body, { "Idempotency-Key": key })).json();
+    sessionStorage.removeItem(PENDING);
+    return job;
+  } catch (problem) {
+    if (problem.field !== "Idempotency-Key") throw problem;
+    sessionStorage.removeItem(PENDING);
+    const [job] = problem.message.match(/job \d+/) ?? ["a job"];
+    throw new Error(`Your last submission did arrive, as ${job}. Submit again to add this one.`);
+  }
 }
 
 async function submit() {
-  const source = fields.file.files[0] ?? new Blob([fields.cases.value]);
-  if (!source.size) {
-    throw new Problem({ detail: "Paste a suite, or choose a file or a shipped suite." });
-  }
-  const wanted = changes();
-  const body = wanted.length ? amend(await source.text(), wanted) : source;
-  const job = await (await call("POST", "/v1/jobs", body)).json();
+  const job = await send(await readBody());
   location.assign(`/jobs/${job.id}`);
 }
 
-/** A field of the form that was left empty cannot be at fault: the JSON is. */
+/** Mark the field at fault, if the input is. One that was left empty cannot be: the JSON is. */
 function blame(problem) {
-  const named = fields[problem.field?.split(/[.[]/)[0]];
-  const field = named?.value ? named : fields.cases;
-  field.ariaInvalid = "true";
-  field.focus();
+  if (problem.status ? problem.status === 422 : problem.field) {
+    const named = fields[problem.field?.split(/[.[]/)[0]];
+    const source = fields.file.value || named === fields.file ? fields.file : fields.cases;
+    const field = named?.value ? named : source;
+    field.ariaInvalid = "true";
+    if (field === fields.cases) selectLine(problem.message.match(/JSON.*line (\d+)/)?.[1]);
+    field.focus();
+  }
   throw problem;
+}
+
+function selectLine(number) {
+  const { cases } = fields;
+  const lines = cases.value.split("\n");
+  if (!(number <= lines.length)) return;
+  const end = lines.slice(0, number).join("\n").length;
+  cases.setSelectionRange(end - lines[number - 1].length, end);
+  cases.scrollTop = (cases.scrollHeight * number) / lines.length - cases.clientHeight / 2;
 }
 
 fields.suite.addEventListener("change", useSuite);
 fields.file.addEventListener("change", useFile);
-fields.cases.addEventListener("input", () => useText());
+fields.cases.addEventListener("input", () => {
+  fields.suite.value = "";
+  dropFile();
+});
 form.addEventListener("submit", (event) => {
   event.preventDefault();
   for (const field of fields) field.ariaInvalid = null;

@@ -1,24 +1,28 @@
 """The list of jobs, and one job."""
 
+from math import ceil
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from ttbench.models.common import Id, Text
-from ttbench.models.filters import ResultFilter
-from ttbench.models.jobs import JobFilter
+from ttbench.models.common import Id
+from ttbench.models.jobs import Job, JobFilter, QueueEntry
 from ttbench_api.dashboard.filters import Parameters, read, why_empty
-from ttbench_store import job_logs, jobs, results
-from ttbench_store.database import Database
+from ttbench_store import job_logs, jobs, queue
+from ttbench_store.database import Database, Session
+from ttbench_store.results import cases
 
-_CASES = 250
+_CASES_A_PAGE = 100
+_CASES_IN_SIGHT = 10  # a longer table has its first failures repeated above it
+_FIRST_FAILURES = 5
+_QUEUE_ROWS = 10_000
 _LOG_LINES = 200
 
 
 class _OneJob(BaseModel):
     job_id: Id
     verified: bool | None = None
-    cursor: Text | None = None
+    page: int = Field(default=1, ge=1)
 
 
 def show_all(database: Database, parameters: Parameters) -> dict[str, Any]:
@@ -34,24 +38,45 @@ def show_all(database: Database, parameters: Parameters) -> dict[str, Any]:
 
 def show_one(database: Database, parameters: Parameters) -> dict[str, Any]:
     wanted = read(_OneJob, parameters)
-    of_job = ResultFilter(job_id=wanted.job_id, verified=wanted.verified, include="all")
     with database.read() as session:
         job = jobs.get(session, wanted.job_id)
-        cases = results.page(session, of_job, _CASES, wanted.cursor)
         log = job_logs.read(session, job.id).splitlines()
-        children = jobs.get_many(session, job.children)
-        any_retracted, any_standing = (
-            results.page(session, ResultFilter(job_id=job.id, retracted=state), 1).items
-            for state in (True, False)
-        )
-    cases.items.sort(key=lambda result: (result.job_id, result.case))
+        return {
+            "job": job,
+            "children": jobs.get_many(session, job.children),
+            "queued": _queued(session, job),
+            "log": "\n".join(log[-_LOG_LINES:]),
+            "earlier_lines": max(len(log) - _LOG_LINES, 0),
+            **_cases(session, wanted),
+        }
+
+
+def _queued(session: Session, job: Job) -> list[QueueEntry]:
+    """Its place in the queue, or the places of its children."""
+    if not job.waiting:
+        return []
+    family = {job.id, *job.children}
+    return [e for e in queue.page(session, _QUEUE_ROWS, None).items if e.job_id in family]
+
+
+def _cases(session: Session, wanted: _OneJob) -> dict[str, Any]:
+    counts = cases.count(session, wanted.job_id)
+    by_filter = {None: counts.total, False: counts.failed, True: counts.total - counts.failed}
+    matching = by_filter[wanted.verified]
+    pages = max(ceil(matching / _CASES_A_PAGE), 1)
+    page = min(wanted.page, pages)
+    offset = (page - 1) * _CASES_A_PAGE
+    shown = cases.read(
+        session, wanted.job_id, verified=wanted.verified, limit=_CASES_A_PAGE, offset=offset
+    )
+    failures = []
+    if counts.failed and counts.total > _CASES_IN_SIGHT and wanted.verified is None:
+        failures = cases.read(session, wanted.job_id, verified=False, limit=_FIRST_FAILURES)
     return {
-        "job": job,
-        "children": children,
-        "cases": cases,
-        "any_retracted": bool(any_retracted),
-        "any_standing": bool(any_standing),
-        "has_strides": any(r.config.get("stride") and not r.retracted for r in cases.items),
-        "log": "\n".join(log[-_LOG_LINES:]),
-        "earlier_lines": max(len(log) - _LOG_LINES, 0),
+        "cases": shown,
+        "counts": counts,
+        "page": page,
+        "pages": pages,
+        "failures": failures,
+        "has_strides": any(r.config.get("stride") and not r.retracted for r in shown),
     }

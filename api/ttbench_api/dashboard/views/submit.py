@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 from ttbench.spatter.suites import list_suites
+from ttbench.submission.body import MAX_BODY_BYTES
 from ttbench_api.dashboard.filters import Parameters
 from ttbench_store import devices
 from ttbench_store.database import Database
@@ -13,7 +14,8 @@ from ttbench_store.database import Database
 def show(database: Database, _parameters: Parameters) -> dict[str, Any]:
     with database.read() as session:
         runners = [device for device in devices.all_devices(session) if device.fidelity != "mock"]
-    return {"devices": sorted(runners, key=lambda device: device.name), "suites": _suites()}
+    runners.sort(key=lambda device: device.name)
+    return {"devices": runners, "suites": _suites(), "max_bytes": MAX_BODY_BYTES}
 
 
 @cache
