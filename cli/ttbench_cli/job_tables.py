@@ -1,32 +1,18 @@
 """Jobs and checks, laid out for people."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 
 from rich.filesize import decimal
 
-from ttbench.client import Client
-from ttbench.models.jobs import Check, CheckedCase, Job, QueueEntry
+from ttbench.models.jobs import Check, CheckedCase, Job
 from ttbench.models.results import Result
 from ttbench_cli.durations import format_duration
 from ttbench_cli.result_table import print_results
 from ttbench_cli.terminal import print_table, say
 
-_DEEPEST_PLACE = 5000
 
-
-def places_of(client: Client, jobs: Sequence[Job]) -> dict[int, QueueEntry]:
-    wanted = {job.id for job in jobs if job.waiting}
-    places = {}
-    for entry in client.queue(limit=_DEEPEST_PLACE) if wanted else []:
-        if entry.job_id in wanted:
-            places[entry.job_id] = entry
-            if len(places) == len(wanted):
-                break
-    return places
-
-
-def print_jobs(jobs: Sequence[Job], places: Mapping[int, QueueEntry]) -> None:
+def print_jobs(jobs: Sequence[Job]) -> None:
     rows = (
         (
             job.id,
@@ -35,7 +21,7 @@ def print_jobs(jobs: Sequence[Job], places: Mapping[int, QueueEntry]) -> None:
             f"{job.progress.done}/{job.progress.total}",
             job.device or job.device_class,
             local_time(job.submitted_at),
-            _note(job, places.get(job.id)),
+            _note(job),
         )
         for job in jobs
     )
@@ -88,11 +74,13 @@ def local_time(time: datetime) -> str:
     return f"{time.astimezone():%Y-%m-%d %H:%M:%S}"
 
 
-def _note(job: Job, place: QueueEntry | None) -> str:
-    if place is None:
+def _note(job: Job) -> str:
+    if job.queue is None:
         return job.waiting or (job.error or "").partition("\n")[0][:100]
-    estimate = format_duration(place.estimated_wait_s)
-    return f"#{place.position}{f', in about {estimate}' if estimate else ''}: {place.reason}"
+    note = f"#{job.queue.position}"
+    if wait := format_duration(job.queue.estimated_wait_s):
+        note += f", in about {wait}" + (" (rough)" if job.estimate_is_rough else "")
+    return f"{note}: {job.queue.reason}"
 
 
 def _constraints(case: CheckedCase) -> str:

@@ -11,7 +11,7 @@ from ttbench.models.devices import Device
 from ttbench.models.jobs import FINAL_STATES, Job, JobFilter, Progress
 from ttbench.models.users import User
 from ttbench.scheduling.reasons import why_waiting
-from ttbench_store import audit, devices, lifecycle, users
+from ttbench_store import audit, devices, lifecycle, queue, users
 from ttbench_store.database import Session, is_sqlite, now
 from ttbench_store.paging import newest_first
 from ttbench_store.tables.jobs import JobRow
@@ -40,7 +40,10 @@ def page(session: Session, wanted: JobFilter) -> Page[Job]:
         *(_has_label(session, label) for label in wanted.label),
     )
     rows, following = newest_first(session, query, JobRow.id, wanted.limit, wanted.cursor)
-    return Page(items=to_models(session, rows), next=following)
+    listed = to_models(session, rows)
+    if wanted.places:
+        queue.add_places(session, listed)
+    return Page(items=listed, next=following)
 
 
 def marks(session: Session, ids: Collection[int]) -> dict[int, Mark]:
@@ -113,6 +116,7 @@ def _job(row: JobRow, children: list[int], waiting: str | None) -> Job:
         "device": row.pinned_device or row.device,
         "children": children,
         "waiting": waiting,
+        "queue": None,
         "progress": Progress(done=row.cases_done, failed=row.cases_failed, total=row.cases_total),
     }
     stored = {name: getattr(row, name) for name in Job.model_fields if name not in derived}

@@ -1,70 +1,114 @@
-"""The queue as people see it."""
+"""The queue as people see it. A request makes one forecast, and describes only the jobs shown."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from functools import cache
-from typing import Any
+from itertools import islice
+from typing import NamedTuple
 
 from sqlalchemy import select
 
 from ttbench.models.common import Page
 from ttbench.models.devices import Device
-from ttbench.models.jobs import QueueEntry
-from ttbench.scheduling.forecast import Slot, Waiting, forecast
+from ttbench.models.jobs import Job, QueueEntry
+from ttbench.scheduling.forecast import Slot, Start, Waiting, forecast
 from ttbench.scheduling.policy import Head
 from ttbench.scheduling.reasons import lanes_of, why_waiting
 from ttbench_store import devices, shares
 from ttbench_store.database import Session, now
-from ttbench_store.estimates import Estimator
+from ttbench_store.estimates import UNENDED, Estimator
 from ttbench_store.paging import slice_page
 from ttbench_store.tables.jobs import JobRow
 
-_UNENDED = select(
-    *(JobRow.id, JobRow.user, JobRow.rank, JobRow.lane, JobRow.device, JobRow.device_class),
-    *(JobRow.shape, JobRow.cases_total, JobRow.cases_done, JobRow.run_s),
-    *(JobRow.submitted_at, JobRow.claimed_at),
-).where(JobRow.state.in_(["queued", "running"]), JobRow.role == "run")
+
+class _Unended(NamedTuple):
+    """The columns that a forecast needs. Reading a `Row` by name takes many times as long."""
+
+    id: int
+    user: str
+    rank: int
+    lane: str | None
+    device_class: str
+    shape: str
+    cases_total: int
+    cases_done: int
+    run_s: float
+    claimed_at: datetime | None
+
+
+_JOBS = select(*(getattr(JobRow, name) for name in _Unended._fields)).where(UNENDED)
+
+Place = tuple[Start, int]  # with the job's position in its class
 
 
 def page(session: Session, limit: int, cursor: str | None = None) -> Page[QueueEntry]:
     """Waiting jobs, the next to start first."""
-    items, following = slice_page(_entries(session), limit, cursor)
-    return Page(items=items, next=following)
+    queue = _Queue(session)
+    places, following = slice_page(queue.places(), limit, cursor)
+    return Page(items=queue.describe(places), next=following)
 
 
-def _entries(session: Session) -> Iterator[QueueEntry]:
-    time, fleet, estimator = now(session), devices.all_devices(session), Estimator(session)
-    jobs = {job.id: job for job in session.execute(_UNENDED)}
-    standing = shares.of(session, {job.user for job in jobs.values()}, time)
-    waiting = [
-        Waiting(Head(job.id, job.user, -job.rank), job.lane, estimator.remaining_s(job))
-        for job in jobs.values()
-        if job.lane
-    ]
-    slots = [_slot(d, jobs.get(d.job_id), estimator, time) for d in fleet if d.takes_work]
-    reason_for = cache(lambda lane: why_waiting(lane, fleet))
-    positions: Counter[str] = Counter()
-    for start in forecast(waiting, slots, standing):
-        job = jobs[start.job.head.job_id]
-        positions[job.device_class] += 1
-        share = standing[job.user]
-        limit = f"{job.user} is at the limit of {share.max_devices} devices at once"
-        yield QueueEntry(
-            job_id=job.id,
-            user=job.user,
-            priority=-job.rank,
-            device_class=job.device_class,
-            position=positions[job.device_class],
-            reason=limit if share.at_limit else reason_for(job.lane),
-            estimated_wait_s=start.wait_s,
-            estimated_run_s=start.job.run_s,
-            submitted_at=job.submitted_at,
-        )
+def add_places(session: Session, jobs: Sequence[Job]) -> None:
+    """Fill in the `queue` of those that wait. It costs a pass over the queue, so ask once."""
+    if not (wanted := {job.id: job for job in jobs if job.waiting and not job.children}):
+        return
+    queue = _Queue(session)
+    places = (place for place in queue.places() if place[0].job.head.job_id in wanted)
+    for entry in queue.describe(list(islice(places, len(wanted)))):
+        wanted[entry.job_id].queue = entry
 
 
-def _slot(device: Device, job: Any | None, estimator: Estimator, time: datetime) -> Slot:
-    if job is None or job.lane:
-        return Slot(lanes_of(device))
-    running_s = (time - job.claimed_at).total_seconds()
-    return Slot(lanes_of(device), job.user, estimator.remaining_s(job, running_s))
+class _Queue:
+    def __init__(self, session: Session) -> None:
+        self._session, self._time = session, now(session)
+        self._fleet, self._estimator = devices.all_devices(session), Estimator(session)
+        rows = session.connection().execute(_JOBS).all()
+        self._jobs = {job.id: job for job in map(_Unended._make, rows)}
+        self._shares = shares.of(session, {job.user for job in self._jobs.values()}, self._time)
+
+    def places(self) -> Iterator[Place]:
+        waiting = [
+            Waiting(Head(job.id, job.user, -job.rank), job.lane, *self._estimator.estimate(job))
+            for job in self._jobs.values()
+            if job.lane
+        ]
+        slots = [self._slot(device) for device in self._fleet if device.takes_work]
+        positions: Counter[str] = Counter()
+        for start in forecast(waiting, slots, self._shares):
+            device_class = self._jobs[start.job.head.job_id].device_class
+            positions[device_class] += 1
+            yield start, positions[device_class]
+
+    def describe(self, places: Sequence[Place]) -> list[QueueEntry]:
+        shown = JobRow.id.in_([start.job.head.job_id for start, _ in places])
+        times = self._session.execute(select(JobRow.id, JobRow.submitted_at).where(shown))
+        submitted = {row.id: row.submitted_at for row in times}
+        reason_for = cache(lambda lane: why_waiting(lane, self._fleet))
+        entries = []
+        for start, position in places:
+            job = self._jobs[start.job.head.job_id]
+            share = self._shares[job.user]
+            limit = f"{job.user} is at the limit of {share.max_devices} devices at once"
+            entries.append(
+                QueueEntry(
+                    job_id=job.id,
+                    user=job.user,
+                    priority=-job.rank,
+                    device_class=job.device_class,
+                    position=position,
+                    reason=limit if share.at_limit else reason_for(job.lane),
+                    estimated_wait_s=start.wait_s,
+                    estimated_run_s=start.job.run_s,
+                    estimate_is_rough=start.rough,
+                    submitted_at=submitted[job.id],
+                )
+            )
+        return entries
+
+    def _slot(self, device: Device) -> Slot:
+        job = self._jobs.get(device.job_id) if device.job_id else None
+        if job is None or job.lane or job.claimed_at is None:
+            return Slot(lanes_of(device))
+        running_s = (self._time - job.claimed_at).total_seconds()
+        return Slot(lanes_of(device), job.user, *self._estimator.estimate(job, running_s))

@@ -4,7 +4,8 @@ import pytest
 
 from tests.support.queue import CARD, CASE
 from ttbench.errors import LimitReached
-from ttbench_store import attempts, claims, devices, idle, submissions, users, workers
+from ttbench.models.jobs import JobFilter
+from ttbench_store import attempts, claims, devices, idle, jobs, submissions, users, workers
 from ttbench_store import queue as waiting
 from ttbench_store.upkeep import recover
 
@@ -157,3 +158,27 @@ def test_the_queue_estimates_from_history(queue):
         "ann": True,
         "bob": False,
     }
+
+
+def test_an_estimate_is_rough_if_it_or_one_ahead_rests_on_other_work(queue):
+    post, card = queue.add_device(), queue.add_device("a/card", CARD)
+    on_cpu, on_card = {"backend": "cpu"}, {"backend": "tenstorrent"}
+    queue.submit(target=on_cpu), queue.submit(target=on_card)
+    run_next(queue, post, seconds=10), run_next(queue, card, seconds=10)
+    for cases, target in [(1, on_cpu), (2, on_cpu), (1, on_cpu), (1, on_card), (1, on_card)]:
+        queue.submit(cases=cases, target=target)
+
+    def rough():
+        listed = queue.read(jobs.page, JobFilter(state="queued", places=True)).items
+        entries = {entry.job_id: entry for entry in queue.read(waiting.page, 9).items}
+        assert {job.id: job.queue.position for job in listed} == {
+            job_id: entry.position for job_id, entry in entries.items()
+        }
+        return [job.estimate_is_rough for job in reversed(listed)]
+
+    assert rough() == [False, True, True, False, False]
+    run_next(queue, post)
+    running = queue.claim(post)
+    assert rough() == [True, False, False]
+    queue.record(post, running)  # its own first case now tells how long it takes
+    assert rough() == [False, False, False]

@@ -89,21 +89,25 @@ def jobs(
     as_json: AsJson = False,
 ) -> None:
     """List jobs, newest first, with the place in the queue of those that wait."""
-    from ttbench_cli.job_tables import places_of, print_jobs
+    from ttbench_cli.job_tables import print_jobs
     from ttbench_cli.service import connect
 
     labels = parse_pairs(label)
     with connect() as client:
-        listed = list(
-            client.jobs(
-                user=user, state=state, kind=kind, device=device, labels=labels, limit=limit
-            )
+        found = client.jobs(
+            user=user,
+            state=state,
+            kind=kind,
+            device=device,
+            labels=labels,
+            limit=limit,
+            places=True,
         )
-        places = places_of(client, listed)
+        listed = list(found)
     if as_json:
-        print_json([{**job.model_dump(mode="json"), "queue": places.get(job.id)} for job in listed])
+        print_json(listed)
     else:
-        print_jobs(listed, places)
+        print_jobs(listed)
 
 
 @app.command()

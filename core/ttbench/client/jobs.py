@@ -43,11 +43,13 @@ class JobCalls(Connection):
         device: str | None = None,
         labels: Mapping[str, str] | None = None,
         limit: int | None = None,
+        places: bool = False,
     ) -> Iterator[Job]:
-        """The jobs that meet every condition given, newest first."""
+        """The jobs that meet every condition given, newest first. With `places`, each that waits
+        has its place and estimates in `queue`."""
         pairs = [f"{key}={value}" for key, value in (labels or {}).items()]
         wanted = {"user": user, "state": state, "kind": kind, "device": device, "label": pairs}
-        return self._items(Job, "/jobs", wanted, limit)
+        return self._items(Job, "/jobs", {**wanted, "places": places or None}, limit)
 
     def queue(self, *, limit: int | None = None) -> Iterator[QueueEntry]:
         """Waiting jobs, the next to start first."""

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, computed_field
 
 from ttbench.hardware import DEFAULT_RUNTIME
 from ttbench.kinds import MAX_CASES
@@ -47,6 +47,23 @@ class Progress(BaseModel):
     total: int
 
 
+class QueueEntry(BaseModel):
+    job_id: int
+    user: str
+    priority: int
+    device_class: str
+    position: int = Field(description="From 1, among the jobs that wait for its class of device")
+    reason: str
+    estimated_wait_s: float | None = Field(description="Null where history gives no estimate")
+    estimated_run_s: float | None
+    estimate_is_rough: bool = Field(
+        default=False,
+        description="An estimate rests on other jobs than earlier runs of the same work, "
+        "for this job or for one ahead of it",
+    )
+    submitted_at: Time
+
+
 class Job(BaseModel):
     id: int
     kind: str
@@ -69,6 +86,15 @@ class Job(BaseModel):
     submitted_at: Time
     started_at: Time | None
     finished_at: Time | None
+    queue: QueueEntry | None = Field(
+        default=None, description="A waiting job's place and estimates, in a list with `places`"
+    )
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def estimate_is_rough(self) -> bool:
+        """Whether `queue` has an estimate that rests on jobs that did other work."""
+        return self.queue is not None and self.queue.estimate_is_rough
 
     @property
     def ended(self) -> bool:
@@ -83,20 +109,9 @@ class JobFilter(BaseModel):
     kind: Text | None = None
     device: Text | None = Field(default=None, description="Where it is pinned, runs or ran last")
     label: list[LabelPair] = Field(default=[], max_length=32, description="KEY=VALUE")
+    places: bool = Field(default=False, description="Fill in the `queue` of each job that waits")
     limit: int = Field(default=50, ge=1, le=1000)
     cursor: Text | None = None
-
-
-class QueueEntry(BaseModel):
-    job_id: int
-    user: str
-    priority: int
-    device_class: str
-    position: int = Field(description="From 1, among the jobs that wait for its class of device")
-    reason: str
-    estimated_wait_s: float | None = Field(description="Null where history gives no estimate")
-    estimated_run_s: float | None
-    submitted_at: Time
 
 
 class MemoryNeed(BaseModel):

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 HALF_LIFE_S = 7 * 86_400
 
+Precedence = tuple[int, float, float, int]
+
 
 @dataclass(kw_only=True)
 class Share:
@@ -39,16 +41,16 @@ def decayed(used_s: float, elapsed_s: float) -> float:
     return float(used_s * 0.5 ** (max(elapsed_s, 0) / HALF_LIFE_S))
 
 
+def precedence(head: Head, share: Share) -> Precedence:
+    """The order between different users' jobs. The lowest goes first."""
+    urgency = max(head.priority, 0) if share.admin else 0
+    return -urgency, share.used_s / share.weight, share.devices / share.weight, head.job_id
+
+
 def choose(heads: Iterable[Head], shares: Mapping[str, Share]) -> Head | None:
     """The job with the best claim. A user may have several heads, one from each lane."""
-
-    def order_between_users(head: Head) -> tuple[int, float, float, int]:
-        share = shares[head.user]
-        urgency = max(head.priority, 0) if share.admin else 0
-        return -urgency, share.used_s / share.weight, share.devices / share.weight, head.job_id
-
     firsts: dict[str, Head] = {}
     for head in sorted(heads, key=lambda head: head.own_order):
         if not shares[head.user].at_limit:
             firsts.setdefault(head.user, head)
-    return min(firsts.values(), key=order_between_users, default=None)
+    return min(firsts.values(), key=lambda head: precedence(head, shares[head.user]), default=None)

@@ -84,3 +84,30 @@ def test_weights_of_two_and_one_share_time_so_whatever_the_job_lengths(lengths):
     runs = [run for run in simulate(arrivals, shares, chips=3) if run.start < 2000]
     used = {user: sum(run.length for run in runs if run.user == user) for user in shares}
     assert used["ann"] / used["bob"] == pytest.approx(2, rel=0.1)
+
+
+@given(HEADS, SHARES, st.data())
+def test_a_forecast_starts_what_the_policy_would_choose(heads, shares, data):
+    served = [["class", "a"], ["class", "b"], ["class", "c"]]
+    lanes, lengths = st.sampled_from(["class", "a", "b"]), st.floats(0, 100)
+    jobs = {head: Waiting(head, data.draw(lanes), data.draw(lengths)) for head in heads}
+    starts = list(forecast(jobs.values(), [Slot(each) for each in served], shares))
+
+    expected, idle = [], []
+    endings = [(0, number, None) for number in range(len(served))]
+    while endings:
+        endings.sort()
+        time, freed, holder = endings.pop(0)
+        if holder:
+            shares[holder].devices -= 1
+        for number in [freed, *idle]:
+            if head := choose([h for h in jobs if jobs[h].lane in served[number]], shares):
+                job = jobs.pop(head)
+                shares[head.user].devices += 1
+                shares[head.user].used_s += job.run_s
+                expected.append((job, time))
+                endings.append((time + job.run_s, number, head.user))
+                idle = [each for each in idle if each != number]
+            elif number == freed:
+                idle.append(number)
+    assert [(start.job, start.wait_s) for start in starts] == expected
