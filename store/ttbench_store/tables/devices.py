@@ -34,6 +34,20 @@ class DeviceRow(Table):
     reserved_s: Mapped[float | None]
     reserved_from: Mapped[datetime | None]  # set when the worker has let go of the chip
     reserved_until: Mapped[datetime | None]
+    reserved_monotonic: Mapped[float | None]  # `reserved_from`, by its worker's monotonic clock
+
+
+class TurnRow(Table):
+    """A user's latest run of reservations of a device, which count toward one limit."""
+
+    __tablename__ = "turns"
+
+    device: Mapped[str] = mapped_column(
+        ForeignKey("devices.name", ondelete="CASCADE"), primary_key=True
+    )
+    user: Mapped[str] = mapped_column(ForeignKey("users.name"), primary_key=True)
+    held_s: Mapped[float]  # of the reservations that have ended
+    ended_at: Mapped[datetime]
 
 
 # People have taken the device out of service.

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ForeignKey
+from sqlalchemy import ForeignKey, false
 from sqlalchemy.orm import Mapped, mapped_column
 
 from ttbench_store.schema import Table
@@ -14,6 +14,7 @@ class UserRow(Table):
 
     name: Mapped[str] = mapped_column(primary_key=True)
     admin: Mapped[bool]
+    disabled: Mapped[bool] = mapped_column(default=False, server_default=false())
     weight: Mapped[float]
     max_queued: Mapped[int]
     max_devices: Mapped[int | None]
