@@ -20,7 +20,7 @@ Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_
 async def authenticate(request: Request, database: Store, bearer: Bearer) -> User:
     if bearer is not None:
         user = await ask(database, users.authenticate, bearer.credentials)
-        refusal = "the token is unknown or revoked"
+        refusal = "the token is unknown or revoked, or its user is disabled"
     else:
         held = cookies.presented(request)
         user = await ask(database, logins.authenticate, held) if held else None

@@ -15,7 +15,7 @@ from ttbench_cli import supervisor
 from ttbench_cli.supervisor import Child
 from ttbench_cli.terminal import complain
 from ttbench_cli.upgrading import upgrade
-from ttbench_store import users
+from ttbench_store import disabling, users
 from ttbench_store.database import Database
 from ttbench_worker.devices import specs
 
@@ -40,6 +40,8 @@ def prepare(settings: Settings) -> str:
             if users.authenticate(session, token):
                 return token
             if users.exists(session, _ADMIN):
+                if users.get(session, _ADMIN).disabled:  # the folder's owner must get in
+                    disabling.enable(session, _ADMIN, actor="ttbench up")
                 token = users.issue_token(session, _ADMIN, actor="ttbench up").token
             else:
                 token = users.add(session, NewUser(name=_ADMIN, admin=True), "ttbench up").token

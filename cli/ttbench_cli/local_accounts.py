@@ -9,7 +9,7 @@ from ttbench.validation import validate
 from ttbench_cli.terminal import complain
 from ttbench_cli.upgrading import upgrade
 from ttbench_migrations import require_current
-from ttbench_store import audit, users
+from ttbench_store import audit, disabling, users
 from ttbench_store.database import Database
 
 
@@ -36,6 +36,14 @@ class LocalAccounts:
         with self._database.write() as session:
             wanted = validate(UserChange, settings)
             return users.change(session, name, wanted, self._actor)
+
+    def disable_user(self, name: str) -> User:
+        with self._database.write() as session:
+            return disabling.disable(session, name, self._actor)
+
+    def enable_user(self, name: str) -> User:
+        with self._database.write() as session:
+            return disabling.enable(session, name, self._actor)
 
     def tokens(self, user: str) -> list[Token]:
         with self._database.read() as session:

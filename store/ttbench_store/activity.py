@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from sqlalchemy import ColumnElement, extract, func, select
+from sqlalchemy import ColumnElement, case, extract, func, select
 
 from ttbench.models.devices import Device
 from ttbench_store import devices, results
@@ -77,7 +77,7 @@ def _mean_waits_s(session: Session, since: datetime) -> dict[str, float]:
     else:
         wait_s = extract("epoch", JobRow.started_at - JobRow.submitted_at)
     started = (
-        select(JobRow.device_class, func.avg(wait_s))
+        select(JobRow.device_class, func.avg(case((wait_s > 0, wait_s), else_=0)))
         .where(_held_since(since), JobRow.started_at >= since)
         .group_by(JobRow.device_class)
     )

@@ -7,7 +7,7 @@ from sqlalchemy import bindparam, func, select
 
 from ttbench.kinds import Case
 from ttbench.models.results import Measurement
-from ttbench_store import job_logs, lifecycle, results
+from ttbench_store import job_logs, lifecycle, results, shares
 from ttbench_store.claims import Claim
 from ttbench_store.database import Session, now
 from ttbench_store.tables.devices import DeviceRow
@@ -47,8 +47,8 @@ def next_cases(session: Session, claim: Claim, first: int) -> list[Case]:
 
 def renew(session: Session, post: Post, claim: Claim) -> bool:
     """Extend the lease, and say whether someone has asked to cancel the job."""
-    job = _fenced(session, claim)
-    job.held_until = now(session) + post.lease
+    job, time = _fenced(session, claim)
+    job.held_until = time + post.lease
     return job.cancel_requested
 
 
@@ -64,7 +64,7 @@ def record(
 ) -> None:
     """Store a case's result, with the database's time and its neighbours, and end the job after
     its last. Safe to repeat when the reply to a commit is lost."""
-    job, time = _fenced(session, claim), now(session)
+    job, time = _fenced(session, claim)
     if job.cases_done != result.case:
         return
     device = result.device
@@ -81,15 +81,15 @@ def record(
 
 
 def answer(session: Session, claim: Claim, number: int, constraints: dict[str, Any]) -> None:
-    job = _fenced(session, claim)
+    job, time = _fenced(session, claim)
     if job.cases_done == number:
         session.get_one(CaseRow, (job.id, number)).answer = constraints
-        _advance(session, job, now(session))
+        _advance(session, job, time)
 
 
 def hand_back(session: Session, claim: Claim, why: str, output: str = "") -> None:
     """Requeue the job, or end it if it was cancelled. This counts toward no bound."""
-    job, time = _fenced(session, claim), now(session)
+    job, time = _fenced(session, claim)
     job_logs.note(session, job, time, f"left {job.device}: {why}", output)
     lifecycle.requeue(session, job, time, yielded=True)
 
@@ -102,17 +102,22 @@ def follows_a_crash(session: Session, claim: Claim) -> bool:
 
 def crash(session: Session, claim: Claim, cause: str, output: str = "") -> None:
     """Requeue the job for another try at the same case."""
-    job, time = _fenced(session, claim), now(session)
+    job, time = _fenced(session, claim)
     headline = cause.partition("\n")[0]
     job_logs.note(session, job, time, f"case {job.cases_done}: {headline}", output)
     lifecycle.crash(session, job, time, cause)
 
 
-def _fenced(session: Session, claim: Claim) -> JobRow:
+def _fenced(session: Session, claim: Claim) -> tuple[JobRow, datetime]:
+    """The locked job, with its hold moved by any step of the clock, and the time."""
     job = session.scalar(_FENCED, {"job": claim.job_id, "fence": claim.fence})
     if job is None or job.state != "running":
         raise ClaimLost
-    return job
+    assert job.claimed_at is not None and job.held_until is not None
+    time = now(session)
+    if step := shares.clock_step(job.claimed_at, claim.began, time):
+        job.claimed_at, job.held_until = job.claimed_at + step, job.held_until + step
+    return job, time
 
 
 def _advance(session: Session, job: JobRow, time: datetime) -> None:

@@ -8,6 +8,9 @@ from pathlib import Path
 from ttbench.errors import Conflict, InvalidInput, NotFound, Unavailable
 from ttbench_store.database import Database
 
+# The workers that were alive at the backup do not serve the copy, so new ones may take their place.
+_NO_WORKERS = "UPDATE devices SET alive_until = min(alive_until, datetime('now', '-1 second'))"
+
 
 def back_up(database: Database, target: Path) -> None:
     url = database.engine.url
@@ -27,10 +30,10 @@ def restore(backup: Path, database: Database) -> None:
         if path.exists():
             raise Conflict(f"{path} exists: stop ttbench and move its data folder away first")
     target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    _copy(backup, target)
+    _copy(backup, target, _NO_WORKERS)
 
 
-def _copy(source: Path, target: Path) -> None:
+def _copy(source: Path, target: Path, amendment: str = "") -> None:
     """The copy appears whole or not at all, and only its owner can read it."""
     if not source.is_file():
         raise NotFound(f"there is no database at {source}")
@@ -46,6 +49,7 @@ def _copy(source: Path, target: Path) -> None:
                 old.backup(new)  # in one step, which sees one moment and blocks no writer
                 new.execute("PRAGMA journal_mode=DELETE")  # one file, readable from anywhere
                 _check(new, source)
+                new.executescript(amendment)
         except sqlite3.Error as error:
             raise Unavailable(f"cannot copy {source}: {error}") from None
         draft.replace(target)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import lru_cache
+from time import monotonic
 from typing import Any
 
 from sqlalchemy import Select, bindparam, select
@@ -40,6 +41,7 @@ class Claim:
     programs: list[str]
     next_case: int
     cases_total: int
+    began: float  # by the worker's monotonic clock
 
 
 def has_work(session: Session, post: Post) -> bool:
@@ -136,4 +138,5 @@ def _claim(job: JobRow) -> Claim:
         programs=job.programs,
         next_case=job.cases_done,
         cases_total=job.cases_total,
+        began=monotonic(),
     )

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import Exists, exists, func, select
+from sqlalchemy import ColumnElement, Exists, exists, func, select
 
 from ttbench.errors import NotFound
 from ttbench.models.common import Page
 from ttbench.models.devices import Device
-from ttbench.models.jobs import FINAL_STATES, Job, JobFilter, Progress
+from ttbench.models.jobs import Job, JobFilter, Progress
 from ttbench.models.users import User
 from ttbench.scheduling.reasons import why_waiting
 from ttbench_store import audit, devices, lifecycle, queue, users
@@ -61,21 +61,30 @@ def cancel(session: Session, job_id: int, caller: User) -> Job:
     job = _listed(session, job_id)
     users.require_owner(caller, job.user, f"cancel job {job_id}")
     family = JobRow.parent_id if job.role == "parent" else JobRow.id
-    unended = session.scalars(
+    unended = lock_unended(session, family == job_id)
+    cancel_locked(session, unended)
+    job.cancel_requested |= bool(unended)
+    if unended and caller.name != job.user:
+        audit.record(session, caller.name, "job.cancel", str(job_id), owner=job.user)
+    return to_models(session, [job])[0]
+
+
+def lock_unended(session: Session, which: ColumnElement[bool]) -> Sequence[JobRow]:
+    return session.scalars(
         select(JobRow)
-        .where(family == job_id, JobRow.state.not_in(FINAL_STATES))
+        .where(which, JobRow.state.in_(["queued", "running"]))
         .order_by(JobRow.id)
         .with_for_update(key_share=True)
         .execution_options(populate_existing=True)
     ).all()
+
+
+def cancel_locked(session: Session, unended: Sequence[JobRow]) -> None:
     time = now(session)
-    for member in unended:
-        member.cancel_requested = job.cancel_requested = True
-        if member.state == "queued":
-            lifecycle.end(session, member, time, "cancelled")
-    if unended and caller.name != job.user:
-        audit.record(session, caller.name, "job.cancel", str(job_id), owner=job.user)
-    return to_models(session, [job])[0]
+    for job in unended:
+        job.cancel_requested = True
+        if job.state == "queued":
+            lifecycle.end(session, job, time, "cancelled")
 
 
 def to_models(

@@ -94,9 +94,9 @@ def update_parent(session: Session, child: JobRow, time: datetime) -> None:
 def _release(session: Session, job: JobRow, time: datetime) -> None:
     if job.state != "running":
         return
-    assert job.claimed_at is not None and job.held_until is not None
+    assert job.held_until is not None
     job.held_until = min(time, job.held_until)
-    held_s = (job.held_until - job.claimed_at).total_seconds()
+    held_s = shares.held_s(job.claimed_at, job.held_until)
     job.run_s += held_s
     if job.role == "run":
         shares.charge(session, job.user, held_s, time)

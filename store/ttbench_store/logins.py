@@ -11,13 +11,13 @@ from ttbench.models.users import User
 from ttbench_store.database import Session, now
 from ttbench_store.tables.logins import LoginRow
 from ttbench_store.tables.users import TokenRow, UserRow
-from ttbench_store.users import digest_of, to_model
+from ttbench_store.users import USABLE_TOKEN, digest_of, to_model
 
 CODE_LIFE = timedelta(minutes=15)
 COOKIE_LIFE = timedelta(days=30)
 
 _CODE_PREFIX = "once_"
-_LIVE_TOKENS = select(TokenRow.id).where(TokenRow.revoked_at.is_(None))
+_LIVE_TOKENS = select(TokenRow.id).join(UserRow).where(USABLE_TOKEN)
 
 
 def issue_code(session: Session, token: str) -> tuple[str, datetime]:
@@ -42,7 +42,7 @@ def authenticate(session: Session, cookies: Collection[str]) -> User | None:
         .join(TokenRow)
         .join(LoginRow)
         .where(LoginRow.digest.in_(map(digest_of, cookies)), LoginRow.kind == "cookie")
-        .where(LoginRow.expires_at > now(session), TokenRow.revoked_at.is_(None))
+        .where(LoginRow.expires_at > now(session), USABLE_TOKEN)
         .order_by(LoginRow.expires_at.desc())
     )
     return to_model(row) if row else None
@@ -57,10 +57,13 @@ def _add(session: Session, kind: str, secret: str, token_id: int, life: timedelt
 
 
 def _token_id(session: Session, token: str) -> int:
-    token_id = session.scalar(_LIVE_TOKENS.where(TokenRow.digest == digest_of(token)))
-    if token_id is None:
+    query = select(TokenRow.id, UserRow.disabled).join(UserRow).where(TokenRow.revoked_at.is_(None))
+    found = session.execute(query.where(TokenRow.digest == digest_of(token))).first()
+    if found is None:
         raise Unauthorized("the token is unknown or revoked")
-    return token_id
+    if found.disabled:
+        raise Unauthorized("the token's user is disabled")
+    return int(found.id)
 
 
 def _spend_code(session: Session, code: str) -> int:

@@ -35,6 +35,7 @@ class _Unended(NamedTuple):
     cases_done: int
     run_s: float
     claimed_at: datetime | None
+    held_until: datetime | None
 
 
 _JOBS = select(*(getattr(JobRow, name) for name in _Unended._fields)).where(UNENDED)
@@ -108,7 +109,7 @@ class _Queue:
 
     def _slot(self, device: Device) -> Slot:
         job = self._jobs.get(device.job_id) if device.job_id else None
-        if job is None or job.lane or job.claimed_at is None:
+        if job is None or job.lane:
             return Slot(lanes_of(device))
-        running_s = (self._time - job.claimed_at).total_seconds()
+        running_s = shares.held_s(job.claimed_at, self._time, job.held_until)
         return Slot(lanes_of(device), job.user, *self._estimator.estimate(job, running_s))

@@ -1,25 +1,35 @@
-"""How much of the devices each user has had."""
+"""How much of the devices each user has had.
+
+A hold of a device, by a job or a reservation, is stored with times of the database's clock, which
+someone may set. Its worker also times it by a monotonic clock, and moves the stored times when the
+two disagree. So a hold is as long as the time that really passed.
+"""
 
 from collections.abc import Collection
-from datetime import datetime
+from datetime import datetime, timedelta
+from time import monotonic
 
 from sqlalchemy import bindparam, select
 
 from ttbench.scheduling.policy import Share, decayed
-from ttbench_store import users
 from ttbench_store.database import Session, now
 from ttbench_store.tables.devices import DeviceRow
 from ttbench_store.tables.jobs import JobRow
 from ttbench_store.tables.users import UserRow
 
+_LEAST_STEP = timedelta(seconds=1)  # less is the delay between reading the two clocks
+
 _USERS = select(UserRow).where(UserRow.name.in_(bindparam("names", expanding=True)))
-_HOLDINGS = (
-    select(JobRow.user, JobRow.claimed_at)
+_HOLDS = (
+    select(JobRow.user, JobRow.claimed_at, JobRow.held_until, JobRow.held_until.label("alive"))
     .where(JobRow.state == "running", JobRow.role == "run")
     .union_all(
-        select(DeviceRow.reserved_by, DeviceRow.reserved_from).where(
-            DeviceRow.reserved_by.is_not(None)
-        )
+        select(
+            DeviceRow.reserved_by,
+            DeviceRow.reserved_from,
+            DeviceRow.reserved_until,
+            DeviceRow.alive_until,
+        ).where(DeviceRow.reserved_by.is_not(None))
     )
 )
 
@@ -34,18 +44,31 @@ def of(session: Session, names: Collection[str], time: datetime) -> dict[str, Sh
         )
         for row in session.scalars(_USERS, {"names": list(names)})
     }
-    for user, since in session.execute(_HOLDINGS):
+    for user, since, *ends in session.execute(_HOLDS):
         if share := shares.get(user):
             share.devices += 1
-            share.used_s += max((time - (since or time)).total_seconds(), 0)
+            share.used_s += held_s(since, time, *ends)
     return shares
 
 
 def charge(session: Session, user: str, seconds: float, time: datetime | None = None) -> None:
     time = time or now(session)
-    row = users.locked(session, user)
+    lock = {"key_share": True}
+    row = session.get_one(UserRow, user, with_for_update=lock, populate_existing=True)
     row.used_s = _used_s(row, time) + max(seconds, 0)
     row.used_at = time
+
+
+def held_s(since: datetime | None, time: datetime, *ends: datetime | None) -> float:
+    """The length of a hold so far. Give its worker's lease among the `ends`: time beyond that
+    may be a step of the clock that the worker has not seen yet."""
+    return max((min([time, *filter(None, ends)]) - (since or time)).total_seconds(), 0)
+
+
+def clock_step(since: datetime, monotonic_since: float, time: datetime) -> timedelta:
+    """How far the clock was set forward since a hold began. Only its worker can tell."""
+    step = time - since - timedelta(seconds=monotonic() - monotonic_since)
+    return step if abs(step) >= _LEAST_STEP else timedelta()
 
 
 def _used_s(row: UserRow, time: datetime) -> float:

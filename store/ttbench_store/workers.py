@@ -4,7 +4,7 @@ import itertools
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Literal
 
 from sqlalchemy import select, update
@@ -12,7 +12,7 @@ from sqlalchemy import select, update
 from ttbench.errors import Conflict
 from ttbench.hardware import DEFAULT_RUNTIME, Description
 from ttbench.text import printable
-from ttbench_store import devices, lifecycle
+from ttbench_store import devices, lifecycle, reservations
 from ttbench_store.database import Session, now, serialise
 from ttbench_store.tables.devices import DeviceRow
 from ttbench_store.tables.jobs import JobRow
@@ -59,13 +59,11 @@ def register(
     serialise(session, "claims")
     time = now(session)
     row = session.scalar(select(DeviceRow).where(DeviceRow.identity == identity))
-    if row is None:
-        row = DeviceRow(name=_free_name(session, name), identity=identity, registered_at=time)
-        row.host, row.condition, row.drained = name.partition("/")[0], "ready", False
-    else:
-        requeue_orphans(session, row.name)
+    row = row or _vacant_row(session, name, time)
+    requeue_orphans(session, row.name)
     post = Post(row.name, secrets.token_hex(8), timedelta(seconds=lease_s))
-    row.spec, row.aliases, row.worker = spec, list(aliases), post.worker
+    row.identity, row.spec, row.aliases, row.worker = identity, spec, list(aliases), post.worker
+    row.reserved_monotonic = None  # that was its predecessor's clock
     row.alive_until, row.is_open, row.warm = time + post.lease, False, []
     if doubt:
         row.condition, row.reason = "suspect", doubt
@@ -89,8 +87,9 @@ def describe(session: Session, post: Post, runtimes: Mapping[str, Description]) 
 
 
 def heartbeat(session: Session, post: Post, *, is_open: bool, warm: Sequence[str]) -> None:
-    row = own_row(session, post)
-    row.alive_until, row.is_open, row.warm = now(session) + post.lease, is_open, list(warm)
+    row, time = own_row(session, post), now(session)
+    reservations.keep_time(session, row, time)
+    row.alive_until, row.is_open, row.warm = time + post.lease, is_open, list(warm)
 
 
 def orders(session: Session, post: Post) -> Orders:
@@ -134,7 +133,13 @@ def _orders(row: DeviceRow) -> Orders:
     return Orders(row.condition, row.drained, bool(row.reserved_by), bool(row.reserved_from))
 
 
-def _free_name(session: Session, name: str) -> str:
-    """Two data folders on a host can each have a `cpu`. The second becomes `cpu~2`."""
-    names = itertools.chain([name], (f"{name}~{number}" for number in itertools.count(2)))
-    return next(each for each in names if session.get(DeviceRow, each) is None)
+def _vacant_row(session: Session, name: str, time: datetime) -> DeviceRow:
+    """The row for a worker whose identity is new, as it is once its data folder has been moved or
+    restored. If the worker of another folder on the host serves `cpu`, this one gets `cpu~2`."""
+    free, numbers = name, itertools.count(2)
+    while (row := session.get(DeviceRow, free)) and row.alive_until > time:
+        free = f"{name}~{next(numbers)}"
+    host = name.partition("/")[0]
+    return row or DeviceRow(
+        name=free, host=host, registered_at=time, condition="ready", drained=False
+    )

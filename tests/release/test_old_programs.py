@@ -104,6 +104,10 @@ def fill_with_everything(stack, lab):
             lab.set_condition(name, condition, "a test says so")
         admin.drain_device(spare[3])
         ann.reserve_device(spare[4], 3600)
+        with Client(stack.url, admin.add_user("gone").token) as gone:
+            gone.submit(on_second)
+            gone.reserve_device(spare[0], 86_400)
+        admin.disable_user("gone")
         lab.switch_off(*spare[5:])
     return {
         "step_job": main[10],

@@ -4,9 +4,10 @@ from contextlib import closing
 
 import pytest
 
+from tests.support.queue import CASE
 from tests.support.results import measurement, store, store_job
 from tests.support.servers import postgres_programs
-from tests.support.stack import cli, environment
+from tests.support.stack import Embedded, cli, environment
 from ttbench.errors import Conflict, InvalidInput, NotFound, Unavailable
 from ttbench.models.filters import ExportFilter
 from ttbench_migrations import require_current
@@ -75,3 +76,20 @@ def test_postgresql_is_backed_up_by_its_own_programs(database, database_url, pos
         subprocess.run(command, check=True)
     with closing(Database(url)) as restored:
         assert_works_like(restored, database)
+
+
+def test_a_device_keeps_its_name_and_its_jobs_in_a_restored_folder(cpu_stack, tmp_path):
+    (device,) = cpu_stack.client.devices()
+    file, restored = tmp_path / "backup.db", Embedded(tmp_path / "restored", "cpu")
+    cpu_stack.client.drain_device(device.name)
+    try:
+        job = cpu_stack.client.submit({"cases": [CASE], "target": {"device": device.name}})
+        cpu_stack.cli("backup", file, check=True)
+        cpu_stack.client.cancel(job.id)
+    finally:
+        cpu_stack.client.resume_device(device.name)
+    cli("restore", file, env=environment(**restored.settings), check=True)
+    with restored:
+        assert [(d.name, d.state) for d in restored.client.devices()] == [(device.name, "drained")]
+        restored.client.resume_device(device.name)
+        assert restored.client.wait(job.id, timeout=120).state == "succeeded"

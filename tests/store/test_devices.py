@@ -17,8 +17,6 @@ def test_a_reservation_withholds_the_device_is_charged_and_expires(queue):
 
     queue.write(reservations.hand_over, post.device)
     queue.age_device(post, reserved_from=601, reserved_until=1)
-    with pytest.raises(Conflict, match="24 hours"):
-        queue.write(reservations.reserve, "cpu", queue.ann, 86_000)
     queue.write(recover)
     assert (queue.device(post).state, queue.device(post).reservation) == ("probing", None)
     used = {user.name: user.used_s for user in queue.read(users.everyone)}

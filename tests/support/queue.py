@@ -1,6 +1,7 @@
 """The queue, driven through the store as an API and its workers would drive it."""
 
 import json
+from dataclasses import replace
 from datetime import timedelta
 
 from sqlalchemy import update
@@ -9,7 +10,7 @@ from ttbench.hardware import Description
 from ttbench.models.users import NewUser
 from ttbench.submission.planning import plan_job
 from ttbench_backend.protocol import Outcome
-from ttbench_store import attempts, claims, devices, jobs, submissions, users, workers
+from ttbench_store import attempts, claims, devices, jobs, reservations, submissions, users, workers
 from ttbench_store.database import now
 from ttbench_store.tables.devices import DeviceRow
 from ttbench_store.tables.jobs import JobRow
@@ -72,9 +73,20 @@ class Queue(Link):
 
     def finish(self, post, claim, seconds=0):
         """Record the remaining cases, as if the claim were `seconds` old."""
-        self.age(claim.job_id, claimed_at=seconds)
+        claim = replace(claim, began=claim.began - seconds)
         for number in range(claim.next_case, claim.cases_total):
             self.record(post, claim, number)
+
+    def lend(self, post, user, seconds, held_s):
+        """Reserve the device and hand it over, as if that were `held_s` ago."""
+        self.write(reservations.reserve, post.device, user, seconds)
+        self.write(reservations.hand_over, post.device)
+        self.age_device(post, reserved_from=held_s, reserved_until=held_s - seconds)
+        with self.database.write() as session:
+            session.get(DeviceRow, post.device).reserved_monotonic -= held_s
+
+    def used_s(self, user):
+        return self.read(users.get, user).used_s
 
     def age(self, job_id, **seconds_ago):
         self._set_back(JobRow, JobRow.id == job_id, seconds_ago)

@@ -6,15 +6,16 @@ from ttbench.models.common import Page, Text
 from ttbench.models.users import AuditEntry, IssuedToken, NewUser, Token, User, UserChange
 from ttbench_api.auth import Admin, Caller
 from ttbench_api.dependencies import Cursor, Limit, RowId, Store
-from ttbench_store import audit, users
+from ttbench_store import audit, disabling, users
 from ttbench_store.paging import slice_page
 
 router = APIRouter(tags=["users"])
 
 
 @router.get("/me")
-async def get_me(caller: Caller) -> User:
-    return caller
+def get_me(caller: Caller, database: Store) -> User:
+    with database.read() as session:
+        return users.get(session, caller.name)
 
 
 @router.get("/users")
@@ -34,6 +35,19 @@ def add_user(body: NewUser, admin: Admin, database: Store) -> IssuedToken:
 def change_user(name: Text, body: UserChange, admin: Admin, database: Store) -> User:
     with database.write() as session:
         return users.change(session, name, body, admin.name)
+
+
+@router.post("/users/{name}/disable")
+def disable_user(name: Text, admin: Admin, database: Store) -> User:
+    """Cancel their jobs, end their reservations, and refuse their tokens and logins."""
+    with database.write() as session:
+        return disabling.disable(session, name, admin.name)
+
+
+@router.post("/users/{name}/enable")
+def enable_user(name: Text, admin: Admin, database: Store) -> User:
+    with database.write() as session:
+        return disabling.enable(session, name, admin.name)
 
 
 @router.get("/users/{name}/tokens")

@@ -49,7 +49,12 @@ def show(name: Name) -> None:
 def reserve(
     name: Name,
     duration: Annotated[
-        str, typer.Option("--for", metavar="TIME", help="Such as 30m; at most 24h.")
+        str,
+        typer.Option(
+            "--for",
+            metavar="TIME",
+            help="Such as 30m; at most 24h.",
+        ),
     ],
     as_json: AsJson = False,
 ) -> None:
@@ -58,6 +63,8 @@ def reserve(
 
     with Client() as client:
         device = client.reserve_device(name, parse_duration(duration, "--for"))
+        for warning in device.warnings:
+            complain(f"warning: {warning}")
         if device.job_id:
             complain(f"waiting for job {device.job_id} to finish its case")
         while device.reservation and not device.reservation.since:

@@ -46,6 +46,24 @@ def change(
         print_json(store.change_user(name, **_given(admin, weight, max_queued, max_devices)))
 
 
+@user.command()
+def disable(name: str) -> None:
+    """Cancel a user's jobs, end their reservations and shut them out. Their results stay."""
+    from ttbench_cli.accounts import accounts
+
+    with accounts() as store:
+        say(f"{store.disable_user(name).name} is disabled.")
+
+
+@user.command()
+def enable(name: str) -> None:
+    """Let a disabled user in again, with the tokens that they had."""
+    from ttbench_cli.accounts import accounts
+
+    with accounts() as store:
+        say(f"{store.enable_user(name).name} is enabled.")
+
+
 @user.command("list")
 def list_users(as_json: AsJson = False) -> None:
     """List users, with their recent use in device-seconds."""
@@ -59,7 +77,7 @@ def list_users(as_json: AsJson = False) -> None:
     rows = (
         (
             u.name,
-            "admin" if u.admin else "user",
+            ("admin" if u.admin else "user") + (", disabled" if u.disabled else ""),
             u.weight,
             round(u.used_s),
             u.max_queued,
@@ -111,7 +129,7 @@ def revoke(
     name: str,
     token_id: Annotated[int | None, typer.Option("--id", help="Only this token.")] = None,
 ) -> None:
-    """Revoke a user's tokens. Their jobs and results stay."""
+    """Revoke a user's tokens. Their jobs and reservations go on: `disable` ends those."""
     from ttbench_cli.accounts import accounts
 
     with accounts() as store:

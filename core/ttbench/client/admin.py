@@ -18,7 +18,8 @@ class AdminCalls(Connection):
         return self._device("GET", name)
 
     def reserve_device(self, name: str, seconds: float) -> Device:
-        """The device is yours once its `reservation.since` is set."""
+        """The device is yours once its `reservation.since` is set. Its `warnings` say if you got
+        less time than you asked for."""
         return self._device("POST", name, "/reserve", json={"seconds": seconds})
 
     def release_device(self, name: str) -> Device:
@@ -46,6 +47,15 @@ class AdminCalls(Connection):
 
     def change_user(self, name: str, **settings: Any) -> User:
         reply = self._request("PATCH", f"/users/{_segment(name)}", json=settings)
+        return User.model_validate_json(reply.content)
+
+    def disable_user(self, name: str) -> User:
+        """End the user's jobs and reservations, and refuse their tokens. Their results stay."""
+        reply = self._request("POST", f"/users/{_segment(name)}/disable")
+        return User.model_validate_json(reply.content)
+
+    def enable_user(self, name: str) -> User:
+        reply = self._request("POST", f"/users/{_segment(name)}/enable")
         return User.model_validate_json(reply.content)
 
     def tokens(self, user: str) -> list[Token]:

@@ -45,6 +45,7 @@ class Device(BaseModel):
     slow: str | None = Field(default=None, description="How it lags its siblings, if it does")
     description: Description
     registered_at: Time
+    warnings: list[str] = Field(default=[], description="Only in the reply to a reservation")
 
     @property
     def takes_work(self) -> bool:

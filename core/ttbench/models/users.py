@@ -38,7 +38,10 @@ class User(BaseModel):
     weight: float
     max_queued: int
     max_devices: int | None
-    used_s: float = Field(description="Device-seconds of ended work, halving every 7 days")
+    disabled: bool = Field(default=False, description="Their tokens and logins are refused")
+    used_s: float = Field(
+        description="Device-seconds, halving every 7 days. Devices that they hold now count too"
+    )
     created_at: Time
 
 
