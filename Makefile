@@ -2,13 +2,17 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test setup check bench
+.PHONY: demo test test-ttsim setup check bench
 
 demo: $(READY)
 	$(BIN)/ttbench demo
 
 test: $(READY)
 	$(BIN)/pytest -n 2 --dist loadfile
+
+test-ttsim: $(READY)
+	@test -f "$(TTSIM)" || { echo "Name ttsim's library: make $@ TTSIM=PATH/libttsim.so" >&2; exit 2; }
+	TTBENCH_TTSIM="$$(realpath -s "$(TTSIM)")" $(BIN)/pytest -m ttsim -v
 
 setup: $(READY)
 

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import settings
 
@@ -10,6 +12,21 @@ from ttbench_store.database import Database
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` chooses
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "ttsim" in item.fixturenames:
+            item.add_marker("ttsim")
+
+
+@pytest.fixture
+def ttsim(monkeypatch):
+    """The SPEC of a chip on ttsim, which dispatches as a card does."""
+    library = os.environ.get("TTBENCH_TTSIM") or pytest.skip("run `make test-ttsim TTSIM=PATH`")
+    monkeypatch.setenv("TTBENCH_TTSIM_DISPATCH", "fast")
+    return f"sim:{library}"
 
 
 @pytest.fixture(scope="session")

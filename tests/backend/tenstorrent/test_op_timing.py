@@ -1,7 +1,5 @@
 """The timed runs that only a card would get, on a simulator."""
 
-import os
-
 import pytest
 
 from tests.support.chip import simulated
@@ -11,14 +9,18 @@ from tests.support.ops import SAMPLES, install_ops, op_request
 AS_ON_A_CARD = 'setattr(sys.modules["ttbench_backend.tenstorrent.chip"].Chip, "measured", True)'
 
 
+def test_timing_under_slow_dispatch(tmp_path, monkeypatch):
+    assert_every_run_is_a_sample("sim:blackhole", "eager", tmp_path, monkeypatch)
+
+
 @pytest.mark.parametrize("timing", ["eager", "trace"])
-def test_every_run_is_a_sample_and_the_last_is_verified(tmp_path, monkeypatch, timing):
-    simulator = "blackhole"
-    if timing == "trace":
-        simulator = os.environ.get("TTBENCH_TTSIM") or pytest.skip("set TTBENCH_TTSIM")
-        monkeypatch.setenv("TTBENCH_TTSIM_DISPATCH", "fast")
+def test_timing_under_fast_dispatch(ttsim, timing, tmp_path, monkeypatch):
+    assert_every_run_is_a_sample(ttsim, timing, tmp_path, monkeypatch)
+
+
+def assert_every_run_is_a_sample(spec, timing, tmp_path, monkeypatch):
     install_ops(tmp_path / "site", {"card": AS_ON_A_CARD}, monkeypatch)
-    with simulated(f"sim:{simulator}", tmp_path) as chip:
+    with simulated(spec, tmp_path) as chip:
         given = SAMPLES["clone"] | {"timing": timing, "nruns": 2}
         for seed, cache in enumerate(["cold", "warm"]):
             request = op_request(given, chip.station.open(), seed)
