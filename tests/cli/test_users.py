@@ -62,3 +62,14 @@ def test_the_last_admin_who_can_log_in_stays_one(service, ttbench, database_url,
     monkeypatch.setenv("TTBENCH_DATABASE_URL", database_url)  # the commands now bypass the API
     assert ttbench("user", "disable", "admin")[0] == 1
     assert ttbench("user", "enable", "away")[0] == ttbench("user", "disable", "admin")[0] == 0
+
+
+def test_a_long_reservation_is_lowered_to_the_services_limit_and_shows_as_use(service):
+    queue = Queue(service.database)
+    post = queue.add_device()
+    with Client(service.url, service.add_user("bob")) as bob:
+        (warning,) = bob.reserve_device("cpu", 86_400).warnings
+        assert "lowered to 28,800 s" in warning
+        queue.lend(post, bob.me(), 28_800, held_s=500)
+        listed = {user.name: user.used_s for user in bob.users()}
+        assert [bob.me().used_s, listed["bob"]] == pytest.approx([500, 500], abs=15)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Annotated
 
-from fastapi import APIRouter, Path
+from fastapi import APIRouter, Path, Request
 
 from ttbench.models.common import Page, Text
 from ttbench.models.devices import Device, ReservationRequest
@@ -30,10 +30,14 @@ def list_devices(database: Store, limit: Limit = 1000, cursor: Cursor = None) ->
 
 
 @router.post("/{name:path}/reserve")
-def reserve_device(name: Name, body: ReservationRequest, caller: Caller, database: Store) -> Device:
-    """Borrow the device. It is yours once `reservation.since` is set."""
+def reserve_device(
+    name: Name, body: ReservationRequest, request: Request, caller: Caller, database: Store
+) -> Device:
+    """Borrow the device. It is yours once `reservation.since` is set. A time past the service's
+    limit is lowered, and `warnings` says so."""
+    limit_s = request.app.state.settings.max_reservation_s
     with database.write() as session:
-        return reservations.reserve(session, name, caller, body.seconds)
+        return reservations.reserve(session, name, caller, body.seconds, limit_s)
 
 
 @router.post("/{name:path}/release")

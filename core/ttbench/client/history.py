@@ -10,7 +10,6 @@ from urllib.parse import quote
 from ttbench.client.http import Connection
 from ttbench.history.flat import COLUMNS, flat_row
 from ttbench.history.lines import spell_option
-from ttbench.history.spatter_table import TableOrigin, table_lines
 from ttbench.models.history import (
     Change,
     ChangePage,
@@ -157,6 +156,9 @@ class HistoryCalls(Connection):
 
         `origin` may give `device`, `arch`, `card`, `backend`, `threads`, `created_at` and `labels`.
         """
+        # It imports NumPy, which would slow the start of every command.
+        from ttbench.history.spatter_table import TableOrigin, table_lines
+
         lines, warnings = table_lines(table, suite, TableOrigin(**origin))
         report = self._import(lines, {"undated": True})
         return report.model_copy(update={"warnings": warnings + report.warnings})
