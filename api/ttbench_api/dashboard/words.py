@@ -10,6 +10,13 @@ from ttbench.models.history import Change, Point, Subject
 from ttbench.models.jobs import Job
 from ttbench.models.results import Result
 
+_ANSWERS = {
+    "reference": "verified",
+    "self": "self-checked",
+    "imported": "imported",
+    "none": "unchecked",
+}
+
 
 def subject(what: Subject) -> str:
     """Its title without the name: the configuration, or the name of a user's metric."""
@@ -22,6 +29,22 @@ def figure(result: Result, series: str | None = None) -> str:
         if metric.series == (series or result.series):
             return quantity(metric.value, metric.unit, result.fidelity)
     return "no figure" if result.verified else "-"
+
+
+def answer(result: Result) -> str:
+    """Only what ttbench compared with an independent reference is called verified."""
+    if not result.verified:
+        return "failed"
+    return _ANSWERS[result.verification or "none"]
+
+
+def cycles_and_clock(result: Result) -> str:
+    """What goes beside a card's time. A simulator's cycles are its figure."""
+    if result.time_s is None or result.device.backend != "tenstorrent":
+        return ""
+    cycles, clock = result.device_cycles, result.device.clock_mhz
+    parts = [count(cycles, "cycle") if cycles else "", f"{clock:,.0f} MHz" if clock else ""]
+    return ", ".join(filter(None, parts))
 
 
 def accuracy(run: Result | Point) -> str:

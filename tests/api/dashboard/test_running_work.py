@@ -54,6 +54,7 @@ def test_a_file_that_was_corrected_is_asked_for_again(visitor, cpu_stack, tmp_pa
     page, file = visitor.page, tmp_path / "suite.json"
     chooser, alert = page.get_by_label("from a file"), page.get_by_role("alert")
     file.write_text(json.dumps([CASE | {"count": -1}]))
+    page.get_by_label("as JSON").fill(SUITE)  # which must not be sent in the file's place
     os.utime(file, (1e9, 1e9))
     chooser.set_input_files(file)
     submit(page)
@@ -65,6 +66,8 @@ def test_a_file_that_was_corrected_is_asked_for_again(visitor, cpu_stack, tmp_pa
         "suite.json has changed or moved since you chose it. Choose it again."
     )
     expect(chooser).to_be_focused()
+    submit(page)
+    expect(alert).to_have_text("Choose the file again.")
     chooser.set_input_files(file)
     assert submitted(page, cpu_stack).progress.total == 1
 
@@ -102,18 +105,19 @@ def test_a_chosen_device_replaces_the_target(visitor, cpu_stack):
 
 
 def test_typed_text_is_replaced_only_on_a_yes(visitor):
-    page, visitor.answers = visitor.page, [False, False, True]
+    page, visitor.answers = visitor.page, [False, True]
     text, suite = page.get_by_label("as JSON"), page.get_by_label("shipped suite")
     text.fill(SUITE)
     suite.select_option("stream-sim")
     file = {"name": "a.json", "mimeType": "application/json", "buffer": b"[]"}
     page.get_by_label("from a file").set_input_files(file)
-    expect(page.get_by_label("from a file")).to_have_value("")
+    expect(page.locator("#file-notice")).to_contain_text("a.json will be sent")
     expect(suite).to_have_value("")
     expect(text).to_have_value(SUITE)
 
     suite.select_option("stream-sim")
     expect(text).to_have_value(re.compile("multigather"))
+    expect(page.get_by_label("from a file")).to_have_value("")
     suite.select_option("")  # nothing typed is lost, so there is no question
     expect(text).to_have_value("")
     assert not visitor.answers
@@ -175,24 +179,43 @@ def test_a_queued_job_has_its_place_reason_and_warnings(visitor, cpu_stack):
     expect(page.get_by_role("region", name="Queue")).to_have_count(0)
 
 
-def test_an_op_has_its_accuracy_with_or_without_a_correlation(visitor, cpu_stack):
-    page, constant = visitor.page, case("full", args={"shape": [32, 32], "fill_value": 2.7})
-    body = {"kind": "op", "cases": [case("softmax", tensor()), constant]}
+def test_an_estimate_from_other_work_is_marked_as_rough(visitor, cpu_stack):
+    page, client = visitor.page, cpu_stack.client
+    cpu_stack.run([CASE])
+    client.drain_device("cpu")
+    try:
+        known, new = client.submit([CASE]), client.submit([{"pattern": "3,1,4", "count": 15}])
+        page.goto("/")
+        rows = page.get_by_role("region", name="Queue").locator("tbody tr")
+        expect(rows.last).to_contain_text("rough")
+        expect(rows.first).not_to_contain_text("rough")
+        for job, estimate in [(known, r"^[\d.]+ s$"), (new, r"^[\d.]+ s rough$")]:
+            page.goto(f"/jobs/{job.id}")
+            expect(fact(page, "Runs about")).to_have_text(re.compile(estimate))
+    finally:
+        client.resume_device("cpu")
+
+
+def test_an_op_on_the_cpu_has_its_accuracy_and_is_not_called_verified(visitor, cpu_stack):
+    page, one_element = visitor.page, case("exp", tensor(1, 1))
+    body = {"kind": "op", "cases": [case("softmax", tensor()), one_element]}
     page.get_by_label("as JSON").fill(json.dumps(body))
     job = submitted(page, cpu_stack)
     expect(page.locator("h1")).to_contain_text("succeeded")
-    softmax, full = cpu_stack.results(job)
-    assert full.pcc is None
+    softmax, exp = cpu_stack.results(job)
+    assert exp.pcc is None
     expect(page.locator("#cases tbody tr")).to_contain_text(
-        [f"PCC {softmax.pcc:.6f}", f"largest error {full.max_abs_error:.3g}"]
+        [f"PCC {softmax.pcc:.6f}", f"largest error {exp.max_abs_error:.3g}"]
     )
+    expect(page.locator("#cases .badge")).to_have_text(["unchecked"] * 2)
 
 
 @sqlite_only
 def test_a_long_job_starts_at_its_first_case_and_leads_with_failures(browser, service):
     failing = [7, 120, 121, 122, 250, 299]
     wrong = {"time_s": None, "verified": False, "error": "wrong at element 3"}
-    runs = [measurement(-n, **wrong if n in failing else {}) for n in range(300)]
+    right = {"device_cycles": 1_350_000, "device": CHIP | {"clock_mhz": 1350}}
+    runs = [measurement(-n, **wrong if n in failing else right) for n in range(300)]
 
     def expect_cases(table, numbers):
         cells = page.get_by_role("region", name=table, exact=True).locator("td:first-child")
@@ -201,6 +224,7 @@ def test_a_long_job_starts_at_its_first_case_and_leads_with_failures(browser, se
     with logged_in(browser, service, f"/jobs/{store_job(service.database, runs)}") as visitor:
         page = visitor.page
         expect_cases("Cases", range(100))
+        expect(page.locator("#cases tbody tr").first).to_contain_text("1,350,000 cycles, 1,350 MHz")
         expect_cases("First failures", failing[:5])
         expect(page.get_by_text("wrong at element 3").first).to_be_in_viewport()
         page.get_by_role("link", name="Page 3").first.click()

@@ -5,47 +5,44 @@ import { amend, readPairs, readValue } from "./job.js";
 
 const form = document.getElementById("submission");
 const fields = form.elements;
-const example = fields.cases.placeholder;
+const fileNotice = document.getElementById("file-notice"); // shown while the job is in a file
 const PENDING = "ttbench-submission"; // the idempotency key of a submission with no answer yet
 
-// The job comes from one place: the text, which a shipped suite fills in, or a file.
+// The job is in the text, which a shipped suite fills in, or in a file: the last touched counts.
 
-/** Asks first, if the text is the visitor's own. */
-function mayReplaceText(source) {
-  const text = fields.cases.value;
-  const shipped = [...fields.suite.options].some((option) => option.dataset.text === text);
-  return shipped || !text.trim() || confirm(`Replace the text that you typed with ${source}?`);
+function useText() {
+  fields.file.value = "";
+  fileNotice.hidden = true;
 }
 
 function useSuite() {
-  const { value, dataset } = fields.suite.selectedOptions[0];
-  if (mayReplaceText(value)) {
-    fields.cases.value = dataset.text;
-    dropFile();
+  const { suite, cases } = fields;
+  const shipped = [...suite.options].some((option) => option.dataset.text === cases.value.trim());
+  if (shipped || confirm(`Replace the text that you typed with ${suite.value}?`)) {
+    cases.value = suite.selectedOptions[0].dataset.text;
+    useText();
   } else {
-    fields.suite.value = "";
+    suite.value = "";
   }
 }
 
 function useFile() {
   const [file] = fields.file.files;
-  if (!(file && mayReplaceText(file.name))) return dropFile();
-  fields.suite.value = fields.cases.value = "";
-  fields.cases.placeholder = `${file.name} will be sent.`;
-}
-
-function dropFile() {
-  fields.file.value = "";
-  fields.cases.placeholder = example;
+  if (!file) return useText();
+  fields.suite.value = "";
+  fileNotice.textContent = `${file.name} will be sent. To send the text below instead, edit it.`;
+  fileNotice.hidden = false;
 }
 
 async function readSource() {
-  const [file] = fields.file.files;
-  if (!file) {
-    if (fields.cases.value.trim()) return new TextEncoder().encode(fields.cases.value);
-    const detail = "Paste a suite, or choose a file or a shipped suite.";
-    throw new Problem({ detail, field: "cases" });
-  }
+  if (!fileNotice.hidden) return readFile(fields.file.files[0]);
+  if (fields.cases.value.trim()) return new TextEncoder().encode(fields.cases.value);
+  const detail = "Paste a suite, or choose a file or a shipped suite.";
+  throw new Problem({ detail, field: "cases" });
+}
+
+async function readFile(file) {
+  if (!file) throw new Problem({ detail: "Choose the file again.", field: "file" });
   const limit = Number(fields.file.dataset.maxBytes);
   if (file.size > limit) {
     const detail = `${file.name} is over ${limit / 2 ** 20} MiB, the most that a job may have.`;
@@ -53,7 +50,7 @@ async function readSource() {
   }
   // A browser may read a file only as it was when it was chosen.
   return file.arrayBuffer().catch(() => {
-    dropFile();
+    fields.file.value = "";
     const detail = `${file.name} has changed or moved since you chose it. Choose it again.`;
     throw new Problem({ detail, field: "file" });
   });
@@ -104,8 +101,8 @@ async function submit() {
 function blame(problem) {
   if (problem.status ? problem.status === 422 : problem.field) {
     const named = fields[problem.field?.split(/[.[]/)[0]];
-    const source = fields.file.value || named === fields.file ? fields.file : fields.cases;
-    const field = named?.value ? named : source;
+    const source = fileNotice.hidden ? fields.cases : fields.file;
+    const field = named?.value && named !== fields.cases ? named : source;
     field.ariaInvalid = "true";
     if (field === fields.cases) selectLine(problem.message.match(/JSON.*line (\d+)/)?.[1]);
     field.focus();
@@ -126,7 +123,7 @@ fields.suite.addEventListener("change", useSuite);
 fields.file.addEventListener("change", useFile);
 fields.cases.addEventListener("input", () => {
   fields.suite.value = "";
-  dropFile();
+  useText();
 });
 form.addEventListener("submit", (event) => {
   event.preventDefault();
@@ -134,3 +131,4 @@ form.addEventListener("submit", (event) => {
   attempt(form, () => submit().catch(blame));
 });
 if (fields.suite.value && !fields.cases.value) useSuite();
+addEventListener("pageshow", useFile); // going back restores a chosen file

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from ttbench.models.common import Id
-from ttbench.models.jobs import Job, JobFilter, QueueEntry
+from ttbench.models.jobs import JobFilter
 from ttbench_api.dashboard.filters import Parameters, read, why_empty
 from ttbench_store import job_logs, jobs, queue
 from ttbench_store.database import Database, Session
@@ -15,7 +15,6 @@ from ttbench_store.results import cases
 _CASES_A_PAGE = 100
 _CASES_IN_SIGHT = 10  # a longer table has its first failures repeated above it
 _FIRST_FAILURES = 5
-_QUEUE_ROWS = 10_000
 _LOG_LINES = 200
 
 
@@ -41,22 +40,16 @@ def show_one(database: Database, parameters: Parameters) -> dict[str, Any]:
     with database.read() as session:
         job = jobs.get(session, wanted.job_id)
         log = job_logs.read(session, job.id).splitlines()
+        children = jobs.get_many(session, job.children)
+        queue.add_places(session, [job, *children])
         return {
             "job": job,
-            "children": jobs.get_many(session, job.children),
-            "queued": _queued(session, job),
+            "children": children,
+            "queued": [child.queue for child in children if child.queue],
             "log": "\n".join(log[-_LOG_LINES:]),
             "earlier_lines": max(len(log) - _LOG_LINES, 0),
             **_cases(session, wanted),
         }
-
-
-def _queued(session: Session, job: Job) -> list[QueueEntry]:
-    """Its place in the queue, or the places of its children."""
-    if not job.waiting:
-        return []
-    family = {job.id, *job.children}
-    return [e for e in queue.page(session, _QUEUE_ROWS, None).items if e.job_id in family]
 
 
 def _cases(session: Session, wanted: _OneJob) -> dict[str, Any]:
