@@ -3,7 +3,7 @@
 import sqlite3
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
@@ -12,13 +12,16 @@ from sqlalchemy import Connection, Engine, create_engine, event, exc, func, make
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import Session
 
+from ttbench import disks
 from ttbench.errors import InvalidInput, Unavailable
 from ttbench.models.common import to_utc
 from ttbench_store.schema import Table
 
-__all__ = ["Database", "Session", "insert", "is_sqlite", "now", "serialise"]
+__all__ = ["Database", "Session", "full_disk", "insert", "is_sqlite", "now", "serialise"]
 
 _POOL = {"pool_size": 10, "max_overflow": 10, "pool_timeout": 15}
+_WAL_BYTES = 8 << 20  # twice what it reaches between two checkpoints
+_SQLITE_FULL = ("database or disk is full", "disk I/O error")
 
 
 class Database:
@@ -47,6 +50,7 @@ class Database:
         """One transaction. Keep it short: on SQLite it is the only writer."""
         with (
             _reachable(),
+            self._freeing_wal(),
             Session(self._writer, expire_on_commit=False) as session,
             session.begin(),
         ):
@@ -54,6 +58,26 @@ class Database:
 
     def close(self) -> None:
         self.engine.dispose()
+
+    def full_disk(self) -> str | None:
+        """Say so if SQLite has no room. PostgreSQL's disk cannot be seen from here."""
+        return _full_disk(self.engine)
+
+    @contextmanager
+    def _freeing_wal(self) -> Iterator[None]:
+        """A transaction that filled the disk leaves a write-ahead log that would keep it full."""
+        try:
+            yield
+        except exc.OperationalError as error:
+            if (file := _sqlite_file(self.engine)) and str(error.orig) in _SQLITE_FULL:
+                # Writers wait while a checkpoint waits for readers, so it does not wait long.
+                with suppress(sqlite3.Error), closing(sqlite3.connect(file, timeout=1)) as own:
+                    own.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            raise
+
+
+def full_disk(session: Session) -> str | None:
+    return _full_disk(session.get_bind().engine)
 
 
 def is_sqlite(session: Session) -> bool:
@@ -76,6 +100,16 @@ def serialise(session: Session, name: str) -> None:
 def insert(session: Session, table: type[Table]) -> postgresql.Insert | sqlite.Insert:
     """An INSERT that takes `on_conflict_do_nothing` and `on_conflict_do_update`."""
     return sqlite.insert(table) if is_sqlite(session) else postgresql.insert(table)
+
+
+def _sqlite_file(engine: Engine) -> Path | None:
+    name = engine.url.database
+    return Path(name) if name and engine.dialect.name == "sqlite" else None
+
+
+def _full_disk(engine: Engine) -> str | None:
+    file = _sqlite_file(engine)
+    return disks.lack_of_room(file, "the database") if file else None
 
 
 @contextmanager
@@ -126,6 +160,7 @@ def _create_engine(text: str, stall_s: int) -> Engine:
 def _prepare_sqlite(connection: sqlite3.Connection, _record: Any) -> None:
     connection.isolation_level = None  # _begin_sqlite starts transactions
     connection.execute("PRAGMA journal_mode=WAL")
+    connection.execute(f"PRAGMA journal_size_limit={_WAL_BYTES}")  # else it never shrinks
     connection.execute("PRAGMA foreign_keys=ON")
     # Else an INSERT of many rows copies each page that it changes to a file, in case of an undo.
     connection.execute("PRAGMA temp_store=MEMORY")

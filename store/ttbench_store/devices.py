@@ -9,7 +9,7 @@ from ttbench.models.devices import Device, DeviceState, Reservation
 from ttbench.scheduling import lanes
 from ttbench.submission.targets import is_called
 from ttbench_store import audit, lifecycle
-from ttbench_store.database import Session, now
+from ttbench_store.database import Session, full_disk, now
 from ttbench_store.tables.devices import DeviceRow
 from ttbench_store.tables.jobs import JobRow
 
@@ -20,7 +20,14 @@ _RUNNING = select(JobRow.device, JobRow.id).where(JobRow.state == "running")
 def all_devices(session: Session) -> list[Device]:
     time = now(session)
     running = {job.device: job.id for job in session.execute(_RUNNING)}
-    return [_device(row, time, running.get(row.name)) for row in session.scalars(_ALL)]
+    found = [_device(row, time, running.get(row.name)) for row in session.scalars(_ALL)]
+    # No worker takes a job while the database has no room, and none could store that as its reason.
+    if reason := full_disk(session):
+        for device in found:
+            if device.takes_work:
+                device.state, device.reason = "busy", reason
+            device.reason = device.reason or reason
+    return found
 
 
 def get(session: Session, name: str) -> Device:

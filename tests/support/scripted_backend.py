@@ -6,12 +6,14 @@ A case's `do` names a function below. `TT_SCRIPT` lists those to call while open
 import atexit
 import ctypes
 import hashlib
+import mmap
 import os
 import signal
 import subprocess
 import sys
 import time
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 
@@ -51,6 +53,20 @@ def free_twice():
     block, free = ctypes.c_void_p(libc.malloc(900)), libc.free
     free(block)
     free(block)
+
+
+def hoard():
+    """A child takes the memory, as a simulator would."""
+    subprocess.run([sys.executable, "-c", "import time; kept = b'x' * 2**28; time.sleep(600)"])
+
+
+def map_much():
+    with mmap.mmap(-1, 2**31):
+        time.sleep(0.3)
+
+
+def run_out_of_room():
+    Path("/dev/full").write_text("a kernel")
 
 
 def fork_and_crash():

@@ -1,12 +1,16 @@
+import hashlib
 import os
+import shutil
 import subprocess
 import sys
 
 import pytest
 
+from tests.support.needs import need_simulator
 from tests.support.stations import bare_python, install_script, order
 from ttbench import __version__
 from ttbench.errors import InvalidInput
+from ttbench_worker.devices import builds
 from ttbench_worker.failures import ExecutorFailed
 
 
@@ -50,6 +54,60 @@ class TestRuntimes:
             digests.append(station.open().software["ttnn_digest"])
         assert digests[0] == digests[3]
         assert {path.name for path in station.folder.glob("cache/*")} == set(digests[2:])
+
+
+class TestKernelSources:
+    HEADER = "tt_metal/hw/inc/dataflow_api.h"
+
+    def write(self, path, text):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+
+    @pytest.mark.parametrize(
+        ("package", "root", "variable"),
+        [
+            ("site/ttnn", "site/ttnn", "TT_UNUSED"),
+            ("checkout/ttnn/ttnn", "checkout", "TT_UNUSED"),
+            ("site/ttnn", "elsewhere", "TT_METAL_RUNTIME_ROOT"),
+            ("site/ttnn", "elsewhere", "TT_METAL_KERNEL_PATH"),
+        ],
+    )
+    def test_an_edit_or_a_new_file_is_a_new_build(self, tmp_path, package, root, variable):
+        package, root = tmp_path / package, tmp_path / root
+        self.write(package / "__init__.py", "")
+        self.write(root / self.HEADER, "first")
+        (root / "tt_metal/loop").symlink_to(root / "tt_metal")
+
+        def read():
+            return builds.read_build(package, {variable: str(root)}, tmp_path / "notes")
+
+        seen = [read()]
+        for name, text in [(self.HEADER, "second"), ("ttnn/cpp/op/kernels/new.cpp", "")]:
+            assert not seen[-1].changed
+            self.write(root / name, text)
+            assert seen[-1].changed
+            seen.append(read())
+        assert len({build.digest for build in seen}) == 3
+        (root / "ttnn/cpp/op/kernels/new.cpp").unlink()
+        self.write(root / self.HEADER, "first")
+        assert read().digest == seen[0].digest
+
+    def test_a_published_release_keeps_the_digest_of_its_libraries(self, tmp_path):
+        need_simulator()
+        package = builds.locate(sys.executable, "ttnn", {})
+        files = [package / "__init__.py", *package.glob("*.so")]
+        files += sorted(package.glob("build/lib/*.so"))
+        before = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
+        assert builds.read_build(package, {}, tmp_path).digest == before
+
+    def test_an_edit_to_our_own_kernels_restarts_the_executor(self, card, tmp_path, monkeypatch):
+        kernel = shutil.copytree(builds._OWN_KERNELS, tmp_path / "own") / "kernels/sweep.h"
+        monkeypatch.setattr(builds, "_OWN_KERNELS", tmp_path / "own")
+        station = card()
+        description, pid = station.open(), station.executor_pid
+        kernel.write_text("edited")
+        assert station.open() == description
+        assert station.executor_pid != pid
 
 
 def test_debugging_tools_that_slow_kernels_are_recorded(card, monkeypatch):

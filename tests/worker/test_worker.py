@@ -161,6 +161,16 @@ def test_a_crash_that_repeats_fails_its_case_and_the_rest_run(bench, monkeypatch
     assert len(killed) == 2 + 1 + 2, "only the first crash in a row is tried again"
 
 
+def test_only_the_case_that_passes_the_memory_ceiling_fails(bench, stations, monkeypatch):
+    monkeypatch.setenv("TTBENCH_MAX_MEMORY", "400MiB")
+    bench.start(stations("cpu", **vars(WorkerSettings().station_options)))
+    large = {**CASE, "delta": 8, "count": 2**24, "nruns": 100}  # 1 GiB
+    job_id = bench.submit(cases=[large, CASE], target={"device": bench.post.device})
+    bench.worker.look_for_work()
+    assert bench.job(job_id).error.startswith("1 of 2 cases failed; case 0: out of memory")
+    assert bench.state == "idle"
+
+
 def test_a_simulators_fault_is_the_cases_error_and_the_job_goes_on(bench, stations):
     need_simulator()
     bench.start(stations("sim:blackhole"))

@@ -7,6 +7,10 @@ class DeviceBusy(TTBenchError):
     """Another process holds the chip. Nothing is wrong with it."""
 
 
+class DiskFull(DeviceBusy):
+    """There is no room to compile kernels. Nothing is wrong with the chip or the case."""
+
+
 class ExecutorFailed(TTBenchError):
     """The executor crashed, or could not open its device."""
 

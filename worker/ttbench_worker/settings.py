@@ -1,6 +1,8 @@
 """A worker's settings, read from `TTBENCH_*` variables."""
 
-from pydantic import NonNegativeFloat, PositiveFloat
+from typing import Annotated
+
+from pydantic import ByteSize, Field, NonNegativeFloat, PositiveFloat
 
 from ttbench.settings import Settings
 from ttbench_worker.station import StationOptions
@@ -16,6 +18,7 @@ class WorkerSettings(Settings):
     require_open: bool = False  # end, rather than wait or quarantine, if the device does not open
     open_timeout_s: PositiveFloat = StationOptions.open_timeout_s
     stop_waits_s: tuple[NonNegativeFloat, NonNegativeFloat] | None = None
+    max_memory: Annotated[ByteSize, Field(ge=2**20)] | None = None  # an executor's, such as 8GiB
     reset_command: str | None = None
     runtimes: dict[str, str] = {}  # noqa: RUF012 - Pydantic copies defaults
 
@@ -25,5 +28,6 @@ class WorkerSettings(Settings):
             runtimes=self.runtimes,
             open_timeout_s=self.open_timeout_s,
             stop_waits_s=self.stop_waits_s,
+            max_memory_bytes=self.max_memory,
             reset_command=self.reset_command,
         )

@@ -5,7 +5,7 @@ import time
 
 from ttbench.hardware import Description
 from ttbench_store import workers
-from ttbench_worker.failures import DeviceBusy, ExecutorFailed
+from ttbench_worker.failures import DeviceBusy, DiskFull, ExecutorFailed
 from ttbench_worker.link import Link
 from ttbench_worker.settings import WorkerSettings
 from ttbench_worker.station import Station
@@ -52,7 +52,7 @@ def _describe(
         except (DeviceBusy, ExecutorFailed) as failure:
             if require_open:
                 raise
-            if stored and station.device.kind == "card":
+            if stored and (station.device.kind == "card" or isinstance(failure, DiskFull)):
                 return stored, str(failure)
             if not isinstance(failure, DeviceBusy):
                 raise

@@ -5,24 +5,26 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ttbench import __version__
+from ttbench import __version__, disks
 from ttbench.errors import InvalidInput
 from ttbench.hardware import DEFAULT_RUNTIME, Description
 from ttbench.settings import Settings
-from ttbench_backend import wire
+from ttbench_backend import host, wire
 from ttbench_backend.protocol import Opening, Outcome, Request
 from ttbench_worker.devices import builds, environment, locks, reset, sysfs
 from ttbench_worker.devices.cores import allowed_cores, executor_cores
 from ttbench_worker.devices.device import Device, file_name
+from ttbench_worker.devices.kernel_cache import KernelCache
 from ttbench_worker.executor.log import ExecutorLog
 from ttbench_worker.executor.process import Launch
 from ttbench_worker.executor.session import Session
-from ttbench_worker.failures import CaseTimedOut, ExecutorFailed
+from ttbench_worker.failures import CaseTimedOut, DiskFull, ExecutorFailed
 from ttbench_worker.probe import PROBE_CASES, spatter_request
 
 _CARD_WAITS_S = (60.0, 15.0)
 _OTHER_WAITS_S = (0.5, 0.5)
 _CARD_GRACE_S = 10
+_MEMORY_SHARE = 0.8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +32,7 @@ class StationOptions:
     runtimes: Mapping[str, str] = field(default_factory=dict)  # name to Python
     open_timeout_s: float = 300
     stop_waits_s: tuple[float, float] | None = None  # after SIGINT and SIGTERM; None suits the kind
+    max_memory_bytes: int | None = None  # None is a share of the host's memory
     probe_timeout_s: float = 120
     reset_command: str | None = None
     reset_timeout_s: float = 180
@@ -40,6 +43,7 @@ class _Open:
     session: Session
     runtime: str
     build: builds.Build
+    cache: KernelCache
     description: Description
 
 
@@ -61,6 +65,7 @@ class Station:
         self._log = ExecutorLog(self.folder / "logs" / "executor.log")
         self._locks: list[int] = []
         self._open: _Open | None = None
+        self._caches: dict[str, KernelCache] = {}  # each runtime's latest
 
     @property
     def runtimes(self) -> list[str]:
@@ -87,7 +92,8 @@ class Station:
     def open(
         self, runtime: str = DEFAULT_RUNTIME, interrupted: Callable[[], bool] = _never
     ) -> Description:
-        """Call this between jobs: only here is a library that changed on disk taken up."""
+        """Call this between jobs: only here is a build that changed on disk taken up."""
+        self._require_room()
         if self._open and self._open.build.changed:
             self.close()
         return self._opened(runtime, interrupted).description
@@ -144,6 +150,10 @@ class Station:
         self.close()
         return reset.reset(self.device, self._reset_words, self._options.reset_timeout_s)
 
+    def full_disk(self) -> str | None:
+        """Say so if there is no room to compile kernels."""
+        return disks.lack_of_room(self.folder, "the kernel cache")
+
     def sensors(self) -> dict[str, Any]:
         """Those of the first chip, which runs single-chip jobs."""
         is_card = self.device.kind == "card"
@@ -159,13 +169,38 @@ class Station:
         runtime: str,
         timeout_s: float,
         interrupted: Callable[[], bool],
+        *,
+        may_retry: bool = True,
     ) -> wire.Message:
-        session = self._opened(runtime, interrupted).session
+        """A failure is the case's own only if the disk has room and the kernel cache is sound."""
+        opened = self._opened(runtime, interrupted)
         try:
-            return session.ask(action, request, timeout_s, interrupted)
+            reply = opened.session.ask(action, request, timeout_s, interrupted)
+        except (ExecutorFailed, CaseTimedOut) as failure:
+            self.close()
+            self._require_room(str(failure))
+            if not (may_retry and opened.cache.inspect()):
+                raise
         except BaseException:
             self.close()
             raise
+        else:
+            answer = reply.get("value", reply)
+            if not (error := answer.get("error") or answer.get("reason")):
+                if answer.get("cache") == "cold":
+                    opened.cache.inspect()  # for the new kernels' checksums
+                return reply
+            self._require_room(error)
+            if not (may_retry and opened.cache.inspect()):
+                return reply
+            self.close()
+        # The next executor's start sets the damaged cache aside.
+        return self._ask(action, request, runtime, timeout_s, interrupted, may_retry=False)
+
+    def _require_room(self, error: str = "") -> None:
+        if reason := self.full_disk() or disks.complaint_of_room(error):
+            self.close()  # ttnn remembers a kernel that it failed to build
+            raise DiskFull(reason)
 
     def _opened(self, runtime: str, interrupted: Callable[[], bool]) -> _Open:
         if runtime not in self._pythons:
@@ -176,7 +211,11 @@ class Station:
             try:
                 self._open = self._start(runtime, interrupted)
             except OSError as error:
+                self._require_room(str(error))
                 raise ExecutorFailed(f"the executor could not start: {error}") from error
+            except ExecutorFailed as failure:
+                self._require_room(str(failure))
+                raise
         return self._open
 
     def _start(self, runtime: str, interrupted: Callable[[], bool]) -> _Open:
@@ -184,12 +223,13 @@ class Station:
         is_card = device.kind == "card"
         library = "numba" if device.kind == "cpu" else "ttnn"
         base = environment.inherited(own_python=python == sys.executable)
-        build = builds.read_build(builds.locate(python, library, base), self.folder / "digests")
-        cache = builds.cache_folder(self.folder / "cache", build, len(self._pythons))
+        installed = builds.locate(python, library, base)
+        build = builds.read_build(installed, base, self.folder / "digests")
         logs = self.folder / "logs"
         logs.mkdir(exist_ok=True)
+        cache = self._sound_cache(runtime, build)
         self.environment = environment.for_device(
-            device, base, library=build.folder, cache=cache, logs=logs
+            device, base, library=build.folder, cache=cache.folder, logs=logs
         )
         launch = Launch(
             python=python,
@@ -198,6 +238,8 @@ class Station:
             locks=self._locks,
             cores=executor_cores(device, allowed_cores()),
             grace_s=_CARD_GRACE_S if is_card else 0,
+            max_memory_bytes=self._options.max_memory_bytes
+            or int(_MEMORY_SHARE * host.memory_bytes()),
         )
         waits_s = self._options.stop_waits_s or (_CARD_WAITS_S if is_card else _OTHER_WAITS_S)
         session = Session(device, launch, self._log, waits_s)
@@ -205,12 +247,24 @@ class Station:
             backend=device.backend,
             fidelity=device.fidelity,
             card=device.card,
-            cache_folder=str(cache),
+            cache_folder=str(cache.folder),
         )
         found = session.open(opening, self._options.open_timeout_s, interrupted)
+        cache.inspect()  # for the firmware's checksums
         software = {"ttbench": __version__, "runtime": runtime, f"{library}_digest": build.digest}
         if is_card and (driver := sysfs.driver_version()):
             software["driver"] = driver
         if device.backend == "tenstorrent" and (tools := environment.debugging(self.environment)):
             software["debugging"] = tools
-        return _Open(session, runtime, build, replace(found, software=found.software | software))
+        description = replace(found, software=found.software | software)
+        return _Open(session, runtime, build, cache, description)
+
+    def _sound_cache(self, runtime: str, build: builds.Build) -> KernelCache:
+        cache = self._caches.get(runtime)
+        if cache is None or cache.folder.name != build.digest:
+            cache = self._caches[runtime] = KernelCache(self.folder, build.digest)
+        cache.prepare(len(self._pythons))
+        if damaged := cache.inspect():
+            cache.set_aside()
+            self._log.note(f"the kernel cache is set aside and rebuilt, as {damaged} is damaged")
+        return cache

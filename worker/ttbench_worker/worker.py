@@ -50,7 +50,7 @@ class Worker:
     def look_for_work(self) -> None:
         """Called on a wake-up, and by the timer. Calling it once too often does no harm."""
         with self._device_lock:
-            while not self._stopping.is_set():
+            while not (self._stopping.is_set() or self._link.database.full_disk()):
                 if claim := self._link.write(claims.claim, self._post):
                     self._run(claim)
                 elif not self._tend():
@@ -127,6 +127,8 @@ class Worker:
             self.health.probe()
             self._probed_at = self._active_at = time.monotonic()
             probed = True
+        elif orders.condition == "ready" and (reason := self._station.full_disk()):
+            self.health.busy(reason)
         elif orders.drained or (idle_limit is not None and self.idle_s >= idle_limit):
             self._station.close()
         self._report_openness([])

@@ -100,6 +100,13 @@ def worker(
     idle_exit: Annotated[
         str | None, typer.Option(metavar="TIME", help="End after idling this long.")
     ] = None,
+    max_memory: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SIZE",
+            help="Fail a case that takes more memory, such as 8GiB. The default is 80% of it all.",
+        ),
+    ] = None,
     reset_command: Annotated[
         str | None,
         typer.Option(metavar="COMMAND", help="Try this, such as `tt-smi -r`, on a failed chip."),
@@ -121,6 +128,7 @@ def worker(
         runtimes=runtime and json.dumps(parse_pairs(runtime, "--runtime")),
         idle_close_s=idle_close and parse_duration(idle_close, "--idle-close"),
         idle_exit_s=idle_exit and parse_duration(idle_exit, "--idle-exit"),
+        max_memory=max_memory,
         reset_command=reset_command,
     )
     settings = WorkerSettings()

@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.stations import ADDRESS, all_ended, family, order, wait_until
 from ttbench_worker.executor.log import MAX_FILE_BYTES
-from ttbench_worker.failures import CaseTimedOut, DeviceBusy, ExecutorFailed, Interrupted
+from ttbench_worker.failures import CaseTimedOut, DeviceBusy, DiskFull, ExecutorFailed, Interrupted
 
 
 def run(station, do="nothing", **arguments):
@@ -121,6 +121,20 @@ def test_ttnns_own_timeout_is_final(card):
         run(station, "time_out_on_device")
     assert caught.value.final
     assert not station.is_open
+
+
+def test_the_memory_ceiling_counts_children_and_not_address_space(card):
+    station = card(max_memory_bytes=200 << 20)
+    assert run(station, "map_much").verified
+    with pytest.raises(ExecutorFailed, match=r"^out of memory: .* allows 200 MiB"):
+        run(station, "hoard")
+    assert run(station).verified
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_a_case_that_finds_no_room_has_not_failed(card):
+    with pytest.raises(DiskFull, match="No space left on device"):
+        run(card(), "run_out_of_room")
 
 
 def test_a_hung_case_is_killed_at_its_limit(card):

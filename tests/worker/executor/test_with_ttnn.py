@@ -1,16 +1,22 @@
 """Real ttnn in the executor, on mock clusters and on Wolfpine."""
 
+import os
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
 from tests.support import clusters
 from tests.support.needs import need_simulator, shared_file
+from tests.support.ops import SAMPLES, op_request
 from tests.support.stations import all_ended, bare_python, family, wait_until
 from ttbench.errors import Conflict
 from ttbench.topology.descriptor import parse_descriptor, read_descriptor
+from ttbench_worker.devices.kernel_cache import KernelCache
 
 TTNN_IMPORTS = ("numpy", "loguru", "networkx", "graphviz", "yaml", "click", "ml_dtypes")
 WORKER = """
@@ -64,3 +70,60 @@ def test_simulators_run_side_by_side_on_loopback_and_end_with_what_started_them(
         for processes in families:
             processes[0].kill()
             wait_until(lambda processes=processes: all_ended(processes))
+
+
+def clone(station, runtime="default"):
+    """As a job would: the device's description, and the outcome."""
+    description = station.open(runtime)
+    request = op_request(SAMPLES["clone"], description)
+    return description, station.run(request, runtime=runtime, timeout_s=240)
+
+
+def unlink_from_original(path):
+    contents = path.read_text()
+    path.unlink()
+    path.write_text(contents)
+    return contents
+
+
+def test_an_edited_kernel_of_a_runtime_is_what_runs_next(stations, tmp_path):
+    python, site = bare_python(tmp_path / "nightly", *TTNN_IMPORTS)
+    for installed in Path(find_spec("ttnn").origin).parents[1].glob("ttnn*"):
+        skipped = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(installed, site / installed.name, copy_function=os.symlink, ignore=skipped)
+    unlink_from_original(site / "ttnn/__init__.py")  # ttnn looks for its kernels beside this
+    station = stations("sim:blackhole", runtimes={"nightly": python})
+    before, outcome = clone(station, "nightly")
+    assert outcome.verified
+
+    for kernel in site.glob("ttnn/ttnn/cpp/**/clone/device/kernels/write_kernel*.cpp"):
+        kernel.write_text(f"#error it was edited\n{unlink_from_original(kernel)}")
+    after, outcome = clone(station, "nightly")
+    assert "it was edited" in outcome.error
+    assert before.software["ttnn_digest"] != after.software["ttnn_digest"]
+
+
+def test_a_damaged_kernel_cache_is_set_aside_and_rebuilt(stations):
+    station = stations("sim:blackhole")
+    description, _ = clone(station)
+    cache = KernelCache(station.folder, description.software["ttnn_digest"])
+    kernel = next(cache.folder.glob("*/kernels/*/*/brisc/brisc.elf"))
+    firmware = next(cache.folder.glob("*/firmware/brisc/brisc.elf"))
+    for binary in (kernel, firmware):
+        whole = binary.read_bytes()
+        one_bit_off = whole[:500] + bytes([whole[500] ^ 1]) + whole[501:]
+        for damaged in (b"", whole[:-1], whole[::-1], one_bit_off):
+            binary.write_bytes(damaged)
+            assert cache.inspect() == str(binary.relative_to(cache.folder))
+        binary.write_bytes(whole)
+    assert cache.inspect() is None
+
+    station.close()
+    station.open()  # so that the damage is met in mid-case
+    (cache.folder / "checksums.json").unlink()  # as in a cache that an older release made
+    kernel.write_bytes(kernel.read_bytes()[:1000])
+    _, outcome = clone(station)
+    assert (outcome.verified, outcome.cache) == (True, "cold")
+    assert station.take_log().count("the kernel cache is set aside") == 1
+    assert (station.folder / "damaged-cache" / kernel.relative_to(cache.folder)).exists()
+    assert clone(station)[1].cache == "warm"

@@ -39,6 +39,14 @@ class ExecutorLog:
             pending, self._pending = self._pending, b""
         return _text(pending)
 
+    def note(self, line: str) -> None:
+        """Add a line of the worker's own."""
+        self._catch_up()
+        data = f"{line}\n".encode(errors="replace")
+        with self._lock:
+            self._pending += data
+            self._store(data)
+
     def begin_request(self) -> None:
         """What was printed until now cannot explain a failure that follows."""
         self._catch_up()

@@ -1,6 +1,7 @@
 """One executor process, from its start to the end of its process group."""
 
 import json
+import math
 import os
 import selectors
 import signal
@@ -13,11 +14,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import ttbench
 import ttbench_backend
 from ttbench_backend import wire
 from ttbench_worker.executor.log import ExecutorLog
+
+if TYPE_CHECKING:
+    import psutil
 
 _LAUNCHER = Path(ttbench_backend.__file__).with_name("launcher.py")
 _PACKAGES = {
@@ -25,6 +30,7 @@ _PACKAGES = {
     for package in (ttbench, ttbench_backend)
 }
 _WATCH_EVERY_S = 0.05
+_FIND_CHILDREN_EVERY_S = 1
 _STALLED_FRAME_S = 30
 _KILL_WAIT_S = 10
 
@@ -37,6 +43,7 @@ class Launch:
     locks: Sequence[int]
     cores: Sequence[int]
     grace_s: float  # how long it may take to close its device, once the worker is dead
+    max_memory_bytes: int
 
 
 class ExecutorProcess:
@@ -57,6 +64,10 @@ class ExecutorProcess:
             theirs.close()
             os.close(lifeline)
             os.close(output)
+        with suppress(OSError):  # if the host runs out of memory all the same, this goes first
+            Path(f"/proc/{self.pid}/oom_score_adj").write_text("1000")
+        self._family: list[psutil.Process] = []
+        self._family_found_at = -math.inf
         self._replies = selectors.DefaultSelector()
         self._replies.register(self._link, selectors.EVENT_READ)
 
@@ -76,6 +87,21 @@ class ExecutorProcess:
         if status < 0:
             return f"died of signal {-status} ({signal.strsignal(-status)})"
         return f"exited with status {status}"
+
+    def resident_bytes(self) -> int:
+        """With its children, such as a simulator. ttnn maps far more than it ever touches."""
+        import psutil  # a light install lacks it, and `doctor` imports this module
+
+        if time.monotonic() - self._family_found_at > _FIND_CHILDREN_EVERY_S:
+            self._family_found_at = time.monotonic()
+            with suppress(psutil.Error):
+                executor = psutil.Process(self.pid)
+                self._family = [executor, *executor.children(recursive=True)]
+        total = 0
+        for process in self._family:
+            with suppress(psutil.Error):
+                total += process.memory_info().rss
+        return total
 
     def ask(
         self,

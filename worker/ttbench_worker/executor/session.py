@@ -47,6 +47,7 @@ class Session:
         self._device = device
         self._log = log
         self._waits_s = waits_s
+        self._max_memory_bytes = launch.max_memory_bytes
         self._busy_since = math.inf
         self.process = ExecutorProcess(launch, log)
 
@@ -80,6 +81,7 @@ class Session:
         fields = {key: value for key, value in vars(request).items() if key != "blobs"}
         message = {"action": action, "request": fields}
         self._log.begin_request()
+        self._fail_if_over_memory()  # short cases end before any watch, and may still leak
         try:
             reply = self._ask(message, request.blobs, timeout_s, lambda: _raise_if(interrupted))
         except TimeoutError:
@@ -103,8 +105,12 @@ class Session:
         timeout_s: float,
         watch: Callable[[], None],
     ) -> wire.Message:
+        def watch_all() -> None:
+            watch()
+            self._fail_if_over_memory()
+
         try:
-            return self.process.ask(message, blobs, timeout_s, watch)
+            return self.process.ask(message, blobs, timeout_s, watch_all)
         except EOFError:
             self.process.stop(self._waits_s, patience_s=_CRASH_WAIT_S)
             self._fail_by_crash()
@@ -114,6 +120,15 @@ class Session:
         except BaseException:
             self.process.stop(self._waits_s)
             raise
+
+    def _fail_if_over_memory(self) -> None:
+        """This is not final, since the memory may be what earlier cases left behind."""
+        if (held := self.process.resident_bytes()) > self._max_memory_bytes:
+            self.process.stop(_BRIEF_WAITS_S)  # it would go on growing through a longer wait
+            self._fail(
+                f"out of memory: the executor took {held >> 20:,} MiB, and the worker's "
+                f"--max-memory allows {self._max_memory_bytes >> 20:,} MiB"
+            )
 
     def _fail_by_crash(self) -> NoReturn:
         output, ending = self._log.recent(), f"the executor {self.process.ending}"
