@@ -8,8 +8,9 @@ down_revision = "0003"
 
 
 def upgrade() -> None:
-    disabled = sa.Column("disabled", sa.Boolean(), nullable=False, server_default=sa.false())
-    op.add_column("users", disabled)
+    op.add_column(
+        "users", sa.Column("disabled", sa.Boolean(), nullable=False, server_default=sa.false())
+    )
     op.add_column("devices", sa.Column("reserved_monotonic", sa.Double(), nullable=True))
     op.create_table(
         "turns",
