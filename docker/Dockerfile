@@ -34,10 +34,9 @@ FROM base AS worker
 # ttnn links to libatomic, and SFPI to the other libraries. Debian keeps no old versions to pin.
 # hadolint ignore=DL3008
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends curl libatomic1 libisl23 libmpc3 xz-utils \
+    && apt-get install --yes --no-install-recommends libatomic1 libisl23 libmpc3 \
     && rm -rf /var/lib/apt/lists/*
 COPY --from=tenstorrent-packages /opt/ttbench /opt/ttbench
-COPY docker/install_sfpi.py /opt/ttbench/
-RUN python /opt/ttbench/install_sfpi.py
+RUN ttbench doctor --fix
 USER 10001
 CMD ["worker", "--device", "tt:all"]

@@ -159,8 +159,8 @@ def test_simulated_chips_give_cycles_and_never_a_time(sim_stack):
 
 
 def test_the_demo_prints_verified_results():
-    run = cli("demo", env=environment())
+    run = cli("demo", "--no-fix", env=environment())
     assert run.returncode == 0, run.stderr
-    on_simulator = "No simulated chip" not in run.stdout
+    on_simulator = "chip in this demo" not in run.stdout
     assert run.stdout.count("verified, simulated") == 4 * on_simulator
     assert run.stdout.count("verified") == 4 + 4 * on_simulator

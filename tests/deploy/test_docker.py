@@ -1,12 +1,9 @@
 """The images' recipe, and the Compose file's services as plain processes."""
 
-import hashlib
 import json
-import platform
 import re
 import subprocess
 import sys
-import tarfile
 
 import psycopg
 import pytest
@@ -135,28 +132,3 @@ def test_a_job_runs_through_the_services(services, tmp_path):
             run(sys.executable, *health_check)
             stack.worker.terminate()
             assert stack.worker.wait() == 0
-
-
-@pytest.mark.parametrize("is_intact", [True, False])
-def test_sfpi_is_installed_only_if_it_has_the_hash_that_ttnn_names(tmp_path, is_intact):
-    need_program("curl")
-    need_program("sha256sum")
-    compiler = tmp_path / "compiler"
-    compiler.write_text("#!/bin/sh\necho 'g++ (tenstorrent/sfpi:7.1.0)'\n")
-    compiler.chmod(0o755)
-    archive = tmp_path / f"releases/download/7.1.0/sfpi_7.1.0_{platform.machine()}_debian.txz"
-    archive.parent.mkdir(parents=True)
-    with tarfile.open(archive, "w:xz") as tar:
-        tar.add(compiler, "sfpi/compiler/bin/riscv-tt-elf-g++")
-    digest = hashlib.sha256(archive.read_bytes() if is_intact else b"").hexdigest()
-    ttnn = tmp_path / "packages/ttnn"
-    for folder in ("runtime", "tt_metal"):
-        (ttnn / folder).mkdir(parents=True)
-    (ttnn / "__init__.py").touch()
-    (ttnn / "tt_metal/sfpi-version").write_text(
-        f"sfpi_repo='{tmp_path.as_uri()}'\nsfpi_version='7.1.0'\nsfpi_hashtype='sha256'\n"
-        f"sfpi_{platform.machine()}_debian_txz_hash='{digest}'\n"
-    )
-    env = environment(system_root=tmp_path) | {"PYTHONPATH": str(ttnn.parent)}
-    done = subprocess.run([sys.executable, ROOT / "docker/install_sfpi.py"], env=env)
-    assert (done.returncode == 0, (ttnn / "runtime/sfpi").exists()) == (is_intact, is_intact)

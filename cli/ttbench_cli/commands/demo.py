@@ -1,9 +1,10 @@
 """The whole path, once, in a folder of its own."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ttbench.errors import Unavailable
 from ttbench_cli.terminal import say
 
 if TYPE_CHECKING:
@@ -16,7 +17,9 @@ _MEASURED_COUNT = 2**17
 
 
 @app.command()
-def demo() -> None:
+def demo(
+    fix: Annotated[bool, typer.Option(help="Download ttnn's compiler if it has none.")] = True,
+) -> None:
     """Run a small suite on every device there is, and print the verified results."""
     from pathlib import Path
     from tempfile import TemporaryDirectory
@@ -30,7 +33,10 @@ def demo() -> None:
     with TemporaryDirectory(prefix="ttbench-demo-") as folder:
         settings = Settings(data=Path(folder), database_url=None, broker_url=None)
         specs = embedded.worker_specs([], settings)
-        if problem := simulator_problem():
+        if problem := _compiler_problem(fix=fix):
+            say(f"No chip in this demo: {problem}")
+            specs = ["cpu"]
+        elif problem := simulator_problem():
             say(f"No simulated chip in this demo: {problem}")
         else:
             specs.append("sim:blackhole")
@@ -41,6 +47,21 @@ def demo() -> None:
         ):
             if not _run_everywhere(client):
                 raise typer.Exit(1)
+
+
+def _compiler_problem(*, fix: bool) -> str | None:
+    """Why ttnn has no compiler that runs. One of another version will do, so it is left alone."""
+    from ttbench_worker.diagnosis.finding import faults
+    from ttbench_worker.diagnosis.software import check_ttnn, fix_compiler
+
+    problem = next((each.detail for each in faults(check_ttnn()) if each.check == "compiler"), None)
+    if not (problem and fix):
+        return problem
+    try:
+        fix_compiler(say)
+    except Unavailable as error:
+        return str(error)
+    return None
 
 
 def _run_everywhere(client: "Client") -> bool:

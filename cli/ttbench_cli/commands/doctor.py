@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ttbench.errors import InvalidInput
+from ttbench.errors import InvalidInput, Unavailable
 from ttbench.text import printable
 from ttbench_cli.options import AsJson
-from ttbench_cli.terminal import print_json, say
+from ttbench_cli.terminal import complain, print_json, say
 
 if TYPE_CHECKING:
     from ttbench.settings import Settings
@@ -32,6 +32,10 @@ def doctor(
     report: Annotated[
         Path, typer.Option(metavar="FILE", help="Where --accept writes its report.")
     ] = Path("ttbench-acceptance.json"),
+    fix: Annotated[
+        bool,
+        typer.Option("--fix", help="First download the compiler that ttnn names, or exit with 1."),
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Say what each kind of device lacks here, and how to get it."""
@@ -42,6 +46,7 @@ def doctor(
         raise InvalidInput("--accept needs a device, such as --device tt:0")
     device = device and printable(device)
     settings = Settings()
+    fixed = not fix or _fix()
     survey = survey_host(settings) if device is None else survey_device(device, settings)
     for finding in [] if as_json else survey.findings:
         _print_finding(finding)
@@ -50,7 +55,18 @@ def doctor(
     else:
         _print_readiness(survey, as_json)
         passed = device is None or not survey.lacks[device]
-    raise typer.Exit(0 if passed else 1)
+    raise typer.Exit(0 if passed and fixed else 1)
+
+
+def _fix() -> bool:
+    from ttbench_worker.diagnosis.software import fix_compiler
+
+    try:
+        fix_compiler(complain)
+    except Unavailable as error:
+        complain(f"error: {error}")
+        return False
+    return True
 
 
 def _accept(spec: str, survey: "Survey", settings: "Settings", path: Path, as_json: bool) -> bool:

@@ -1,12 +1,9 @@
-import hashlib
 import shutil
-import subprocess
-import tarfile
 
 import pytest
 
 from tests.support.hosts import HUGE_COUNT
-from tests.support.needs import need_program, need_simulator
+from tests.support.needs import need_simulator
 from tests.support.stations import ADDRESS
 from ttbench_worker.devices import sysfs
 from ttbench_worker.diagnosis import simulator_problem
@@ -94,30 +91,21 @@ def test_a_stale_runtime_root_keeps_the_simulator_from_running(monkeypatch, tmp_
     assert simulator_problem() == f"TT_METAL_RUNTIME_ROOT={tmp_path} holds no tt-metal"
 
 
-def test_the_printed_commands_install_the_compiler(host, tmp_path, monkeypatch):
-    for program in ("curl", "xz", "sha256sum"):
-        need_program(program)
+def test_a_compiler_that_is_missing_old_or_broken_is_named(host, monkeypatch):
     monkeypatch.setattr("platform.machine", lambda: "x86_64")
     host.write("etc/os-release", 'ID=rocky\nID_LIKE="rhel centos fedora"')
-    compiler = host.write("g++", "#!/bin/sh\necho 'g++ (tenstorrent/sfpi:7.89.0[1050]) 15.1.0'")
-    compiler.chmod(0o755)
-    archive = host.write("releases/download/7.89.0/sfpi_7.89.0_x86_64_fedora.txz", "")
-    with tarfile.open(archive, "w:xz") as release:
-        release.add(compiler, "sfpi/compiler/bin/riscv-tt-elf-g++")
     host.write(
         "my ttnn/tt_metal/sfpi-version",
-        f"sfpi_repo='{host.root.as_uri()}'\nsfpi_version='7.89.0'\nsfpi_hashtype='sha256'\n"
-        f"sfpi_x86_64_fedora_txz_hash='{hashlib.sha256(archive.read_bytes()).hexdigest()}'",
+        "sfpi_repo='REPO'\nsfpi_version='7.89.0'\nsfpi_hashtype='sha256'\n"
+        "sfpi_x86_64_fedora_txz_hash='00'",
     )
     ttnn = host.root / "my ttnn"
-    (ttnn / "runtime").mkdir()
-
     missing = check_compiler(ttnn)
-    assert missing.status == "fault"
-    subprocess.run(["sh", "-c", "\n".join(missing.remedy)], cwd=tmp_path, check=True)
-    assert check_compiler(ttnn).status == "ok"
+    assert (missing.status, missing.remedy[0]) == ("fault", "ttbench doctor --fix")
+    assert "REPO/releases/download/7.89.0/sfpi_7.89.0_x86_64_fedora.txz" in missing.remedy[1]
 
-    installed = ttnn / "runtime/sfpi/compiler/bin/riscv-tt-elf-g++"
+    installed = host.write("my ttnn/runtime/sfpi/compiler/bin/riscv-tt-elf-g++", "")
+    installed.chmod(0o755)
     installed.write_text("#!/bin/sh\necho 'g++ (tenstorrent/sfpi:6.12.0) 12.4.0'")
     assert "SFPI 6.12.0" in check_compiler(ttnn).detail
     installed.write_text("#!/bin/sh\necho libmpc.so.3 is missing >&2; exit 127")

@@ -3,12 +3,14 @@
 import os
 import platform
 import sys
+from collections.abc import Callable
 from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
 from pathlib import Path
 
+from ttbench.errors import Unavailable
 from ttbench_worker.devices.environment import metal_root, wolfpine_folder
-from ttbench_worker.diagnosis.compiler import check_compiler
+from ttbench_worker.diagnosis.compiler import check_compiler, install_compiler, named_release
 from ttbench_worker.diagnosis.finding import Finding, fault, ok, warning
 
 _SERVER_PACKAGES = ("celery", "fastapi", "sqlalchemy")
@@ -35,12 +37,23 @@ def check_wolfpine() -> Finding:
 
 
 def check_ttnn() -> list[Finding]:
-    spec = find_spec("ttnn")
-    if not (spec and spec.origin):
+    if (folder := _ttnn_folder()) is None:
         return [explain_no_ttnn(platform.system(), "{}.{}".format(*sys.version_info))]
-    folder = Path(spec.origin).parent
     found = ok("ttnn", f"ttnn {_version('ttnn')} in {folder}")
     return [found, *_check_runtime_root(metal_root(folder)), check_compiler(metal_root(folder))]
+
+
+def fix_compiler(tell: Callable[[str], None]) -> None:
+    """Install the SFPI that ttnn names, unless ttnn has it. `Unavailable` says why it cannot."""
+    if (folder := _ttnn_folder()) is None:
+        raise Unavailable("ttnn is not installed, so nothing names an SFPI to download")
+    root = metal_root(folder)
+    if check_compiler(root).status == "ok":
+        return
+    if (release := named_release(root)) is None:
+        raise Unavailable(f"this ttnn names no SFPI release for {platform.machine()}")
+    tell(f"Downloading SFPI {release.version}, ttnn's kernel compiler")
+    install_compiler(root, release)
 
 
 def explain_no_ttnn(system: str, python: str) -> Finding:
@@ -54,6 +67,11 @@ def explain_no_ttnn(system: str, python: str) -> Finding:
             _install("tenstorrent"),
         )
     return fault("ttnn", "ttnn is not installed", _install("tenstorrent"))
+
+
+def _ttnn_folder() -> Path | None:
+    spec = find_spec("ttnn")
+    return Path(spec.origin).parent if spec and spec.origin else None
 
 
 def _check_runtime_root(own_root: Path) -> list[Finding]:
