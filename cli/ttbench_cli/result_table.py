@@ -16,12 +16,13 @@ _COLUMNS: dict[str, Callable[[Result], object]] = {
     "device": lambda result: result.device.name,
     "bytes": lambda result: result.bytes,
     "time (s)": lambda result: result.time_s and f"{result.time_s:.4g}",
+    "cycles": lambda result: result.device_cycles,
+    "MHz": lambda result: result.device.clock_mhz and f"{result.device.clock_mhz:.0f}",
     "MB/s": lambda result: result.bandwidth_mb_s,
     "of peak": lambda result: result.peak_share and f"{result.peak_share:.1%}",
     "GFLOP/s": lambda result: result.flops and result.flops / 1e9,
     "max error": lambda result: result.max_abs_error,
     "PCC": lambda result: result.pcc,
-    "cycles": lambda result: result.device_cycles,
     "cores": lambda result: result.cores,
     "cache": lambda result: result.cache,
     "metrics": lambda result: _metrics(result),
@@ -42,6 +43,8 @@ def print_results(results: Iterable[Result], *, with_ids: bool = False) -> None:
         if result.error:
             job = "Imported" if result.job_id is None else f"Job {result.job_id},"
             say(f"{job} case {result.case}: {result.error}")
+    if any(result.verified and result.verification == "none" for result in ordered):
+        say("Unchecked rows time the NumPy reference itself, so nothing independent checked them.")
     if any(result.fidelity == "simulated" for result in ordered):
         say("Simulated rows give a simulator's cycles: no time or bandwidth was measured.")
     if any_without_figure(ordered):
@@ -64,6 +67,8 @@ def _metrics(result: Result) -> str | None:
 
 def _status(result: Result) -> str:
     taken_as = "imported" if result.imported else "verified"  # this service did not check it
+    if result.verification == "none":
+        taken_as = "unchecked"
     verdict = taken_as if result.verified else "FAILED"
     verdict += ", simulated" if result.fidelity == "simulated" else ""
     return f"{verdict}, RETRACTED" if result.retracted else verdict

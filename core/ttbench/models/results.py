@@ -8,6 +8,7 @@ from ttbench.hardware import DEFAULT_RUNTIME
 from ttbench.models.common import Labels, Time
 
 Better = Literal["lower", "higher"]
+Verification = Literal["reference", "self", "imported", "none"]
 SERVICE = "service"
 """The origin of ttbench's own runs, which are everyone's."""
 
@@ -22,7 +23,7 @@ class ResultDevice(BaseModel):
     card: str
     mesh: tuple[int, int] = (1, 1)
     firmware: str | None = None
-    clock_mhz: float | None = None
+    clock_mhz: float | None = Field(default=None, description="Read when the case ended")
     temperature_c: float | None = None
     power_w: float | None = None
     neighbours: int | None = Field(default=None, description="Other jobs that ran on the host")
@@ -59,7 +60,12 @@ class Measurement(BaseModel):
     created_at: Time
     config: dict[str, Any]
     options: dict[str, Any] = {}
-    verified: bool
+    verified: bool = Field(description="The case ran, and no check found it wrong")
+    verification: Verification | None = Field(
+        default=None,
+        description="Who checked the output: ttbench against a `reference`, the user's own code "
+        "(`self`), whoever made the `imported` file, or `none`. Given by the service",
+    )
     error: str | None = None
     fidelity: Literal["measured", "simulated"]
     cache: Literal["warm", "disk", "cold"] | None = None
@@ -88,3 +94,11 @@ class Result(Measurement):
     branch: str | None = Field(default=None, description="The label `branch`, else `ref`")
     runtime: str = DEFAULT_RUNTIME
     origin: str = Field(default=SERVICE, description="`service`, or `import:USER`")
+
+
+def verification_of(kind: str, backend: str, *, imported: bool) -> Verification:
+    """This follows from what every result stores, so it needs no column of its own."""
+    if imported:
+        return "imported"
+    # For an op, the CPU times the NumPy reference itself.
+    return "none" if (kind, backend) == ("op", "cpu") else "reference"

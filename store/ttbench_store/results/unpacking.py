@@ -12,7 +12,7 @@ from sqlalchemy import Select, select
 from ttbench.history.lines import line_key
 from ttbench.history.metrics import first_metric
 from ttbench.kinds import get_kind
-from ttbench.models.results import Result
+from ttbench.models.results import Result, verification_of
 from ttbench_store.database import Session
 from ttbench_store.results.packing import SENSORS
 from ttbench_store.results.sql import among, chunks, dictionaries
@@ -90,4 +90,5 @@ def _fill_in(
         software=platform["software"],
         metrics=metrics,
         summary=summary,
+        verification=verification_of(row["kind"], row["backend"], imported=row["imported"]),
     )
