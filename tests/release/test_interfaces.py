@@ -30,4 +30,13 @@ def test_every_example_suite_and_op_keeps_its_series(release, device):
     pinned = release.load("series.json.gz")
     facts = pinned["devices"][device]
     today = {name: surface.series_ids(job, facts) for name, job in pinned["jobs"].items()}
-    assert today == {name: ids[device] for name, ids in pinned["series"].items()}
+    released = {name: ids[device] for name, ids in pinned["series"].items()}
+    if (release.version, facts["arch"]) == ("0.1.0", "wormhole"):
+        # The one exception: with a float32 accumulator, Wormhole's default went from HiFi4 to
+        # HiFi3. Asking for HiFi4 continues the released series.
+        name = "example op-unpack-to-dest.json"
+        job = pinned["jobs"][name]
+        assert not set(today[name]) & set(released[name])
+        cases = [case | {"compute": {"math_fidelity": "HiFi4"}} for case in job["cases"]]
+        today[name] = surface.series_ids(job | {"cases": cases}, facts)
+    assert today == released

@@ -14,11 +14,21 @@ from ttbench.ops.registry import call_of
 from ttbench.ops.resolution import resolve_case
 from ttbench.ops.summary import summary
 
-__all__ = ["CHECKED_ON_MOCK", "fit", "identity", "kernel", "resolve", "settle", "summary"]
+__all__ = [
+    "CHECKED_ON_MOCK",
+    "fit",
+    "identity",
+    "kernel",
+    "resolve",
+    "settle",
+    "summary",
+    "warnings",
+]
 
 CHECKED_ON_MOCK = True
 
 _CPU_ELEMENT_BYTES = 4  # NumPy has none of the narrow types
+_WORMHOLE_FAULT = "on Wormhole, HiFi4 with a float32 accumulator can give a few wrong elements"
 
 
 def resolve(cases: Sequence[object], options: Mapping[str, object]) -> Suite:
@@ -48,10 +58,28 @@ def settle(case: Case, device: Description) -> Case:
         return replace(case, config=config, bytes=call.bytes_moved(_CPU_ELEMENT_BYTES))
     traced = device.fidelity == "measured" and not call.op.on_host
     config = case.config | {"timing": case.config["timing"] or ("trace" if traced else "eager")}
-    if "unpack_to_dest_mode" in call.compute:
-        modes = _every_buffer(call.compute["unpack_to_dest_mode"], device.circular_buffers or 0)
-        config["compute"] = {**call.compute, "unpack_to_dest_mode": modes}
-    return replace(case, config=config)
+    compute = dict(call.compute)
+    if compute.get("math_fidelity", "") is None:
+        compute["math_fidelity"] = "HiFi3" if device.arch == "wormhole" else "HiFi4"
+    if "unpack_to_dest_mode" in compute:
+        modes = _every_buffer(compute["unpack_to_dest_mode"], device.circular_buffers or 0)
+        compute["unpack_to_dest_mode"] = modes
+    return replace(case, config=config | {"compute": compute or None})
+
+
+def warnings(case: Case, device: Description) -> list[str]:
+    """What the user should know of running a case, not yet settled, on this device."""
+    compute = case.config["compute"] or {}
+    if device.arch != "wormhole" or not compute.get("fp32_dest_acc_en"):
+        return []
+    if compute.get("math_fidelity", "") is None:
+        return [
+            f"{_WORMHOLE_FAULT}, so math_fidelity defaults to HiFi3 there. Results from ttbench "
+            "0.1.0 used HiFi4, and are another series; ask for HiFi4 to continue it"
+        ]
+    if compute.get("math_fidelity") == "HiFi4":
+        return [f"{_WORMHOLE_FAULT}, through a fault in the chip; Tenstorrent advises HiFi3"]
+    return []
 
 
 def fit(case: Case, device: Description, timeout_s: float) -> Fit:

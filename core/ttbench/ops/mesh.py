@@ -20,6 +20,14 @@ def holds(device: Sequence[int], wanted: Sequence[int]) -> bool:
     return min(wanted) <= min(device) and max(wanted) <= max(device)
 
 
+def turns_inside(device: Sequence[int], length: int) -> bool:
+    """Whether a line of so many chips must turn away from the edge of the device's mesh.
+
+    In a mesh of one or two rows, every chip is on the edge.
+    """
+    return length > max(device) and min(device) > 2
+
+
 def splits(shard_dim: ShardDim, mesh: Mesh) -> list[tuple[int | None, int]]:
     """Each dimension that is cut, with the number of parts, from the outermost cut inwards."""
     if isinstance(shard_dim, list):

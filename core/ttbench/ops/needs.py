@@ -6,7 +6,7 @@ from math import ceil, prod
 from ttbench.hardware import Description
 from ttbench.ops.call import Call, Tensor
 from ttbench.ops.dtypes import DTYPES
-from ttbench.ops.mesh import holds, splits
+from ttbench.ops.mesh import holds, splits, turns_inside
 from ttbench.rounding import ceil_div, round_up
 
 TILE = 32
@@ -57,6 +57,13 @@ def _problems(call: Call, device: Description) -> Iterator[str]:
     if not holds(device.mesh, call.mesh):
         yield "a mesh of {} x {} does not fit in this cluster of {} x {}".format(
             *call.mesh, *device.mesh
+        )
+    if call.op.collective and turns_inside(device.mesh, call.group_size):
+        rows, columns = device.mesh
+        yield (
+            f"a collective along one line of {call.group_size} chips is known to hang a mesh of "
+            f"{rows} x {columns}, as the fabric cannot follow the line's turns; use a mesh of "
+            f"[{rows}, {columns}], with cluster_axis 0 or 1"
         )
     yield from _uneven_splits(call)
     if device.grid is None or device.circular_buffers is None:

@@ -126,6 +126,8 @@ def _compute(
     compute = given.model_dump()
     if given.fp32_dest_acc_en is None:
         compute["fp32_dest_acc_en"] = any(each["dtype"] == "float32" for each in inputs)
+    if given.math_fidelity is None and not compute["fp32_dest_acc_en"]:
+        compute["math_fidelity"] = "HiFi4"  # with a float32 accumulator, the device decides
     return {key: compute[key] for key in op.compute}
 
 

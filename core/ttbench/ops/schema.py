@@ -125,7 +125,7 @@ class Input(_Strict):
 
 
 class Compute(_Strict):
-    math_fidelity: Annotated[str, _one_of("LoFi", "HiFi2", "HiFi3", "HiFi4")] = "HiFi4"
+    math_fidelity: Annotated[str, _one_of("LoFi", "HiFi2", "HiFi3", "HiFi4")] | None = None
     fp32_dest_acc_en: Bool | None = None
     math_approx_mode: Bool = False
     unpack_to_dest_mode: Annotated[Any, PlainValidator(_unpack_modes)] = "Default"

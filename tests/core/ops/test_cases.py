@@ -73,6 +73,38 @@ def test_a_card_traces_unless_told_otherwise():
     assert series(SAMPLES["matmul"]) != series(SAMPLES["matmul"] | {"timing": "eager"})
 
 
+WORMHOLE = replace(CARD, arch="wormhole", card="n150")
+
+
+@pytest.mark.parametrize(
+    ("compute", "device", "fidelity", "warning"),
+    [
+        ({"fp32_dest_acc_en": True}, WORMHOLE, "HiFi3", "defaults to HiFi3"),
+        ({"fp32_dest_acc_en": True, "math_fidelity": "HiFi4"}, WORMHOLE, "HiFi4", "advises HiFi3"),
+        ({"fp32_dest_acc_en": True, "math_fidelity": "HiFi3"}, WORMHOLE, "HiFi3", None),
+        ({"fp32_dest_acc_en": False}, WORMHOLE, "HiFi4", None),
+        ({"fp32_dest_acc_en": True}, CARD, "HiFi4", None),
+        ({"fp32_dest_acc_en": True, "math_fidelity": "HiFi4"}, CARD, "HiFi4", None),
+    ],
+)
+def test_wormhole_avoids_hifi4_with_a_float32_accumulator(compute, device, fidelity, warning):
+    given = SAMPLES["matmul"] | {"compute": compute}
+    assert settled(given, device).config["compute"]["math_fidelity"] == fidelity
+    warnings = kind.warnings(resolve(given).cases[0], device)
+    assert [warning in each for each in warnings] == ([True] if warning else [])
+
+
+@pytest.mark.parametrize("op", ["all_gather", "reduce_scatter", "all_reduce"])
+def test_a_collective_along_a_line_through_a_galaxy_is_refused(op):
+    def on(device, mesh, op=op):
+        return refusal(case(op, tensor(32, 1024), mesh=mesh), replace(WORMHOLE, mesh=device))
+
+    assert "known to hang" in on((8, 4), [1, 32])
+    assert "known to hang" in on((4, 8), [32, 1])
+    assert [on((8, 4), [8, 4]), on((8, 4), [1, 8]), on((2, 4), [1, 8])] == [None] * 3
+    assert on((8, 4), [1, 32], op="clone") is None
+
+
 def test_spelling_does_not_make_a_new_series():
     plain = case("sum", tensor(), args={"dim": 1})
     spelled = case(
