@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol
 from ttbench.hardware import BackendName, Description
 
 Cache = Literal["warm", "disk", "cold"]
+NOT_COMPILED = "its kernels do not compile"  # how the error of such a case starts
 
 
 class DeviceLost(Exception):
@@ -41,6 +42,7 @@ class Outcome:
     verified: bool
     error: str | None = None
     wrong_answer: bool = False  # the device ran the case, and its output was not right
+    unsupported: bool = False  # this simulator cannot run the case, which was not launched
     cache: Cache | None = None
     samples_s: list[float] = field(default_factory=list)  # empty on a simulator
     device_cycles: int | None = None

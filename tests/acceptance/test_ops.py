@@ -48,6 +48,7 @@ def test_stock_ops_run_verified(sim_stack):
     assert job.state == "succeeded"
     for result in results:
         assert (result.fidelity, result.time_s, result.flops) == ("simulated", None, None)
+        assert result.verification == "reference"
         assert (result.max_abs_error == 0) == (result.config["op"] not in ("full", "matmul"))
     assert 0.9999 < results[-1].pcc < 1
 
@@ -76,11 +77,23 @@ def test_what_cannot_be_simulated_fails_only_its_case(sim_stack):
     assert "no work to measure" in view.error
 
 
+def test_a_wrong_output_in_wolfpine_s_l1_is_blamed_on_wolfpine(sim_stack):
+    args = {"dims": [0, 3, 1, 2], "memory": "l1"}
+    _, (result,) = run(
+        sim_stack, case("permute", tensor(1, 1, 32, 9, layout="row_major"), args=args)
+    )
+    assert result.error.startswith("this case is known to go wrong on the Wolfpine simulator")
+    assert "64 of 288 elements are off" in result.error
+
+
 def test_the_cpu_gives_a_baseline(mesh_stack):
     given = case("matmul", tensor(64, 32), tensor(32, 96), nruns=3)
     _, (result,) = run(mesh_stack, given, target={"backend": "cpu"})
     assert (result.verified, len(result.samples_s)) == (True, 3)
     assert result.flops == pytest.approx(2 * 64 * 32 * 96 / result.time_s)
+    assert result.verification == "none"
+    table = mesh_stack.cli("results", "--job", str(result.job_id), check=True).stdout
+    assert ("unchecked" in table, "verified" in table) == (True, False)
 
 
 def test_a_mesh_runs_each_chips_part_and_single_chip_jobs_too(mesh_stack):

@@ -4,8 +4,10 @@ A request's `alter` option names a function below. For `run` it is given a `Monk
 `check` it gives the answer.
 """
 
+import time
 from dataclasses import replace
 from itertools import product
+from types import SimpleNamespace
 
 import numpy as np
 import ttnn
@@ -81,6 +83,20 @@ def as_on_a_card(patch, chip):
     patch.setattr(chip, "description", replace(chip.description, fidelity="measured"))
 
 
+def watching_uploads(patch, chip):
+    """Reading the clock fails unless the device has been waited for since the last upload."""
+    as_on_a_card(patch, chip)
+    upload, synchronize, pending = dram._upload, ttnn.synchronize_device, []
+
+    def clock():
+        assert not pending, "the clock was read while an upload could be under way"
+        return time.perf_counter()
+
+    patch.setattr(dram, "_upload", lambda *args: pending.append(1) or upload(*args))
+    patch.setattr(ttnn, "synchronize_device", lambda *args: pending.clear() or synchronize(*args))
+    patch.setattr(runner, "time", SimpleNamespace(perf_counter=clock))
+
+
 def evicted_after_warm_up(patch, chip):
     as_on_a_card(patch, chip)
     time_runs = runner._time_runs
@@ -95,6 +111,29 @@ def evicted_after_warm_up(patch, chip):
 def with_full_caches(patch, chip):
     patch.setattr("ttbench_backend.tenstorrent.chip.MAX_PROGRAMS", 1)
     chip.trim_caches()
+
+
+def with_a_crowded_small_region(_patch, chip):
+    core = ttnn.num_cores_to_corerangeset(1, ttnn.CoreCoord(1, 1))
+    shard = ttnn.ShardSpec(core, [1, 3072], ttnn.ShardOrientation.ROW_MAJOR)
+    sharding = ttnn.TensorMemoryLayout.HEIGHT_SHARDED
+    small = ttnn.MemoryConfig(sharding, ttnn.BufferType.L1_SMALL, shard)
+    held = ttnn.empty([1, 3072], ttnn.uint32, ttnn.ROW_MAJOR_LAYOUT, chip.device, small)
+    chip.trim_caches()
+    held.deallocate()
+
+
+def l1_sizes(chip, _request):
+    kinds = (ttnn.BufferType.L1, ttnn.BufferType.L1_SMALL)
+    return {k.name: ttnn.get_memory_view(chip.device, k).total_bytes_per_bank for k in kinds}
+
+
+def fabrics(chip, request):
+    """What the chip would choose for the whole, and for a row, if it were that Galaxy."""
+    galaxy = replace(chip.description, mesh=(8, 4), cluster=request.options["cluster"])
+    with MonkeyPatch.context() as patch:
+        patch.setattr(chip, "description", galaxy)
+        return {"fabrics": [chip._fabric_for(shape).name for shape in [(8, 4), (1, 4)]]}
 
 
 def weighed_and_not_run(chip, request):

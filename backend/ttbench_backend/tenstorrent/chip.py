@@ -1,11 +1,14 @@
 """The open device that runners work on."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import ttnn
+import yaml
 
 from ttbench.ops.mesh import Mesh
 from ttbench_backend.protocol import DeviceLost, Opening
@@ -14,6 +17,7 @@ from ttbench_backend.tenstorrent.facts import describe
 
 MAX_PROGRAMS = 1024
 TRACE_REGION_BYTES = 64 * 2**20
+L1_SMALL_BYTES = 16_384  # of each core, for convolutions' tables and collectives' semaphores
 
 
 class Chip:
@@ -24,7 +28,7 @@ class Chip:
         self._kernels = KernelCache(Path(opening.cache_folder))
         self._kernels.trim()
         self._mock = opening.fidelity == "mock"
-        self._has_fabric = False
+        self.fabric: ttnn.FabricConfig | None = None  # the one that a collective has started
         self._open()
         self.description = describe(self._mesh, self.device, opening)
 
@@ -37,11 +41,11 @@ class Chip:
     def mesh(self, shape: Mesh, *, fabric: bool = False) -> Iterator[ttnn.MeshDevice]:
         """The first chips in that shape. Free every tensor before entering and leaving.
 
-        The fabric starts only when first asked for, so that a bad cable cannot stop other work.
-        Starting it reopens the chips: do not keep `device` across this call.
+        Asking for the fabric may reopen the chips: do not keep `device` across this call. Until
+        then there is none, unless ttnn needs it to reach chips with no PCIe link, as on an n300.
         """
-        if fabric and not self._has_fabric:
-            self._start_fabric()
+        if fabric and (wanted := self._fabric_for(shape)) != self.fabric:
+            self._start_fabric(wanted)
         self._drain()
         try:
             yield self._part(shape)
@@ -69,7 +73,10 @@ class Chip:
                 device.set_program_cache_misses_allowed(True)
 
     def trim_caches(self) -> None:
-        if self._programs() >= MAX_PROGRAMS:
+        # A cached program keeps what it took of the small region of L1.
+        small = (ttnn.get_memory_view(each, ttnn.BufferType.L1_SMALL) for each in self._devices())
+        crowded = any(view.total_bytes_allocated_per_bank > L1_SMALL_BYTES // 2 for view in small)
+        if crowded or self._programs() >= MAX_PROGRAMS:
             for device in self._devices():
                 device.clear_program_cache()
             ttnn.device.ClearKernelCache()  # or ttnn would take a deleted kernel for built
@@ -80,20 +87,34 @@ class Chip:
         for device in self._devices():
             ttnn.close_mesh_device(device)
 
-    def _start_fabric(self) -> None:
+    def _fabric_for(self, shape: Mesh) -> ttnn.FabricConfig:
+        """Rings for the whole of a torus, and else lines. ttnn's collectives follow the fabric.
+
+        A ring hangs where no cable closes it, as in any part of a torus.
+        """
+        if shape == self.description.mesh and _is_torus(self.description.cluster or ""):
+            return ttnn.FabricConfig.FABRIC_1D_RING
+        return ttnn.FabricConfig.FABRIC_1D
+
+    def _start_fabric(self, fabric: ttnn.FabricConfig) -> None:
         self.close()
         # A mock has no routers to start, and compiling them takes half a minute.
         manager = ttnn.FabricManagerMode.ENABLED if self._mock else ttnn.FabricManagerMode.DEFAULT
         try:
-            ttnn.set_fabric_config(ttnn.FabricConfig.FABRIC_1D, fabric_manager_mode=manager)
+            # ttnn goes from one fabric to another only by way of none.
+            ttnn.set_fabric_config(ttnn.FabricConfig.DISABLED)
+            ttnn.set_fabric_config(fabric, fabric_manager_mode=manager)
             self._open()
         except RuntimeError as error:
             # Half-started routers cannot be trusted to stop, so only a new process is safe.
             raise DeviceLost(f"the fabric did not start: {error}") from error
-        self._has_fabric = True
+        self.fabric = fabric
 
     def _open(self) -> None:
-        settings = {"trace_region_size": TRACE_REGION_BYTES if self.fast_dispatch else 0}
+        settings = {
+            "trace_region_size": TRACE_REGION_BYTES if self.fast_dispatch else 0,
+            "l1_small_size": L1_SMALL_BYTES,
+        }
         if self._mock:  # ttnn holds a mock's programs to the grid that this kind of dispatch leaves
             settings["dispatch_core_config"] = ttnn.DispatchCoreConfig(ttnn.DispatchCoreType.WORKER)
         self._mesh = ttnn.open_mesh_device(**settings)
@@ -127,3 +148,13 @@ class Chip:
 
     def _programs(self) -> int:
         return sum(device.num_program_cache_entries() for device in self._devices())
+
+
+@cache
+def _is_torus(descriptor: str) -> bool:
+    """Whether every chip is cabled to four others, which no chip at a mesh's edge is."""
+    cluster, neighbours = yaml.safe_load(descriptor), defaultdict(set)
+    for one, other, *_ in cluster["ethernet_connections"]:
+        neighbours[one["chip"]].add(other["chip"])
+        neighbours[other["chip"]].add(one["chip"])
+    return all(len(neighbours[chip]) == 4 for chip in cluster["arch"])

@@ -115,11 +115,11 @@ def _tables(config: Settings, options: Settings, device: Description) -> int:
     count, wrap = int(config["count"]), int(config["wrap"])
     # A last, partial round has tiles of its own, and gs passes all its moves through tiles.
     tiled = sizes.length * min(count, 2 * wrap) if sizes.dense else sizes.moved
-    tasks = 6 * workers + 4 * tiled // TILE_ELEMENTS + 4 * banks
+    tasks = 7 * workers + 4 * tiled // TILE_ELEMENTS + 4 * banks
     if options["atomic_writes"] and sizes.destination:
         tasks *= workers  # every owner may need every tile
-    # Workers that take turns at a gather's tile each leave a copy of it.
-    spare_tiles = banks + 2 + (workers if sizes.source and count > wrap else 0)
+    # Workers that take turns at a gather's tile each leave a copy of it, or two if staggered.
+    spare_tiles = banks + 2 + (2 * workers if sizes.source and count > wrap else 0)
     dense = sizes.dense and tiled + spare_tiles * min(tiled, TILE_ELEMENTS)
     patterns = 2 * (sizes.indices + banks * min(sizes.indices, TILE_ELEMENTS))
     return ELEMENT_BYTES * (patterns + dense) + 2 * _RECORD_BYTES * tasks

@@ -1,13 +1,13 @@
 """Faults planted in the kernel or its arguments, and paths that a plain job cannot reach here."""
 
-import os
-
 import pytest
 
-from tests.support.chip import altered, random_case
+from tests.support import clusters
+from tests.support.chip import KERNELS, altered, random_case
 from ttbench.spatter.chip_needs import device_bytes
 
 PATTERN = [0, 2, 4, 6, 7]
+GS = {"kernel": "gs", "pattern_gather": PATTERN, "pattern_scatter": PATTERN, "count": 8}
 # The lengths of pattern at which the faulty kernel shows each fault.
 NO_FAULT, WRONG_INDEX, SKIPPED_ELEMENT, SKIPPED_ITERATION, SKIPPED_BUT_COUNTED = range(3, 8)
 
@@ -127,12 +127,34 @@ def test_a_case_takes_no_more_dram_than_was_allowed_for(chip, seed):
     assert 0 < max(chip.station.check(request, timeout_s=280)["taken"]) <= allowed
 
 
-def test_a_card_s_path_under_fast_dispatch(tmp_path, monkeypatch):
-    library = os.environ.get("TTBENCH_TTSIM") or pytest.skip("set TTBENCH_TTSIM to libttsim.so")
-    monkeypatch.setenv("TTBENCH_TTSIM_DISPATCH", "fast")
-    with altered(f"sim:{library}", tmp_path) as chip:
-        for kernel in ("gather", "scatter"):
+def test_no_upload_is_under_way_when_the_clock_starts(chip):
+    assert chip.run(case("gather", nruns=2), alter="watching_uploads").error is None
+
+
+def test_the_small_region_of_l1_is_set_aside(chip):
+    sizes = chip.station.check(chip.request(case("gather"), alter="l1_sizes"), timeout_s=280)
+    assert sizes == {"L1": chip.station.open().l1_bytes, "L1_SMALL": 16_384}
+
+
+def test_programs_are_dropped_before_the_small_region_fills(chip):
+    chip.run(case("gather"))
+    outcome = chip.run(case("gather"), alter="with_a_crowded_small_region")
+    assert (outcome.error, outcome.cache) == (None, "disk")
+
+
+@pytest.mark.parametrize(("torus", "whole"), [(True, "FABRIC_1D_RING"), (False, "FABRIC_1D")])
+def test_only_the_whole_of_a_torus_gets_a_ring(chip, tmp_path, torus, whole):
+    request = chip.request(case("gather"), alter="fabrics")
+    request.options["cluster"] = clusters.galaxy(tmp_path, torus).read_text()
+    assert chip.station.check(request, timeout_s=280) == {"fabrics": [whole, "FABRIC_1D"]}
+
+
+def test_a_card_s_path_under_fast_dispatch(ttsim, tmp_path):
+    with altered(ttsim, tmp_path) as chip:
+        for kernel in KERNELS:
+            inner = {f"pattern_{kernel[5:]}": [4, 0, 2]} if kernel.startswith("multi") else {}
+            keys = GS if kernel == "gs" else case(kernel, **inner)
             for count, cache in [(8, "cold"), (21, "warm")]:
-                keys = case(kernel, count=count, nruns=2)
-                outcome = chip.run(keys, alter="as_on_a_card", cores=3)
+                given = keys | {"count": count, "nruns": 2}
+                outcome = chip.run(given, alter="watching_uploads", cores=3)
                 assert (outcome.error, outcome.cache, len(outcome.samples_s)) == (None, cache, 2)

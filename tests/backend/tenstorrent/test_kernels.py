@@ -64,9 +64,24 @@ def test_one_iteration_spreads_over_the_cores(chip):
     assert three.device_cycles < one.device_cycles / 2
 
 
+def test_workers_that_start_partway_through_their_share(ttsim, tmp_path):
+    """Each worker's share is 24 pages, so unstaggered they would all start in the first bank."""
+    case = {"pattern": [0, 5], "delta": 2048, "count": 4 * 96}
+    with simulated(ttsim, tmp_path) as chip:
+        for kernel in ("gather", "scatter"):
+            assert_right(chip.run(case | {"kernel": kernel}, cores=2))
+
+
 def test_colliding_writes_with_one_owner(chip):
     case = {"kernel": "scatter", "pattern": [0, 3, 3, 17, 1], "delta": 1, "count": 40, "wrap": 7}
     assert_right(chip.run(case, atomic_writes=True, cores=2))
+
+
+def test_the_largest_kernel_fits_wormhole_under_the_watcher(tmp_path, monkeypatch):
+    monkeypatch.setenv("TT_METAL_WATCHER", "3600")  # seconds between polls, which are slow here
+    case = {"kernel": "gs", "pattern_gather": [0, 5], "pattern_scatter": [0, 9], "count": 2}
+    with simulated("sim:wormhole", tmp_path) as chip:
+        assert_right(chip.run(case, atomic_writes=True))
 
 
 @pytest.mark.skipif(not MORE_CASES, reason="set TTBENCH_RANDOM_CASES")

@@ -13,9 +13,11 @@ from ttbench.spatter.workload import Access
 from ttbench_backend.tenstorrent.spatter.paging import choose_paging
 from ttbench_backend.tenstorrent.spatter.pieces import MAX_RUN, cut_pattern
 from ttbench_backend.tenstorrent.spatter.plan import (
+    Walk,
     choose_tiling,
     share_by_address,
     share_evenly,
+    stagger,
     writes_collide,
 )
 
@@ -62,6 +64,37 @@ def test_the_whole_grid_is_evenly_loaded(count, length, wrap):
     moves = plan.tasks["rounds"] * plan.tasks["rows"] * plan.tasks["columns"]
     loads = [moves[first:end].sum() for first, end in pairwise(plan.bounds)]
     assert max(loads) <= 1.1 * count * length / 260
+
+
+def moves_by_worker(plan, tiling):
+    return [
+        sorted(move for task in plan.tasks[first:end] for move in moves_of(task, tiling))
+        for first, end in pairwise(plan.bounds)
+    ]
+
+
+@given(patterns, deltas, st.integers(1, 300), small, st.integers(1, 12), st.booleans())
+def test_staggering_leaves_each_worker_its_moves(pattern, delta, count, wrap, workers, atomic):
+    tiling = choose_tiling(count, len(pattern), wrap, workers, 16)
+    pieces = cut_pattern(pattern, pattern, tiling.columns, coalesce=False)
+    plan = share_evenly(tiling, workers)
+    if atomic:
+        plan = share_by_address(tiling, pieces, delta, workers, 4)
+    staggered = stagger(plan, tiling, [Walk(pieces.lowest, delta, 8)], 8)
+    assert moves_by_worker(staggered, tiling) == moves_by_worker(plan, tiling)
+    assert len(staggered.tasks) <= len(plan.tasks) + workers
+
+
+@pytest.mark.parametrize(("banks", "workers"), [(8, 128), (8, 260), (7, 240), (12, 128)])
+@pytest.mark.parametrize("wrap", [1, 32, 2**24], ids=["wrap 1", "wrap 32", "no wrap"])
+def test_the_workers_start_in_every_bank_alike(banks, workers, wrap):
+    count, delta, pattern = 2**24, 8, np.arange(8)
+    tiling = choose_tiling(count, len(pattern), wrap, workers, 4096)
+    lowest = cut_pattern(pattern, pattern, tiling.columns, coalesce=False).lowest
+    page = choose_paging(count * delta, 8, banks, 64).page_elements
+    plan = stagger(share_evenly(tiling, workers), tiling, [Walk(lowest, delta, page)], banks)
+    starts = Counter(plan.tasks["first"][plan.bounds[:-1]] * delta // page % banks)
+    assert (len(starts), max(starts.values())) == (banks, ceil_div(workers, banks))
 
 
 @given(patterns, deltas, small, small, st.integers(1, 12))

@@ -6,13 +6,13 @@ NO_INLINE void pack(const Side& shared, uint32_t first, uint64_t* packed) {
     uint32_t slot = side.slots, base = first * side.delta;
     const auto copy = [&](const Entry entry) INLINE_LAMBDA {
         const uint32_t l1 = Reads::place(slot, (base + entry.index) * STRIDE, entry.length);
-        for_each<8>(at<uint64_t>(l1), entry.length, [&](uint64_t value) INLINE_LAMBDA {
+        for_each<UNROLL>(at<uint64_t>(l1), entry.length, [&](uint64_t value) INLINE_LAMBDA {
             *packed++ = value;
         });
         slot += entry.length * Reads::SLOT;
     };
     for (uint32_t row = 0; row < side.rows; row++, base += side.delta) {
-        for_each<COALESCE ? 1 : 8>(side.entries, side.entry_count, copy);
+        for_each<COALESCE ? 1 : UNROLL>(side.entries, side.entry_count, copy);
     }
 }
 
@@ -23,13 +23,13 @@ NO_INLINE void unpack(const Side& shared, const uint64_t* packed) {
     const auto copy = [&](const Entry entry) INLINE_LAMBDA {
         uint64_t* even = at<uint64_t>(Writes::place(slot, 0, entry.length));
         uint64_t* odd = at<uint64_t>(Writes::place(slot, ELEMENT, entry.length));
-        for_each<8>(packed, entry.length, [&](uint64_t value) INLINE_LAMBDA {
+        for_each<UNROLL>(packed, entry.length, [&](uint64_t value) INLINE_LAMBDA {
             *even++ = *odd++ = value;
         });
         packed += entry.length;
         slot += entry.length * Writes::SLOT;
     };
     for (uint32_t row = 0; row < side.rows; row++) {
-        for_each<COALESCE ? 1 : 8>(side.entries, side.entry_count, copy);
+        for_each<COALESCE ? 1 : UNROLL>(side.entries, side.entry_count, copy);
     }
 }

@@ -19,3 +19,13 @@ static_assert(L1_ALIGNMENT == 2 * ELEMENT, "a write slot holds a value once for 
 
 #define NO_INLINE __attribute__((noinline))
 #define INLINE_LAMBDA __attribute__((always_inline))
+
+// ttnn's watcher adds its checks to every call that reaches the NoC. Inlined into unrolled loops,
+// they would overflow the 16 KiB of code that Wormhole's second data-movement RISC-V holds.
+#ifdef WATCHER_ENABLED
+#define NOC_CALL NO_INLINE
+constexpr uint32_t UNROLL = 1;
+#else
+#define NOC_CALL FORCE_INLINE
+constexpr uint32_t UNROLL = 8;
+#endif

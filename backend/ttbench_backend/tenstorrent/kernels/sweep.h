@@ -92,7 +92,7 @@ NO_INLINE uint32_t move_across_pages(const Side& side, Cursor& cursor, uint32_t 
     };
     do {
         slot = cursor.ring.row;
-        for_each<COALESCE ? 1 : 8>(side.entries, side.entry_count, move);
+        for_each<COALESCE ? 1 : UNROLL>(side.entries, side.entry_count, move);
         base += side.delta;
         cursor.ring.advance();
     } while (--iterations);
@@ -129,7 +129,7 @@ NO_INLINE uint32_t move_listed(const Side& side, Cursor& cursor, uint32_t iterat
     way.aim(window.page, 1);
     do {
         slot = ring.row;
-        for_each<COALESCE ? 1 : 8>(entries, entry_count, move);
+        for_each<COALESCE ? 1 : UNROLL>(entries, entry_count, move);
         window.origin += step;
         ring.advance();
     } while (--iterations);

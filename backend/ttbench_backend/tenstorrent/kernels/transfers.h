@@ -28,16 +28,16 @@ struct Reads {
         return slot + dram % DRAM_ALIGNMENT;
     }
 
-    FORCE_INLINE void aim(uint64_t page, uint32_t elements) {
+    NOC_CALL void aim(uint64_t page, uint32_t elements) {
         noc_async_read_one_packet_set_state(page, packet_bytes(elements));
     }
 
-    FORCE_INLINE void issue(uint32_t dram, uint32_t l1, uint32_t elements) {
+    NOC_CALL void issue(uint32_t dram, uint32_t l1, uint32_t elements) {
         noc_async_read_one_packet_with_state<false>(dram, l1);
         count(elements);
     }
 
-    FORCE_INLINE void transfer(uint64_t dram, uint32_t l1, uint32_t elements) {
+    NOC_CALL void transfer(uint64_t dram, uint32_t l1, uint32_t elements) {
         noc_async_read_set_state(dram);
         noc_async_read_with_state<false, MAY_SKIP_POLL>(dram, l1, packet_bytes(elements));
         count(elements);
@@ -68,16 +68,16 @@ struct Writes {
         return slot + (dram & ELEMENT) * (elements | 1);
     }
 
-    FORCE_INLINE void aim(uint64_t page, uint32_t elements) {
+    NOC_CALL void aim(uint64_t page, uint32_t elements) {
         noc_async_write_one_packet_set_state(page, packet_bytes(elements));
     }
 
-    FORCE_INLINE void issue(uint32_t dram, uint32_t l1, uint32_t elements) {
+    NOC_CALL void issue(uint32_t dram, uint32_t l1, uint32_t elements) {
         noc_async_write_one_packet_with_state(l1, dram);
         moved += elements;
     }
 
-    FORCE_INLINE void transfer(uint64_t dram, uint32_t l1, uint32_t elements) {
+    NOC_CALL void transfer(uint64_t dram, uint32_t l1, uint32_t elements) {
         noc_async_write_one_packet(l1, dram, packet_bytes(elements));
         moved += elements;
     }

@@ -10,6 +10,7 @@ from typing import Any
 import ttnn
 
 from ttbench.ops.call import Call
+from ttbench_backend.protocol import NOT_COMPILED
 from ttbench_backend.tenstorrent.chip import Chip
 from ttbench_backend.tenstorrent.ops import tensors
 from ttbench_backend.tenstorrent.ops.tile_copy import TileCopy
@@ -59,7 +60,7 @@ def reason(error: Exception) -> str:
     """ttnn's own explanation, without its C++ backtrace or the compiler's command line."""
     text = str(error)
     if compiler := re.search(r"build failed(?s:.*?)\berror: (.+)", text):
-        return f"its kernels do not compile: {compiler[1]}"[:MAX_REASON]
+        return f"{NOT_COMPILED}: {compiler[1]}"[:MAX_REASON]
     explanation = text.partition("\nbacktrace:")[0].rpartition("\ninfo:\n")[2]
     return f"ttnn: {' '.join(explanation.split())}"[:MAX_REASON]
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import ttnn
 
+from ttbench.ops import needs
 from ttbench.ops.call import Call
 from ttbench.ops.registry import call_of
 from ttbench.ops.trial import Trial
@@ -19,8 +20,10 @@ CALLS_A_TRACE = 16  # spreads the host's round trip, which would hide a small op
 
 def run(chip: Chip, request: Request) -> Outcome:
     call = call_of(request.config)
-    if refusal := _refusal(chip, call):
-        return Outcome(verified=False, error=refusal)
+    if problem := needs.problem(call, chip.description):  # the job may be older than a rule
+        return Outcome(verified=False, error=problem)
+    if limit := _simulator_limit(chip, call):
+        return Outcome(verified=False, unsupported=True, error=limit)
     trial = Trial(call, request.seed)
     with mesh_of(chip, call) as mesh:
         try:
@@ -29,7 +32,7 @@ def run(chip: Chip, request: Request) -> Outcome:
             return Outcome(verified=False, error=reason(error))
 
 
-def _refusal(chip: Chip, call: Call) -> str | None:
+def _simulator_limit(chip: Chip, call: Call) -> str | None:
     if call.config["timing"] == "trace" and not chip.fast_dispatch:
         return "trace timing needs fast dispatch, which this device lacks; use eager"
     return simulators.known_failure(call, chip.description)
@@ -56,7 +59,12 @@ def _measure(chip: Chip, mesh: ttnn.MeshDevice, trial: Trial) -> Outcome:
     figures = Outcome(verified=False, cache=cache.state, samples_s=samples)
     if isinstance(function, TileCopy):
         figures = replace(figures, **function.figures())
-    return judged(trial, tensors.download(output), figures)
+    if call.op.collective and chip.fabric is not None:
+        figures = replace(figures, software={"fabric": chip.fabric.name})
+    outcome = judged(trial, tensors.download(output), figures)
+    if outcome.wrong_answer and (cause := simulators.known_wrong_answer(call, chip.description)):
+        return replace(outcome, error=f"{cause}; {outcome.error}")
+    return outcome
 
 
 def _time(

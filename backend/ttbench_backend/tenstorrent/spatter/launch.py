@@ -17,9 +17,11 @@ from ttbench_backend.tenstorrent.spatter.dram import Array, Table
 from ttbench_backend.tenstorrent.spatter.pieces import Pieces, cut_pattern
 from ttbench_backend.tenstorrent.spatter.plan import (
     Plan,
+    Walk,
     choose_tiling,
     share_by_address,
     share_evenly,
+    stagger,
 )
 from ttbench_backend.tenstorrent.spatter.program import Variant, build_program
 from ttbench_backend.verify import Share, Words
@@ -53,6 +55,11 @@ class _Sparse:
     @property
     def arguments(self) -> list[int]:
         return [*self.array.arguments, *self.table.arguments, self.delta]
+
+    @property
+    def walk(self) -> Walk:
+        _, page_elements, _ = self.array.arguments
+        return Walk(self.pieces.lowest, self.delta, page_elements)
 
 
 class Launch:
@@ -125,10 +132,15 @@ class Launch:
 
     def _plan(self, one_owner: bool) -> Plan:
         workers, write = self._variant.workers, self._write
-        if not (one_owner and write):
-            return share_evenly(self._tiling, workers)
-        grain = ttnn.get_dram_alignment() // ELEMENT_BYTES
-        return share_by_address(self._tiling, write.pieces, write.delta, workers, grain)
+        if one_owner and write:
+            grain = ttnn.get_dram_alignment() // ELEMENT_BYTES
+            plan = share_by_address(self._tiling, write.pieces, write.delta, workers, grain)
+        else:
+            plan = share_evenly(self._tiling, workers)
+        banks = self._chip.description.dram_banks
+        assert banks
+        walks = [side.walk for side in (self._read, write) if side]
+        return stagger(plan, self._tiling, walks, banks)
 
     def _dense_table(self, source: Array | Words, poison: np.uint64) -> Table | None:
         """A scatter's tasks share tiles. A gather's each get a page, so that all are checked."""

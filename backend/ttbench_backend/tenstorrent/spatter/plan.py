@@ -5,6 +5,7 @@ is one pass over the rows. A task is a tile for some rounds: the iterations
 `first + round * wrap + row`.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -80,6 +81,19 @@ class Plan:
     bounds: Indices  # worker w has the tasks from bounds[w] up to bounds[w + 1]
 
 
+@dataclass(frozen=True)
+class Walk:
+    """How the tasks move through one sparse array."""
+
+    lowest: Indices  # each piece's lowest index
+    delta: int
+    page_elements: int
+
+    def first_pages(self, tasks: Tasks) -> Indices:
+        pages: Indices = self.lowest[tasks["piece"]] + self.delta * tasks["first"]
+        return pages // self.page_elements
+
+
 def choose_tiling(count: int, length: int, wrap: int, workers: int, capacity: int) -> Tiling:
     wrap = min(wrap, count)
     dense, rounds = wrap * length, count // wrap
@@ -95,14 +109,9 @@ def choose_tiling(count: int, length: int, wrap: int, workers: int, capacity: in
 def share_evenly(tiling: Tiling, workers: int) -> Plan:
     """Line up every round of every tile, and give each worker an equal stretch."""
     tiles = tiling.tiles()
-    tile_starts = np.cumsum(tiles["rounds"]) - tiles["rounds"]
     cuts = np.arange(workers + 1) * tiles["rounds"].sum() // workers
-    edges = np.union1d(tile_starts, cuts)
-    tile = np.searchsorted(tile_starts, edges[:-1], side="right") - 1
-    tasks = tiles[tile]
-    tasks["first"] += (edges[:-1] - tile_starts[tile]) * tiling.wrap
-    tasks["rounds"] = np.diff(edges)
-    return Plan(tasks, np.searchsorted(edges, cuts))
+    tasks, starts = _cut(tiles, cuts, tiling.wrap)
+    return Plan(tasks, np.searchsorted(starts, cuts))
 
 
 def share_by_address(tiling: Tiling, pieces: Pieces, delta: int, workers: int, grain: int) -> Plan:
@@ -130,6 +139,71 @@ def share_by_address(tiling: Tiling, pieces: Pieces, delta: int, workers: int, g
         tasks["owned_first"], tasks["owned_end"] = first, min(first + size, end)
         shares.append(tasks)
     return Plan(np.concatenate(shares), np.cumsum([0, *map(len, shares)]))
+
+
+def stagger(plan: Plan, tiling: Tiling, walks: Sequence[Walk], banks: int) -> Plan:
+    """Spread the workers' first accesses over the banks of DRAM.
+
+    Equal stretches of an array tend to start in one bank, and then go from bank to bank together.
+    So a worker whose bank is crowded starts further on, and ends with what it skipped.
+    """
+    edges = _edges(plan.tasks)
+    busy = np.diff(plan.bounds) > 0
+    firsts, ends = edges[plan.bounds[:-1][busy]], edges[plan.bounds[1:][busy]]
+    # A worker may start at any of these rounds. They are at most a page apart, where rounds can be.
+    iterations = tiling.wrap if tiling.count >= 2 * tiling.wrap else tiling.rows
+    steps = [walk.page_elements // (walk.delta * iterations) for walk in walks if walk.delta]
+    choices = firsts[:, None] + np.arange(2 * banks) * max(min(steps, default=1), 1)
+    choices = np.where(choices < ends[:, None], choices, firsts[:, None])
+    # Cutting a task costs a round, so a short one stays whole.
+    task = np.searchsorted(edges, choices, side="right") - 1
+    choices = np.where(plan.tasks["rounds"][task] < _ENOUGH_ROUNDS, edges[task], choices)
+
+    openings = _from_round(plan.tasks, choices, tiling.wrap)
+    chosen = _spread(np.stack([walk.first_pages(openings) % banks for walk in walks], -1), banks)
+    begins = choices[np.arange(len(choices)), chosen]
+    tasks, starts = _cut(plan.tasks, begins, tiling.wrap)
+    worker = np.searchsorted(firsts, starts, side="right") - 1
+    order = np.lexsort((starts < begins[worker], worker))
+    return Plan(tasks[order], np.searchsorted(starts, edges[plan.bounds]))
+
+
+def _spread(options: Indices, banks: int) -> list[int]:
+    """Each worker's first option whose banks, one in each array, are within their share."""
+    workers, _, arrays = options.shape
+    room = [[ceil_div(workers, banks)] * banks for _ in range(arrays)]
+    chosen = []
+    for its_options in options.tolist():
+        excess = [
+            sum(max(1 - left[bank], 0) for left, bank in zip(room, option, strict=True))
+            for option in its_options
+        ]
+        chosen.append(excess.index(min(excess)))
+        for left, bank in zip(room, its_options[chosen[-1]], strict=True):
+            left[bank] -= 1
+    return chosen
+
+
+def _edges(tasks: Tasks) -> Indices:
+    """Where each task starts when all their rounds are lined up, and then where the last ends."""
+    return np.concatenate([[0], np.cumsum(tasks["rounds"])])
+
+
+def _from_round(tasks: Tasks, places: Indices, wrap: int) -> Tasks:
+    """For each place in that line, the task that holds it, made to start there."""
+    edges = _edges(tasks)
+    holder = np.searchsorted(edges, places, side="right") - 1
+    found: Tasks = tasks[holder]
+    found["first"] += (places - edges[holder]) * wrap
+    return found
+
+
+def _cut(tasks: Tasks, places: Indices, wrap: int) -> tuple[Tasks, Indices]:
+    """The tasks, cut at those places in the line, and where each part starts."""
+    edges = np.union1d(_edges(tasks), places)
+    parts = _from_round(tasks, edges[:-1], wrap)
+    parts["rounds"] = np.diff(edges)
+    return parts, edges[:-1]
 
 
 def writes_collide(writes: Access, count: int) -> bool:

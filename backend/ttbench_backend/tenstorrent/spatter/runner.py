@@ -4,6 +4,8 @@ import time
 from dataclasses import replace
 from typing import Any
 
+import ttnn
+
 from ttbench.spatter.chip_needs import device_bytes
 from ttbench_backend.protocol import Outcome, Request
 from ttbench_backend.tenstorrent.chip import Chip
@@ -52,6 +54,7 @@ def _time_runs(chip: Chip, launch: Launch, runs: int) -> tuple[list[float], list
     samples, reports = [], []
     with chip.no_cache_misses():
         for _ in range(runs):
+            ttnn.synchronize_device(chip.device)  # an upload returns before it is done
             start = time.perf_counter()
             launch.run()
             samples.append(time.perf_counter() - start)
