@@ -10,6 +10,8 @@ from tests.support.stack import Embedded
 from ttbench_migrations import upgrade
 from ttbench_store.database import Database
 
+_TTSIM = os.environ.get("TTBENCH_TTSIM")  # read now, as some fixtures clear the environment
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -24,7 +26,7 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture
 def ttsim(monkeypatch):
     """The SPEC of a chip on ttsim, which dispatches as a card does."""
-    library = os.environ.get("TTBENCH_TTSIM") or pytest.skip("run `make test-ttsim TTSIM=PATH`")
+    library = _TTSIM or pytest.skip("run `make test-ttsim TTSIM=PATH`")
     monkeypatch.setenv("TTBENCH_TTSIM_DISPATCH", "fast")
     return f"sim:{library}"
 

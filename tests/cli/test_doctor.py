@@ -86,3 +86,21 @@ def test_a_simulated_chip_is_accepted_and_its_report_holds_no_secret(doctor, tmp
         for layout in ("packed", "slot")
     }
     assert "hunter2" not in text + answer.stdout
+    assert_beyond_kernels(trial, trace="skipped")
+
+
+def test_acceptance_under_fast_dispatch(doctor, ttsim, tmp_path):
+    answer = doctor("--device", ttsim, "--accept", "--report", "r.json")
+    assert answer.returncode == 0, answer.stdout + answer.stderr
+    (trial,) = json.loads((tmp_path / "r.json").read_text())["trials"]
+    assert "TT_METAL_SLOW_DISPATCH_MODE" not in trial["environment"]
+    assert_beyond_kernels(trial, trace="ok")
+
+
+def assert_beyond_kernels(trial, trace):
+    """Whether the SFPU op runs depends on the compiler that is installed."""
+    found = {finding["check"]: finding for finding in trial["findings"]}
+    assert [found[name]["status"] for name in ("upload", "FPU", "trace")] == ["ok", "ok", trace]
+    assert trace == "ok" or "needs fast dispatch" in found["trace"]["detail"]
+    status, detail = found["SFPU"]["status"], found["SFPU"]["detail"]
+    assert (status, "but ttnn is made for" in detail) in [("ok", False), ("skipped", True)]

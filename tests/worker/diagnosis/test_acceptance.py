@@ -47,3 +47,14 @@ def test_a_card_that_a_worker_holds_is_left_alone(card):
     card().hold()
     (fault,) = found_faults(card())
     assert "held by another worker" in fault
+
+
+def test_a_mesh_is_given_a_collective_after_the_other_checks(
+    card, host, stations, tmp_path, monkeypatch
+):
+    host.add_chip(1, "0000:02:00.0")
+    cluster = clusters.p150(tmp_path, 2).read_text().replace("0000:01:00.0", ADDRESS)
+    monkeypatch.setenv("TT_SCRIPT_CLUSTER", cluster)
+    monkeypatch.setenv("TT_SCRIPT_CHIPS", "2")
+    checks = [finding.check for finding in try_device(stations("tt:0,1"), lambda _: None).findings]
+    assert checks[-5:] == ["upload", "FPU", "SFPU", "trace", "collective"]

@@ -1,7 +1,8 @@
-"""Trying a device for the first time: its pinning, then every kernel and layout, verified."""
+"""Trying a device for the first time: its pinning, every kernel and layout, and some ops."""
 
 import platform
-from collections.abc import Callable, Iterator
+import secrets
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from typing import Any
@@ -9,9 +10,11 @@ from typing import Any
 from ttbench import __version__
 from ttbench.errors import TTBenchError
 from ttbench.hardware import Description
+from ttbench.kinds import get_kind
 from ttbench.settings import Settings
 from ttbench.spatter.options import LAYOUTS
 from ttbench.topology.descriptor import parse_descriptor
+from ttbench_backend.protocol import NOT_COMPILED, Request
 from ttbench_worker.devices.device import Device
 from ttbench_worker.diagnosis.finding import Finding, fault, faults, ok
 from ttbench_worker.diagnosis.survey import Survey
@@ -33,6 +36,16 @@ _PATTERNS: dict[str, dict[str, object]] = {
     "multigather": {"pattern": _OUTER, "pattern_gather": _INNER, "delta": 47},
     "multiscatter": {"pattern": _OUTER, "pattern_scatter": _INNER, "delta": 47},
 }
+# An upload of over 32 MiB can hang a host with an IOMMU. This reads back a word of every 64 KiB.
+_LARGE_GATHER = {"pattern": [0], "delta": 8193, "count": 641, "wrap": 641, "nruns": 2}
+_TILE = {"shape": [32, 32]}
+
+
+@dataclass(frozen=True)
+class _Check:
+    topic: str
+    name: str
+    request: Request
 
 
 @dataclass
@@ -65,7 +78,9 @@ def accept(
 ) -> Report:
     """No device is opened while the survey shows a fault."""
     devices = [] if faults(survey.findings) else survey.devices
-    trials = [try_device(Station(d, settings, StationOptions()), tell) for d in devices]
+    warnings = {each.check: each.detail for each in survey.findings if each.status == "warning"}
+    stations = (Station(device, settings, StationOptions()) for device in devices)
+    trials = [try_device(station, tell, warnings.get("compiler")) for station in stations]
     return Report(
         accepted=bool(trials) and not any(faults(trial.findings) for trial in trials),
         spec=spec,
@@ -77,7 +92,10 @@ def accept(
     )
 
 
-def try_device(station: Station, tell: Callable[[Finding], None]) -> Trial:
+def try_device(
+    station: Station, tell: Callable[[Finding], None], compiler_warning: str | None = None
+) -> Trial:
+    """`compiler_warning` says that the kernel compiler is not the one that ttnn is made for."""
     trial = Trial(station.device.name)
 
     def note(finding: Finding) -> None:
@@ -91,9 +109,12 @@ def try_device(station: Station, tell: Callable[[Finding], None]) -> Trial:
         step = "pinning"
         if station.device.chips:
             note(_check_pinning(station.device, description))
-        step = "kernels"
-        for kernel, options in _runs(description) if not faults(trial.findings) else []:
-            note(_run(station, description, kernel, options))
+        if description.fidelity == "mock":
+            note(_skipped("kernels", "a mock device runs no kernels or ops"))
+        elif not faults(trial.findings):
+            for check in _checks(description):
+                step = check.topic
+                note(_run(station, check, compiler_warning))
         trial.sensors = station.sensors()
     except TTBenchError as error:  # a chip that has hung or crashed is not tried again
         note(fault(step, str(error)))
@@ -117,9 +138,30 @@ def _check_pinning(device: Device, description: Description) -> Finding:
     return fault("pinning", f"the executor was given {', '.join(device.chips)}, but sees {seen}")
 
 
-def _runs(description: Description) -> Iterator[tuple[str, dict[str, object]]]:
-    if description.fidelity == "mock":
+def _checks(description: Description) -> Iterator[_Check]:
+    """The collectives come last, as they reopen the chips and are the likeliest to hang."""
+    count = 8 if description.fidelity == "simulated" else 4096
+    for kernel, options in _kernel_options(description):
+        name = ", ".join([kernel, *(f"{key} {value}".lower() for key, value in options.items())])
+        case = {"kernel": kernel, "count": count, "nruns": 2, **_PATTERNS[kernel]}
+        yield _Check("kernels", name, spatter_request(case, description, options))
+    if description.backend == "cpu":
         return
+    yield _Check("upload", "40 MiB", spatter_request(_LARGE_GATHER, description, {}))
+    matmul = {"op": "matmul", "inputs": [_TILE, _TILE], "timing": "eager"}
+    yield _Check("FPU", "matmul", _op_request(matmul, description))
+    yield _Check("SFPU", "exp", _op_request(matmul | {"op": "exp", "inputs": [_TILE]}, description))
+    yield _Check("trace", "matmul", _op_request(matmul | {"timing": "trace"}, description))
+    rows, columns = description.mesh
+    parts = {"shape": [1, 1, 32, 32 * rows * columns], "shard_dim": 3}
+    gather = {"op": "all_gather", "inputs": [parts], "mesh": [rows, columns], "timing": "eager"}
+    for axis, chips in enumerate(description.mesh):
+        if chips > 1:
+            request = _op_request(gather | {"args": {"cluster_axis": axis}}, description)
+            yield _Check("collective", f"all_gather over {chips} chips, on axis {axis}", request)
+
+
+def _kernel_options(description: Description) -> Iterator[tuple[str, dict[str, object]]]:
     is_cpu = description.backend == "cpu"
     for kernel in _PATTERNS:
         for layout in [{}] if is_cpu else [{"layout": layout} for layout in LAYOUTS]:
@@ -129,17 +171,29 @@ def _runs(description: Description) -> Iterator[tuple[str, dict[str, object]]]:
         yield kernel, {"threads": "all"} if is_cpu else {"coalesce": True, "cores": 2}
 
 
-def _run(
-    station: Station, description: Description, kernel: str, options: dict[str, object]
-) -> Finding:
-    count = 8 if description.fidelity == "simulated" else 4096
-    case = {"kernel": kernel, "count": count, "nruns": 2, **_PATTERNS[kernel]}
-    name = ", ".join([kernel, *(f"{key} {value}".lower() for key, value in options.items())])
+def _op_request(case: Mapping[str, object], description: Description) -> Request:
+    kind = get_kind("op")
+    settled = kind.settle(kind.resolve([{**case, "nruns": 2}], {}).cases[0], description)
+    return Request(kind="op", config=settled.config, options={}, seed=secrets.randbits(63))
+
+
+def _run(station: Station, check: _Check, compiler_warning: str | None) -> Finding:
     try:
-        request = spatter_request(case, description, options)
-        outcome = station.run(request, timeout_s=_CASE_TIMEOUT_S)
+        outcome = station.run(check.request, timeout_s=_CASE_TIMEOUT_S)
     except TTBenchError as error:
-        raise TTBenchError(f"{name}: {error}") from error
+        raise TTBenchError(f"{check.name}: {error}") from error
     if outcome.verified:
-        return ok("kernels", f"{name}: verified")
-    return fault("kernels", f"{name}: {outcome.error}")
+        return ok(check.topic, f"{check.name}: verified")
+    detail = f"{check.name}: {outcome.error}"
+    if outcome.unsupported:
+        return _skipped(check.topic, detail)
+    if compiler_warning and (outcome.error or "").startswith(NOT_COMPILED):
+        detail += f" ({compiler_warning})"
+        # A card that cannot run such ops is not fit for users' jobs.
+        if check.topic == "SFPU" and station.device.fidelity == "simulated":
+            return _skipped(check.topic, detail)
+    return fault(check.topic, detail)
+
+
+def _skipped(check: str, reason: str) -> Finding:
+    return Finding(check, "skipped", reason)  # type: ignore[arg-type]
