@@ -13,6 +13,7 @@ from ttbench.errors import Unavailable
 from ttbench_api import dashboard, problems
 from ttbench_api.auth import authenticate
 from ttbench_api.body_limit import BodyLimit
+from ttbench_api.child import Child
 from ttbench_api.detector import keep_detecting
 from ttbench_api.intake import Intake
 from ttbench_api.rate_limit import RateLimit
@@ -46,15 +47,16 @@ def create_app(settings: ApiSettings) -> FastAPI:
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        app.state.intake = Intake()
+        child = Child(settings.database, settings.reader_memory_bytes)
+        app.state.intake = Intake(database, child, settings)
         waker.start()
-        app.state.imports = set()  # the files that are being stored
-        detecting = keep_detecting(database, settings.database, app.state.imports)
+        detecting = keep_detecting(database, child, app.state.intake)
         work = watcher.run(), _keep_sweeping(janitor), detecting
         tasks = [asyncio.create_task(each) for each in work]
         yield
         for task in tasks:
             task.cancel()
+        child.stop()
         waker.stop()
         database.close()
 

@@ -18,7 +18,7 @@ def _from_state(name: str) -> object:
 
 
 Store = Annotated[Database, _from_state("database")]
-JobIntake = Annotated[Intake, _from_state("intake")]
+BodyIntake = Annotated[Intake, _from_state("intake")]
 JobWaker = Annotated[Waker, _from_state("waker")]
 JobWatcher = Annotated[Watcher, _from_state("watcher")]
 

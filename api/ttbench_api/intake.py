@@ -1,28 +1,41 @@
-"""Taking in a job's body: small ones are read in a thread, large ones in another process."""
+"""Taking in jobs and imports. Small ones are read in a thread, large ones in the API's child."""
 
+import asyncio
 import hashlib
-import multiprocessing
-from collections.abc import AsyncIterator, Callable, Sequence
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import ExitStack, asynccontextmanager, contextmanager
+from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import IO, TypeVar
+from typing import IO, Concatenate, ParamSpec, TypeVar
 
-from anyio import CapacityLimiter, to_thread
+from anyio import CapacityLimiter, open_file, to_thread
 from fastapi import Request
+from pydantic_core import to_json
 
-from ttbench.errors import TooLarge, Unavailable
+from ttbench.errors import Unavailable
+from ttbench.history.jsonl import MAX_FILE_BYTES
 from ttbench.models.devices import Device
-from ttbench.models.jobs import JobRequest
-from ttbench.submission.body import MAX_BODY_BYTES, Tally, apply_to_file
+from ttbench.models.filters import ImportQuery
+from ttbench.models.history import ImportReport
+from ttbench.models.jobs import Job, JobRequest
+from ttbench.models.users import User
+from ttbench.submission.body import MAX_BODY_BYTES, Body, Tally
+from ttbench.submission.checking import Inquiry, check_job
+from ttbench.submission.planning import expands_far, plan_job
 from ttbench_api.body_limit import allow_body
+from ttbench_api.child import Child
+from ttbench_api.settings import ApiSettings
+from ttbench_api.transactions import ask
+from ttbench_store import devices, submissions
+from ttbench_store.database import Database
+from ttbench_store.results import importing
+from ttbench_store.submissions import Idempotency
 
+P = ParamSpec("P")
 T = TypeVar("T")
-Reader = Callable[[bytes, Sequence[Device]], T]
 
 _SMALL_BYTES = 256 * 1024
-_THREADS = 4  # a short generator can still expand to a long pattern
+_THREADS = 8
 
 _JOB_SCHEMA = JobRequest.model_json_schema()
 _JOB_SCHEMA["properties"]["target"] = _JOB_SCHEMA.pop("$defs")["Target"]
@@ -42,58 +55,137 @@ OPENAPI_BODY = {
 }
 
 
-@dataclass
-class Body:
-    digest: str = ""
-    data: bytes = b""
-    file: IO[bytes] | None = None  # in place of `data`, if it is large
+class Intake:
+    """Requests that wait here for their turn hold no thread."""
+
+    def __init__(self, database: Database, child: Child, settings: ApiSettings) -> None:
+        self._database, self._child = database, child
+        self._max_timeout_s, self._quota = settings.max_timeout_s, int(settings.quota_bytes)
+        self._threads, self._import_thread = CapacityLimiter(_THREADS), CapacityLimiter(1)
+        self._large_import = asyncio.Lock()
+
+    @property
+    def importing(self) -> bool:
+        return self._large_import.locked()
+
+    async def submit(self, request: Request, user: str, key: str | None) -> tuple[Job, bool]:
+        """The job, and whether it is new."""
+        async with _receive_job(request) as (body, digest):
+            once = Idempotency(key, digest) if key else None
+            if once and (job := await ask(self._database, submissions.repeated, user, once)):
+                return job, False
+            job = await self._read(_submit, body, user, once, self._max_timeout_s, self._quota)
+            return job, True
+
+    async def check(self, request: Request) -> Inquiry | bytes:
+        """The reply as JSON, unless a mock cluster has yet to add to it."""
+        async with _receive_job(request) as (body, _):
+            return await self._read(_check, body, self._max_timeout_s)
+
+    async def import_file(self, request: Request, user: User, query: ImportQuery) -> ImportReport:
+        async with _receive_file(request) as upload:
+            task = upload, user, query, self._quota
+            if upload.stat().st_size <= _SMALL_BYTES:
+                return await to_thread.run_sync(
+                    importing.import_file, self._database, *task, limiter=self._import_thread
+                )
+            async with self._large_import:
+                # A batch at a time, so that large jobs get their turns in between.
+                await self._child.run(_begin_import, *task)
+                while (report := await self._child.run(_continue_import)) is None:
+                    pass
+                return report
+
+    async def _read(
+        self,
+        task: Callable[Concatenate[Database, Body, P], T],
+        body: Body,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> T:
+        def if_small() -> T | None:
+            small = isinstance(body, bytes) and not expands_far(body)
+            return task(self._database, body, *args, **kwargs) if small else None
+
+        done = await to_thread.run_sync(if_small, limiter=self._threads)
+        return done or await self._child.run(task, body, *args, **kwargs)
 
 
 @asynccontextmanager
-async def receive(request: Request) -> AsyncIterator[Body]:
+async def _receive_job(request: Request) -> AsyncIterator[tuple[Body, str]]:
+    """The body, which is in a file if it is large, and its digest."""
     allow_body(request, MAX_BODY_BYTES)
-    body, tally, digest = Body(), Tally(), hashlib.sha256()
-    try:
+    data, tally, digest = b"", Tally(), hashlib.sha256()
+    file: IO[bytes] | None = None
+    with ExitStack() as files:
         async for chunk in request.stream():
             tally.add(chunk)
             digest.update(chunk)
-            body.data += chunk
-            if body.file or len(body.data) > _SMALL_BYTES:
-                _spill(body)
-        body.digest = digest.hexdigest()
-        yield body
-    finally:
-        if body.file:
-            body.file.close()
+            data += chunk
+            if file or len(data) > _SMALL_BYTES:
+                with room_on_disk():
+                    file = file or files.enter_context(NamedTemporaryFile())
+                    file.write(data)
+                    file.flush()
+                data = b""
+        yield Path(file.name) if file else data, digest.hexdigest()
 
 
-def _spill(body: Body) -> None:
+@asynccontextmanager
+async def _receive_file(request: Request) -> AsyncIterator[Path]:
+    allow_body(request, MAX_FILE_BYTES)
+    with room_on_disk(), NamedTemporaryFile(prefix="ttbench-import-") as upload:
+        async with await open_file(upload.name, "wb") as file:
+            async for chunk in request.stream():
+                await file.write(chunk)
+        yield Path(upload.name)
+
+
+@contextmanager
+def room_on_disk() -> Iterator[None]:
     try:
-        body.file = body.file or NamedTemporaryFile(buffering=0)  # noqa: SIM115 - see receive
-        body.file.write(body.data)
+        yield
     except OSError as error:
-        raise Unavailable(f"the API cannot hold the body: {error.strerror}") from error
-    body.data = b""
+        raise Unavailable(f"the API cannot write a temporary file: {error.strerror}") from error
 
 
-class Intake:
-    def __init__(self) -> None:
-        self._threads = CapacityLimiter(_THREADS)
-        self._one_process = CapacityLimiter(1)
-        self._context = multiprocessing.get_context("forkserver")
-        self._context.set_forkserver_preload(["ttbench.submission.checking"])
+def _fleet(database: Database) -> Sequence[Device]:
+    with database.glance() as session:
+        return devices.all_devices(session)
 
-    async def read(self, reader: Reader[T], body: Body, devices: Sequence[Device]) -> T:
-        if body.file is None:
-            return await to_thread.run_sync(reader, body.data, devices, limiter=self._threads)
-        return await to_thread.run_sync(
-            self._read_apart, reader, body.file.name, devices, limiter=self._one_process
-        )
 
-    def _read_apart(self, reader: Reader[T], path: str, devices: Sequence[Device]) -> T:
-        """A process for each body, so that its memory goes back to the system."""
-        try:
-            with ProcessPoolExecutor(1, self._context) as pool:
-                return pool.submit(apply_to_file, reader, path, devices).result()
-        except (BrokenExecutor, MemoryError):
-            raise TooLarge("the API's host had too little memory to read the body") from None
+def _submit(
+    database: Database,
+    body: Body,
+    user: str,
+    once: Idempotency | None,
+    max_timeout_s: float,
+    quota: int,
+) -> Job:
+    plan = plan_job(body, fleet := _fleet(database), max_timeout_s)
+    with database.write() as session:
+        return submissions.submit(session, user, plan, once, fleet, quota)
+
+
+def _check(database: Database, body: Body, max_timeout_s: float) -> Inquiry | bytes:
+    inquiry = check_job(body, _fleet(database), max_timeout_s)
+    return inquiry if inquiry.mock else to_json(inquiry.check)
+
+
+_steps: Iterator[ImportReport | None] = iter(())  # of the import that the child is at
+
+
+def _begin_import(
+    database: Database, upload: Path, user: User, query: ImportQuery, quota: int
+) -> None:
+    global _steps
+    _steps = importing.import_steps(database, upload, user, query, quota)
+
+
+def _continue_import(_: Database) -> ImportReport | None:
+    global _steps
+    for report in _steps:
+        if report:
+            _steps = iter(())
+        return report
+    raise Unavailable("the process that read the file was replaced: import it again for the rest")

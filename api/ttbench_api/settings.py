@@ -1,6 +1,6 @@
 """The API's settings, read from `TTBENCH_*` variables."""
 
-from pydantic import Field, PositiveFloat
+from pydantic import ByteSize, Field, PositiveFloat
 
 from ttbench.settings import Settings
 
@@ -10,4 +10,7 @@ class ApiSettings(Settings):
     request_rate: PositiveFloat = 100
     request_burst: PositiveFloat = 200
     log_retention_days: float = Field(default=90, gt=0, le=36_500)
+    max_timeout_s: float = Field(default=3600, gt=0, le=7 * 86_400)  # for one case
+    quota_bytes: ByteSize = ByteSize(8 * 2**30)  # for each user who is no admin
+    reader_memory_bytes: ByteSize = Field(default=ByteSize(600 * 2**20), ge=64 * 2**20)
     max_reservation_s: float = Field(default=8 * 3600, gt=0, le=365 * 86_400)

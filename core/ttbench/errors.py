@@ -54,7 +54,7 @@ class LimitReached(TTBenchError):
     status = 429
 
     def __init__(self, message: str, *, retry_after: int = 1, field: str | None = None) -> None:
-        """`field` names the limit: `rate`, `max_queued` or `max_devices`."""
+        """`field` names the limit: `rate`, `max_queued`, `max_devices` or `quota`."""
         super().__init__(message, field=field)
         self.retry_after = retry_after
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -16,6 +17,8 @@ _MODULES = {
 }
 
 MAX_CASES = 10_000
+CASE_VALUES = 100  # about what a resolved case holds, apart from its patterns
+_MAX_WARNINGS = 50
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,12 +51,38 @@ class Fit:
     refusal: str | None = None
 
 
+class Warnings:
+    """Each warning once, with the cases that it is about."""
+
+    def __init__(self) -> None:
+        self._cases: dict[str, list[int]] = defaultdict(list)
+
+    def add(self, case: int, text: str) -> None:
+        if text in self._cases or len(self._cases) <= _MAX_WARNINGS:
+            self._cases[text].append(case)
+
+    def lines(self) -> list[str]:
+        lines = [
+            f"cases[{first}]{f' and {len(others):,} more' if others else ''}: {text}"
+            for text, (first, *others) in self._cases.items()
+        ]
+        if len(lines) > _MAX_WARNINGS:
+            lines[-1] = "further warnings are left out"
+        return lines
+
+
 class Kind(Protocol):
     def resolve(self, cases: Sequence[object], options: Mapping[str, object]) -> Suite:
         """Check and expand what a user sent, or raise `InvalidInput` naming case and field."""
 
+    def expanded_size(self, cases: Sequence[object]) -> int:
+        """About how many values `resolve` would make of these. It expands nothing."""
+
     def settle(self, case: Case, device: Description) -> Case:
         """Fill the defaults that depend on the device, and drop options that it has no use for."""
+
+    def warnings(self, case: Case, device: Description) -> list[str]:
+        """What the user should know of running a case, not yet settled, on this device."""
 
     def fit(self, case: Case, device: Description, timeout_s: float) -> Fit:
         """Judge a settled case."""

@@ -15,9 +15,10 @@ from ttbench_store.tables.jobs import CaseRow, JobRow
 from ttbench_store.workers import Post
 
 _CASE_BATCH = 64
+_HOLDER = select(func.coalesce(JobRow.cases_of, JobRow.id)).where(JobRow.id == bindparam("job"))
 _CASES = (
     select(CaseRow.case)
-    .where(CaseRow.job_id == bindparam("job"), CaseRow.number >= bindparam("first"))
+    .where(CaseRow.job_id == _HOLDER.scalar_subquery(), CaseRow.number >= bindparam("first"))
     .order_by(CaseRow.number)
     .limit(_CASE_BATCH)
 )

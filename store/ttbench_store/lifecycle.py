@@ -7,7 +7,7 @@ from sqlalchemy import select, update
 from ttbench.models.jobs import FINAL_STATES
 from ttbench.scheduling import lanes
 from ttbench.text import printable
-from ttbench_store import job_logs, shares
+from ttbench_store import job_logs, shares, storage
 from ttbench_store.database import Session
 from ttbench_store.tables.devices import DeviceRow
 from ttbench_store.tables.jobs import JobRow
@@ -29,6 +29,8 @@ def end(
     job.state, job.lane, job.resumes_on, job.finished_at = state, None, None, time
     job.error = error and printable(error)
     job_logs.note(session, job, time, f"{state}: {error}" if error else state)
+    if job.role == "run" and job.parent_id is None:
+        storage.release(session, job.id, [job.id], job.cases_done)
     update_parent(session, job, time)
 
 
@@ -73,7 +75,7 @@ def update_parent(session: Session, child: JobRow, time: datetime) -> None:
         return
     parent = session.get_one(JobRow, child.parent_id, with_for_update={"key_share": True})
     children = session.execute(
-        select(JobRow.state, JobRow.cases_done, JobRow.cases_failed).where(
+        select(JobRow.id, JobRow.state, JobRow.cases_done, JobRow.cases_failed).where(
             JobRow.parent_id == parent.id
         )
     ).all()
@@ -87,6 +89,8 @@ def update_parent(session: Session, child: JobRow, time: datetime) -> None:
         return
     parent.state = next(state for state in ("failed", "cancelled", "succeeded") if state in states)
     parent.finished_at = time
+    furthest = max(each.cases_done for each in children)
+    storage.release(session, parent.id, [each.id for each in children], furthest)
     if parent.state == "failed":
         parent.error = f"{states.count('failed')} of {len(states)} child jobs failed"
 

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from pydantic_core import to_json
 from sqlalchemy import bindparam, func, insert, select
 
+from ttbench import arrays
 from ttbench.errors import InvalidInput, LimitReached
 from ttbench.models.devices import Device
 from ttbench.models.jobs import Job
 from ttbench.submission.planning import Placement, Plan
-from ttbench_store import blobs, jobs, lifecycle, users
+from ttbench_store import jobs, lifecycle, storage, users
 from ttbench_store.database import Session, now
 from ttbench_store.tables.jobs import CaseRow, JobRow
 
@@ -41,17 +43,19 @@ def submit(
     plan: Plan,
     idempotency: Idempotency | None = None,
     fleet: Sequence[Device] | None = None,
+    quota: int | None = None,
 ) -> Job:
+    """`quota` is the bytes that a user who is no admin may have stored."""
     owner = users.locked(session, user)  # one submission of a user's at a time
     if idempotency and (earlier := repeated(session, user, idempotency)):
         return earlier
     _require_room(session, user, owner.max_queued, len(plan.placements))
-    blobs.add(session, plan.blobs)
     shared = _shared_columns(user, plan, now(session))
     if plan.request.target.each:
         job = _enqueue_family(session, plan.placements, shared)
     else:
         job = _enqueue(session, plan.placements[0], role="run", **shared)
+    _hold(session, job, plan, None if owner.admin else quota)
     if idempotency:
         job.idempotency_key, job.body_digest = idempotency
     return jobs.to_models(session, [job], fleet)[0]
@@ -71,6 +75,18 @@ def _require_room(session: Session, user: str, limit: int, adding: int) -> None:
             retry_after=_RETRY_AFTER_S,
             field="max_queued",
         )
+
+
+def _hold(session: Session, job: JobRow, plan: Plan, quota: int | None) -> None:
+    distinct = {placement.shape: placement.cases for placement in plan.placements}
+    size = sum(len(to_json(vars(case))) for cases in distinct.values() for case in cases)
+    first_cases: dict[str, int] = {}
+    for number, case in enumerate(plan.placements[0].cases):
+        for digest in arrays.references(case.config).values():
+            first_cases.setdefault(digest, number)
+    storage.hold(
+        session, job.user, size, plan.blobs, quota=quota, job_id=job.id, first_cases=first_cases
+    )
 
 
 def _shared_columns(user: str, plan: Plan, time: datetime) -> dict[str, Any]:
@@ -99,8 +115,11 @@ def _enqueue_family(
     )
     session.add(parent)
     session.flush()
+    holders: dict[str, int] = {}  # the first child of each shape stores the cases for all
     for placement in placements:
-        _enqueue(session, placement, role="run", parent_id=parent.id, **shared)
+        family = {"parent_id": parent.id, "cases_of": holders.get(placement.shape)}
+        child = _enqueue(session, placement, role="run", **family, **shared)
+        holders.setdefault(placement.shape, child.id)
     return parent
 
 
@@ -116,9 +135,10 @@ def _enqueue(session: Session, placement: Placement, **columns: Any) -> JobRow:
     job.lane = lifecycle.lane_of(job)
     session.add(job)
     session.flush()
-    cases = [
-        {"job_id": job.id, "number": number, "case": vars(case)}
-        for number, case in enumerate(placement.cases)
-    ]
-    session.connection().execute(insert(CaseRow), cases)
+    if job.cases_of is None:
+        cases = [
+            {"job_id": job.id, "number": number, "case": vars(case)}
+            for number, case in enumerate(placement.cases)
+        ]
+        session.connection().execute(insert(CaseRow), cases)
     return job

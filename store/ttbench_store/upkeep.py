@@ -6,7 +6,7 @@ from datetime import timedelta
 from sqlalchemy import select
 
 from ttbench.errors import Unavailable
-from ttbench_store import job_logs, lifecycle, reservations
+from ttbench_store import job_logs, lifecycle, reservations, storage
 from ttbench_store.database import Database, Session, now
 from ttbench_store.tables.devices import WITHHELD, DeviceRow
 from ttbench_store.tables.jobs import JobRow
@@ -17,6 +17,7 @@ OUTAGE_GRACE_S = 10
 
 class Janitor:
     def __init__(self, database: Database, keep_logs: timedelta | None = None) -> None:
+        """Only a janitor with `keep_logs`, as an API's is, deletes old logs and unused patterns."""
         self._database, self._keep_logs = database, keep_logs
         self._not_before = 0.0
 
@@ -28,6 +29,7 @@ class Janitor:
                     recover(session)
                 if self._keep_logs:
                     job_logs.prune(session, moment - self._keep_logs)
+                    storage.free_blobs(session)
         except Unavailable:
             self._not_before = time.monotonic() + OUTAGE_GRACE_S
             raise

@@ -170,7 +170,7 @@ def test_a_full_database_answers_503_and_loses_nothing(service, queue):
         connection.execute("PRAGMA max_page_count = 1")  # SQLite raises it to the present size
 
     event.listen(engine, "checkout", fill)
-    reply = service.http.post("/v1/jobs", json=[CASE] * 2000)
+    reply = service.http.post("/v1/jobs", json=[CASE] * 1000)
     assert (reply.status_code, "full" in reply.json()["detail"]) == (503, True)
     assert [job.id for job in service.client.jobs()] == [kept.id]
 

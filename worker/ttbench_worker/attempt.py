@@ -11,7 +11,7 @@ from ttbench import arrays
 from ttbench.hardware import DEFAULT_RUNTIME, Description
 from ttbench.kinds import Case
 from ttbench_backend.protocol import Outcome, Request
-from ttbench_store import attempts, blobs, claims
+from ttbench_store import attempts, claims, storage
 from ttbench_store.claims import Claim
 from ttbench_store.workers import Post
 from ttbench_worker.failures import CaseTimedOut, DeviceBusy, ExecutorFailed, Interrupted
@@ -128,7 +128,7 @@ class Attempt:
             config=case.config,
             options=case.options,
             seed=secrets.randbits(63),
-            blobs=self.link.read(blobs.get, digests) if digests else {},
+            blobs=self.link.read(storage.blobs, digests) if digests else {},
         )
 
     def _record(

@@ -9,13 +9,11 @@ from fastapi.responses import PlainTextResponse, StreamingResponse
 
 from ttbench.models.common import Page, Text
 from ttbench.models.jobs import Job, JobFilter, QueueEntry
-from ttbench.submission.planning import plan_job
-from ttbench_api import intake
 from ttbench_api.auth import Caller
-from ttbench_api.dependencies import Cursor, JobIntake, JobWaker, JobWatcher, Limit, RowId, Store
-from ttbench_api.transactions import ask, tell
-from ttbench_store import devices, job_logs, jobs, queue, submissions
-from ttbench_store.submissions import Idempotency
+from ttbench_api.dependencies import BodyIntake, Cursor, JobWaker, JobWatcher, Limit, RowId, Store
+from ttbench_api.intake import OPENAPI_BODY
+from ttbench_api.transactions import ask
+from ttbench_store import job_logs, jobs, queue
 
 log = logging.getLogger(__name__)
 router = APIRouter(tags=["jobs"])
@@ -23,26 +21,20 @@ router = APIRouter(tags=["jobs"])
 _KEEP_ALIVE_S = 15
 
 
-@router.post("/jobs", status_code=202, openapi_extra=intake.OPENAPI_BODY)
+@router.post("/jobs", status_code=202, openapi_extra=OPENAPI_BODY)
 async def submit_job(
     request: Request,
     response: Response,
     caller: Caller,
-    database: Store,
-    reader: JobIntake,
+    intake: BodyIntake,
     waker: JobWaker,
     idempotency_key: Annotated[Text | None, Header()] = None,
 ) -> Job:
     """Queue a job, or a bare Spatter suite."""
-    async with intake.receive(request) as body:
-        key = Idempotency(idempotency_key, body.digest) if idempotency_key else None
-        job = await ask(database, submissions.repeated, caller.name, key) if key else None
-        if not job:
-            fleet = await ask(database, devices.all_devices)
-            plan = await reader.read(plan_job, body, fleet)
-            job = await tell(database, submissions.submit, caller.name, plan, key, fleet)
-            waker.wake_for(job.id)
-            log.info("submitted by %s", caller.name, extra={"job_id": job.id})
+    job, is_new = await intake.submit(request, caller.name, idempotency_key)
+    if is_new:
+        waker.wake_for(job.id)
+        log.info("submitted by %s", caller.name, extra={"job_id": job.id})
     response.headers["Location"] = f"/v1/jobs/{job.id}"
     return job
 

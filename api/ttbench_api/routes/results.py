@@ -1,25 +1,18 @@
 """Results: listing, retracting, exporting and importing them."""
 
-import tempfile
-from pathlib import Path
 from typing import Annotated
 
-from anyio import open_file
 from fastapi import APIRouter, Query, Request
-from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
-from ttbench.errors import Unavailable
-from ttbench.history.jsonl import MAX_FILE_BYTES
 from ttbench.models.common import Page, Text
 from ttbench.models.filters import ExportFilter, ImportQuery, PagedFilter
 from ttbench.models.history import ImportReport, RetractReport, RetractRequest
 from ttbench.models.results import Result
 from ttbench_api.auth import Caller
-from ttbench_api.body_limit import allow_body
-from ttbench_api.dependencies import Store
+from ttbench_api.dependencies import BodyIntake, Store
 from ttbench_store import results
-from ttbench_store.results import exporting, importing, labels, retracting
+from ttbench_store.results import exporting, labels, retracting
 
 router = APIRouter(tags=["results"])
 
@@ -69,20 +62,7 @@ def export_results(wanted: Annotated[ExportFilter, Query()], store: Store) -> St
     openapi_extra={"requestBody": {"required": True, "content": _IMPORTED}},
 )
 async def import_results(
-    query: Annotated[ImportQuery, Query()], request: Request, store: Store, user: Caller
+    query: Annotated[ImportQuery, Query()], request: Request, intake: BodyIntake, user: Caller
 ) -> ImportReport:
     """Import JSON Lines, as `/export` writes them. One bad line refuses the whole file."""
-    allow_body(request, MAX_FILE_BYTES)
-    try:
-        with tempfile.TemporaryDirectory(prefix="ttbench-import-") as folder:
-            upload = Path(folder) / "upload"
-            async with await open_file(upload, "wb") as file:
-                async for chunk in request.stream():
-                    await file.write(chunk)
-            request.app.state.imports.add(upload)
-            try:
-                return await run_in_threadpool(importing.import_file, store, upload, user, query)
-            finally:
-                request.app.state.imports.remove(upload)
-    except OSError as error:
-        raise Unavailable(f"the server cannot hold the file: {error.strerror}") from error
+    return await intake.import_file(request, user, query)

@@ -2,12 +2,15 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from ttbench.arrays import from_config, references
+from ttbench.arrays import MAX_INLINE, reference, references
 from ttbench.errors import InvalidInput
 from ttbench.kinds import get_kind
+from ttbench.large_json import LazyArray
+from ttbench.spatter.patterns import from_config, read_pattern, recipe
 from ttbench.spatter.values import MAX_NUMBER
 from ttbench.spatter.workload import NUMBER_KEYS, PATTERN_KEYS
 from ttbench.text import storable
@@ -49,7 +52,7 @@ def to_stored(kind: str, config: dict[str, Any], options: dict[str, Any]) -> Sto
 
 def _resolve_spatter(config: dict[str, Any], options: dict[str, Any]) -> Stored:
     for key in PATTERN_KEYS:
-        if not isinstance(config.get(key, []), list):
+        if not isinstance(config.get(key, []), list | LazyArray):
             raise InvalidInput(
                 "must be an array of indices, as `ttbench export` writes it", field=f"config.{key}"
             )
@@ -61,7 +64,22 @@ def _resolve_spatter(config: dict[str, Any], options: dict[str, Any]) -> Stored:
     except InvalidInput as error:
         raise InvalidInput(str(error).replace("cases[0]", "config", 1)) from None
     rest = {key: value for key, value in config.items() if key not in (*keys, "stride")}
-    return Stored(suite.cases[0].config | rest, options, suite.blobs)
+    resolved = suite.cases[0].config | rest
+    return Stored(resolved, options, suite.blobs | _recipes(resolved))
+
+
+def _recipes(config: Mapping[str, Any]) -> dict[str, bytes]:
+    """Blobs for the long patterns that are just what their `typed` text gives."""
+    found, typed = {}, config.get("typed")
+    for key, digest in references(config).items() if isinstance(typed, dict) else ():
+        with suppress(InvalidInput):
+            pattern = read_pattern(config["typed"].get(key), key)
+            fits = pattern.length == config[key]["length"]
+            if pattern.typed and fits and reference(pattern.expand()) == config[key]:
+                steps = recipe(pattern.typed, pattern.length, MAX_NUMBER, compressed=False)
+                if len(steps) <= MAX_INLINE:  # so that its size is not that of any array
+                    found[digest] = steps
+    return found
 
 
 def _check_storable(value: Mapping[str, Any], field: str) -> None:
@@ -69,6 +87,8 @@ def _check_storable(value: Mapping[str, Any], field: str) -> None:
         size = len(json.dumps(value, allow_nan=False))
     except ValueError:
         raise InvalidInput("holds NaN or an infinity", field=field) from None
+    except TypeError:  # a long array, in a kind of job that has no patterns
+        size = MAX_STORED_BYTES + 1
     if size > MAX_STORED_BYTES:
         raise InvalidInput(f"is over the limit of {MAX_STORED_BYTES:,} bytes", field=field)
     level: list[Any] = [value]

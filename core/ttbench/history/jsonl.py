@@ -2,27 +2,31 @@
 
 import codecs
 import math
-from collections.abc import Callable
+import mmap
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Annotated, Any, Literal
+from itertools import count
+from typing import Annotated, Any, BinaryIO, Literal, NamedTuple
 
 from pydantic import ConfigDict, Field, ValidationError
 from pydantic_core import to_json
 
 from ttbench.errors import Forbidden, InvalidInput, TooLarge, TTBenchError
 from ttbench.hardware import dram_peak_share
-from ttbench.history.configs import Stored, to_stored
+from ttbench.history.configs import MAX_STORED_BYTES, Stored, to_stored
 from ttbench.history.metrics import MAX_METRICS, checked_metrics
+from ttbench.large_json import LazyArray, lift_patterns
 from ttbench.models.common import Id, Time
 from ttbench.models.results import Measurement, Metric, ResultDevice, Retraction
 from ttbench.submission.body import MAX_BODY_BYTES, Tally
 from ttbench.validation import invalid_input
 
 MAX_FILE_BYTES = 4 * 2**30
-MAX_LINE_BYTES = 2 * MAX_BODY_BYTES
+MAX_LINE_BYTES = 4 * MAX_BODY_BYTES  # an export spells out two generated patterns
 _SHORT_LINE = 2**16
-_REMEMBERED_BYTES = 2**23  # of configurations that need not be checked again
+_LONG_LINE = 2**20  # from here on, a line's patterns stay in the file
+_REMEMBERED_BYTES = 2**22  # of configurations that need not be checked again
 _CLOCK_SKEW = timedelta(days=1)
 _MAX_SAMPLES = 100_000
 _NO_NUL = r"^[^\x00]*$"
@@ -110,6 +114,28 @@ class Terms:
     undated_at: datetime | None = None  # the time of lines that have none; else they are refused
 
 
+class Line(NamedTuple):
+    number: int
+    size: int  # in the file
+    text: bytes
+    arrays: Mapping[str, LazyArray] = {}  # by the strings that stand for them in `text`
+
+
+def lines_of(file: BinaryIO) -> Iterator[Line]:
+    for number in count(1):
+        if not (text := file.readline(_LONG_LINE)):
+            return
+        if (size := len(text)) < _LONG_LINE:
+            yield Line(number, size, text)
+            continue
+        while not text.endswith(b"\n") and (text := file.readline(_LONG_LINE)):
+            if (size := size + len(text)) > MAX_LINE_BYTES:
+                limit = f"it is over the limit of {MAX_LINE_BYTES:,} bytes for one line"
+                raise TooLarge(limit, field=f"line {number}")
+        source, end = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), file.tell()
+        yield Line(number, size, *lift_patterns(source, end - size, end, MAX_STORED_BYTES))
+
+
 class Reader:
     """Checks lines. Configurations repeat and are slow to check, so it keeps some."""
 
@@ -117,24 +143,40 @@ class Reader:
         self._terms = terms
         self._known: dict[bytes, Stored] = {}
         self._known_bytes = 0
+        self.warnings: dict[str, str] = {}  # the first of each sort
 
-    def read(self, line: bytes, number: int) -> tuple[Measurement, dict[str, bytes]] | None:
+    def read(self, line: Line) -> tuple[Measurement, dict[str, bytes]] | None:
         """The line's result with its long patterns, or None for a blank line."""
         try:
-            if (result := _parse(line)) is None:
+            if (result := _parse(line.text)) is None:
                 return None
             _check_origin(result, self._terms)
+            self._check_date(result, line.number)
             _check_figures(result)
             _derive_figures(result)
             if result.metrics:
                 vars(result)["metrics"] = checked_metrics(result)
-            stored = self._stored(result)
+            stored = _with_arrays(result, line.arrays) if line.arrays else self._stored(result)
         except TTBenchError as error:
-            raise type(error)(str(error), field=f"line {number}") from None
+            raise type(error)(str(error), field=f"line {line.number}") from None
         # Lines with one setup share its objects, which saves working out its digest for each.
         setup = {"config": stored.config, "options": stored.options}
         vars(result).update(setup, job_id=None, imported=True)
         return result, stored.blobs
+
+    def _check_date(self, result: _Line, number: int) -> None:
+        """A result that is dated ahead stays its line's newest. In a file that someone wrote that
+        is a slip, but an export, whose lines have ids, says what a store's clock said."""
+        if result.created_at is None:
+            if self._terms.undated_at is None:
+                raise InvalidInput("field required", field="created_at")
+            result.created_at = self._terms.undated_at
+        elif result.created_at - self._terms.now > _CLOCK_SKEW:
+            ahead = f"{result.created_at:%Y-%m-%d} is in the future"
+            if result.id is None:
+                raise InvalidInput(ahead, field="created_at")
+            advice = "such results stay their lines' newest until then, unless they are retracted"
+            self.warnings.setdefault("created_at", f"line {number}: {ahead}; {advice}")
 
     def _stored(self, result: _Line) -> Stored:
         spelling = to_json([result.kind, result.config, result.options])
@@ -146,9 +188,14 @@ class Reader:
         return stored
 
 
+def _with_arrays(result: _Line, arrays: Mapping[str, LazyArray]) -> Stored:
+    found = {k: arrays[v] for k, v in result.config.items() if isinstance(v, str) and v in arrays}
+    if len(found) < len(arrays):
+        raise InvalidInput(f"only a pattern of `config` may be over {MAX_STORED_BYTES:,} bytes")
+    return to_stored(result.kind, result.config | found, result.options)
+
+
 def _parse(line: bytes) -> _Line | None:
-    if len(line) > MAX_LINE_BYTES:
-        raise TooLarge(f"it is over the limit of {MAX_LINE_BYTES:,} bytes for one line")
     if len(line) > _SHORT_LINE:
         Tally().add(line)
     if not (line := line.removeprefix(codecs.BOM_UTF8).strip()):
@@ -192,12 +239,6 @@ def _check_origin(result: _Line, terms: Terms) -> None:
             )
     if result.retracted and terms.others != "keep":
         result.retracted.user = terms.user
-    if result.created_at is None:
-        if terms.undated_at is None:
-            raise InvalidInput("field required", field="created_at")
-        result.created_at = terms.undated_at
-    elif result.created_at - terms.now > _CLOCK_SKEW:  # it would stay its series' newest
-        raise InvalidInput(f"{result.created_at:%Y-%m-%d} is in the future", field="created_at")
 
 
 def _check_figures(result: _Line) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ttbench.errors import InvalidInput
 from ttbench.hardware import Description
-from ttbench.kinds import MAX_CASES, Case, Fit, Suite
+from ttbench.kinds import CASE_VALUES, MAX_CASES, Case, Fit, Suite
 from ttbench.ops import needs, schema, sweep
 from ttbench.ops.mesh import Mesh, holds
 from ttbench.ops.registry import call_of
@@ -16,6 +16,7 @@ from ttbench.ops.summary import summary
 
 __all__ = [
     "CHECKED_ON_MOCK",
+    "expanded_size",
     "fit",
     "identity",
     "kernel",
@@ -49,6 +50,10 @@ def resolve(cases: Sequence[object], options: Mapping[str, object]) -> Suite:
                 )
             )
     return Suite(cases=resolved, mesh=_enclosing({tuple(each.config["mesh"]) for each in resolved}))
+
+
+def expanded_size(cases: Sequence[object]) -> int:
+    return CASE_VALUES * sum(sweep.sweep_size(case, at) for at, case in _counted(cases).items())
 
 
 def settle(case: Case, device: Description) -> Case:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
-from ttbench.arrays import Indices, to_config
+from ttbench.arrays import Indices, reference
 from ttbench.errors import InvalidInput
 from ttbench.spatter.patterns import Pattern, read_pattern
 from ttbench.spatter.sizes import DELTA_OF, KERNEL_PATTERNS, moving_patterns, reported_bytes
@@ -119,7 +119,7 @@ def _regenerated(stored: dict[str, Any], typed: object, field: str) -> Pattern:
     pattern = read_pattern(typed, field)
 
     def expand() -> Indices:
-        if to_config(indices := pattern.expand(), {}) != stored:  # it was cut, folded or compressed
+        if reference(indices := pattern.expand()) != stored:  # it was cut, folded or compressed
             raise lost
         return indices
 

@@ -10,16 +10,22 @@ from ttbench.kinds import Case
 from ttbench.spatter.fit import fit
 from ttbench.spatter.options import settle_options
 from ttbench.spatter.patterns import read_pattern
-from ttbench.spatter.resolve import resolve
+from ttbench.spatter.resolve import expanded_size, resolve
 from ttbench.spatter.sizes import DELTA_OF, KERNEL_PATTERNS, moving_patterns, pattern_length
 
-__all__ = ["fit", "identity", "kernel", "resolve", "settle", "summary"]
+__all__ = ["expanded_size", "fit", "identity", "kernel", "resolve", "settle", "summary", "warnings"]
 
 _SUMMARY_WIDTH = 28  # of one pattern
 
 
 def settle(case: Case, device: Description) -> Case:
     return replace(case, options=settle_options(case.options, device))
+
+
+def warnings(case: Case, device: Description) -> list[str]:
+    if ignored := case.options.keys() - settle_options(case.options, device).keys():
+        return [f"{device.device_class} ignores the options {', '.join(sorted(ignored))}"]
+    return []
 
 
 def identity(config: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,21 +1,25 @@
 """Spatter's patterns. Reading one gives its length; only expanding it spends memory."""
 
+import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise, takewhile
+from typing import Any
 
 import numpy as np
 
-from ttbench.arrays import Indices
-from ttbench.errors import InvalidInput
+from ttbench.arrays import NARROW, WIDE, Indices, reference
+from ttbench.errors import InvalidInput, TTBenchError
+from ttbench.large_json import LazyArray
 from ttbench.spatter.values import MAX_NUMBER, decimal, shown, whole_number
 
 MAX_LENGTH = 2**24
 MAX_GENERATOR_CHARACTERS = 10_000
 _PAGE = 512  # elements, as Spatter's compression counts them
 _CHUNK = 2**16
+_COMPRESS_CHUNK = 2**20  # larger, as each is merged into all the pages so far
 _FORMS = {
     "UNIFORM": "UNIFORM:length:stride, with an optional :delta or :NR",
     "MS1": "MS1:length:locations:gaps",
@@ -35,7 +39,7 @@ def read_pattern(value: object, field: str) -> Pattern:
     if isinstance(value, str):
         pattern = _read_text(value.replace('"', ""), field)
         return replace(pattern, typed=value if len(value) <= MAX_GENERATOR_CHARACTERS else None)
-    if not isinstance(value, list):
+    if not isinstance(value, list | LazyArray):
         raise InvalidInput(
             f"must be an array of indices or a string such as UNIFORM:8:1, not {shown(value)}",
             field=field,
@@ -43,14 +47,49 @@ def read_pattern(value: object, field: str) -> Pattern:
     return Pattern(_checked_length(len(value), field), lambda: _from_array(value, field))
 
 
+def transform(indices: Indices, boundary: int, compressed: bool) -> Indices:
+    """Apply Spatter's `boundary` and `compress`, in place."""
+    if int(indices.max()) >= boundary:
+        indices %= boundary
+    return compress(indices) if compressed else indices
+
+
 def compress(indices: Indices) -> Indices:
-    """Number the pages in the order in which they first appear, which closes the gaps."""
-    pages = indices // _PAGE
-    distinct, first_seen = np.unique(pages, return_index=True)
-    numbers = np.argsort(np.argsort(first_seen))
-    moved: Indices = ((numbers - distinct) * _PAGE)[np.searchsorted(distinct, pages)]
-    moved += indices
-    return moved
+    """Number the pages in the order in which they first appear, which closes the gaps. In place."""
+    known, numbers = np.empty(0, np.int64), np.empty(0, np.int32)  # sorted by page
+    for start in range(0, len(indices), _COMPRESS_CHUNK):
+        chunk = indices[start : start + _COMPRESS_CHUNK]
+        pages = chunk // _PAGE
+        distinct, first_seen = np.unique(pages, return_index=True)
+        places = np.searchsorted(known, distinct)
+        new = places == np.searchsorted(known, distinct, "right")
+        ranks = np.argsort(np.argsort(first_seen[new]))
+        numbers = np.insert(numbers, places[new], len(known) + ranks)
+        known = np.insert(known, places[new], distinct[new])
+        chunk += (numbers[np.searchsorted(known, pages)] - pages) * _PAGE
+    return indices
+
+
+def recipe(typed: str, length: int, boundary: int, compressed: bool) -> bytes:
+    """A blob that stands for a pattern's indices. Stored ones depend on these keys."""
+    steps = {"typed": typed, "length": length, "boundary": boundary, "compress": compressed}
+    return json.dumps(steps).encode()
+
+
+def from_config(value: list[int] | Mapping[str, Any], blobs: Mapping[str, bytes]) -> Indices:
+    """The indices of a pattern in a resolved configuration. See `ttbench.arrays`."""
+    if isinstance(value, list):
+        return np.array(value, np.int64)
+    blob = blobs[value["digest"]]
+    for form in (WIDE, NARROW):
+        if len(blob) == form.itemsize * value["length"]:
+            return np.frombuffer(blob, form).astype(np.int64, copy=False)
+    steps = json.loads(blob)
+    generated = read_pattern(steps["typed"], "typed").expand()[: steps["length"]]
+    indices = transform(generated, steps["boundary"], steps["compress"])
+    if reference(indices) != value:
+        raise TTBenchError(f"{shown(steps['typed'])} no longer gives the indices that were stored")
+    return indices
 
 
 def _read_text(text: str, field: str) -> Pattern:
@@ -163,17 +202,23 @@ def _from_list(text: str, field: str) -> Indices:
     return indices.view(np.int64)
 
 
-def _from_array(values: Sequence[object], field: str) -> Indices:
-    indices = np.empty(len(values), np.int64)
-    for start in range(0, len(values), _CHUNK):
-        chunk = values[start : start + _CHUNK]
+def _from_array(values: Sequence[object] | LazyArray, field: str) -> Indices:
+    indices, start = np.empty(len(values), np.int64), 0
+    chunks: Iterable[Sequence[object]]
+    chunks = values.chunks(field) if isinstance(values, LazyArray) else _chunks(values)
+    for chunk in chunks:
         converted = _convert(chunk)
-        indices[start : start + _CHUNK] = (
+        indices[start : start + len(chunk)] = (
             converted
             if converted is not None
             else [whole_number(v, f"{field}[{at}]", 0) for at, v in enumerate(chunk, start)]
         )
+        start += len(chunk)
     return indices
+
+
+def _chunks(values: Sequence[object]) -> Iterator[Sequence[object]]:
+    return (values[start : start + _CHUNK] for start in range(0, len(values), _CHUNK))
 
 
 def _convert(values: Sequence[object]) -> Indices | None:

@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterator, Mapping
 
 from ttbench import __version__
-from ttbench.arrays import from_config
 from ttbench.kinds import Case
 from ttbench.models.results import Result
 from ttbench.spatter.flags import flag_for
 from ttbench.spatter.invocation import Invocation
 from ttbench.spatter.options import CHIP_DEFAULTS, CPU_DEFAULTS
+from ttbench.spatter.patterns import from_config
 from ttbench.spatter.sizes import DELTA_OF, sizes_of
 from ttbench.spatter.table import COLUMNS
 

@@ -1,7 +1,7 @@
 """From a suite as it was sent to cases with their patterns expanded."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from fractions import Fraction
 from functools import partial
 from typing import Any
@@ -10,16 +10,16 @@ import numpy as np
 
 from ttbench.arrays import MAX_INLINE, Indices, to_config
 from ttbench.errors import InvalidInput
-from ttbench.kinds import MAX_CASES, Case, Suite
+from ttbench.kinds import CASE_VALUES, MAX_CASES, Case, Suite, Warnings
 from ttbench.spatter.draft import Draft, Warn, read_case
 from ttbench.spatter.options import read_options
-from ttbench.spatter.patterns import compress
+from ttbench.spatter.patterns import read_pattern, recipe, transform
 from ttbench.spatter.sizes import KERNEL_PATTERNS
 from ttbench.spatter.workload import NUMBER_KEYS, PATTERN_KEYS
 
 MAX_JOB_INDICES = 2**25
 MAX_JOB_INLINE_INDICES = 2**22  # these are kept as JSON, at several times the cost
-_MAX_WARNINGS = 50
+_CHUNK = 2**16
 _SPATTER_ELEMENTS = 8_124_999_999  # Spatter shares this among a suite's cases as their boundary
 
 
@@ -31,7 +31,7 @@ def resolve(cases: Sequence[object], options: Mapping[str, object]) -> Suite:
     shared = read_options(options)
     scale = shared.pop("scale", Fraction(1))
     compress_all = shared.pop("compress", False)
-    warnings = _Warnings()
+    warnings = Warnings()
     drafts = [
         read_case(case, f"cases[{number}]", scale, partial(warnings.add, number))
         for number, case in enumerate(cases)
@@ -42,11 +42,9 @@ def resolve(cases: Sequence[object], options: Mapping[str, object]) -> Suite:
     blobs: dict[str, bytes] = {}
     default_boundary = _SPATTER_ELEMENTS // len(cases) // 2
     for number, draft in enumerate(drafts):
-        patterns = _expand(draft, default_boundary, partial(warnings.add, number))
-        if compress_all or "compress" in draft.switches:
-            patterns = {key: compress(indices) for key, indices in patterns.items()}
-        _check_inner_pattern(draft, patterns)
-        config = _config(draft, patterns, blobs) | ({"scale": str(scale)} if scale != 1 else {})
+        compressed = compress_all or "compress" in draft.switches
+        config = _config(draft, default_boundary, compressed, blobs, partial(warnings.add, number))
+        config |= {"scale": str(scale)} if scale != 1 else {}
         own = {"atomic_writes": True} if "atomic_writes" in draft.switches else {}
         resolved.append(
             Case(
@@ -60,24 +58,14 @@ def resolve(cases: Sequence[object], options: Mapping[str, object]) -> Suite:
     return Suite(cases=resolved, warnings=warnings.lines(), blobs=blobs)
 
 
-class _Warnings:
-    """Each warning once, with the cases that it is about."""
-
-    def __init__(self) -> None:
-        self._cases: dict[str, list[int]] = defaultdict(list)
-
-    def add(self, case: int, text: str) -> None:
-        if text in self._cases or len(self._cases) <= _MAX_WARNINGS:
-            self._cases[text].append(case)
-
-    def lines(self) -> list[str]:
-        lines = [
-            f"cases[{first}]{f' and {len(others):,} more' if others else ''}: {text}"
-            for text, (first, *others) in self._cases.items()
-        ]
-        if len(lines) > _MAX_WARNINGS:
-            lines[-1] = "further warnings are left out"
-        return lines
+def expanded_size(cases: Sequence[object]) -> int:
+    total = CASE_VALUES * len(cases)
+    for case in cases:
+        for key, value in case.items() if isinstance(case, Mapping) else ():
+            if "pattern" in key.lower() and isinstance(value, str):
+                with suppress(InvalidInput):  # `resolve` will name it
+                    total += read_pattern(value, key).length
+    return total
 
 
 def _check_total(drafts: Sequence[Draft]) -> None:
@@ -96,18 +84,6 @@ def _check_total(drafts: Sequence[Draft]) -> None:
             )
 
 
-def _expand(draft: Draft, default_boundary: int, warn: Warn) -> dict[str, Indices]:
-    patterns = {key: p.expand()[: draft.length(key)] for key, p in draft.patterns.items()}
-    chosen = draft.numbers.get("boundary")
-    boundary = chosen or default_boundary
-    for key, indices in patterns.items():
-        if int(indices.max()) >= boundary:
-            indices %= boundary
-            if not chosen:
-                warn(f"Spatter's default boundary of {boundary:,} changed indices of {key}")
-    return patterns
-
-
 def _check_inner_pattern(draft: Draft, patterns: Mapping[str, Indices]) -> None:
     if draft.kernel.startswith("multi"):
         inner = KERNEL_PATTERNS[draft.kernel][-1]
@@ -120,11 +96,22 @@ def _check_inner_pattern(draft: Draft, patterns: Mapping[str, Indices]) -> None:
 
 
 def _config(
-    draft: Draft, patterns: Mapping[str, Indices], blobs: dict[str, bytes]
+    draft: Draft, default_boundary: int, compressed: bool, blobs: dict[str, bytes], warn: Warn
 ) -> dict[str, Any]:
+    boundary = draft.numbers.get("boundary") or default_boundary
+    patterns: dict[str, Indices] = {}
+    listed: dict[str, Any] = {key: [] for key in PATTERN_KEYS}
+    for key, pattern in draft.patterns.items():
+        indices = pattern.expand()[: draft.length(key)]
+        if not draft.numbers.get("boundary") and int(indices.max()) >= boundary:
+            warn(f"Spatter's default boundary of {boundary:,} changed indices of {key}")
+        patterns[key] = transform(indices, boundary, compressed)
+        steps = recipe(pattern.typed, len(indices), boundary, compressed) if pattern.typed else None
+        listed[key] = to_config(patterns[key], blobs, steps)
+    _check_inner_pattern(draft, patterns)
     return {
         "kernel": draft.kernel,
-        **{key: to_config(patterns[key], blobs) if key in patterns else [] for key in PATTERN_KEYS},
+        **listed,
         **{key: draft.numbers[key] for key in NUMBER_KEYS},
         "typed": {key: pattern.typed for key, pattern in draft.patterns.items() if pattern.typed},
         "stride": _stride(draft.kernel, patterns),
@@ -134,10 +121,12 @@ def _config(
 
 def _stride(kernel: str, patterns: Mapping[str, Indices]) -> int | None:
     """The step between the elements that an iteration touches, if it is always the same."""
-    sides = [patterns[key] for key in KERNEL_PATTERNS[kernel]]
-    if kernel.startswith("multi"):
-        sides = [sides[0][sides[1]]]
-    if len(sides[0]) < 2:
-        return None
-    step = int(sides[0][1] - sides[0][0])
-    return step if step > 0 and all((np.diff(side) == step).all() for side in sides) else None
+    arrays, step = [patterns[key] for key in KERNEL_PATTERNS[kernel]], None
+    for start in range(0, len(arrays[-1]) - 1, _CHUNK):
+        sides = [array[start : start + _CHUNK + 1] for array in arrays]
+        if kernel.startswith("multi"):
+            sides = [arrays[0][sides[1]]]
+        step = step or int(sides[0][1] - sides[0][0])
+        if step <= 0 or any((np.diff(side) != step).any() for side in sides):
+            return None
+    return step

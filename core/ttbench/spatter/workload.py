@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ttbench.arrays import Indices, from_config
+from ttbench.arrays import Indices
+from ttbench.spatter.patterns import from_config
 
 ELEMENT_BYTES = 8
 PATTERN_KEYS = ("pattern", "pattern_gather", "pattern_scatter")

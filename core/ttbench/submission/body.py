@@ -1,15 +1,18 @@
 """Reading a job's JSON, within limits."""
 
 import json
-from collections.abc import Callable
+import mmap
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any
 
 from ttbench.errors import InvalidInput, TooLarge
+from ttbench.large_json import LazyArray, Source, lift_patterns, refuse_constant
 from ttbench.models.jobs import JobRequest
 from ttbench.validation import validate
 
-T = TypeVar("T")
+Body = bytes | Path
 
 MAX_BODY_BYTES = 128 * 2**20
 # Parsed, a value or a container takes many times its bytes, so each has a limit of its own.
@@ -37,16 +40,24 @@ class Tally:
             raise TooLarge(f"the body nests or lists over {MAX_CONTAINERS:,} arrays and objects")
 
 
-def decode_job(body: bytes) -> dict[str, Any]:
-    """The body as a job's keys. A bare Spatter suite, or one bare case, becomes `cases`."""
+def decode_job(body: Body) -> dict[str, Any]:
+    """The body as a job's keys. A bare Spatter suite, or one bare case, becomes `cases`.
+
+    The patterns of a body that is a file stay in it, as `LazyArray`s.
+    """
+    arrays: dict[str, LazyArray] = {}
     try:
-        data = json.loads(body, parse_constant=_refuse_constant, object_hook=_bounded)
+        text, arrays = _lifted(body) if isinstance(body, Path) else (body, {})
+        hook = partial(_object, arrays)
+        data = json.loads(text, parse_constant=refuse_constant, object_hook=hook)
     except RecursionError:
         raise InvalidInput("the JSON is nested too deeply") from None
     except UnicodeDecodeError as error:
-        raise InvalidInput(f"byte {error.start} is not UTF-8: save the file as UTF-8") from None
+        which = "a byte" if arrays else f"byte {error.start}"
+        raise InvalidInput(f"{which} is not UTF-8: save the file as UTF-8") from None
     except ValueError as error:
-        raise InvalidInput(f"not valid JSON: {str(error).partition(';')[0]}") from None
+        cause = str(error).partition(" column " if arrays else ";")[0]  # lifting moves columns
+        raise InvalidInput(f"not valid JSON: {cause.partition(';')[0]}") from None
     if isinstance(data, list):
         return {"cases": data}
     if not isinstance(data, dict):
@@ -73,21 +84,21 @@ def _given(values: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value not in (None, {})}
 
 
-def read_request(body: bytes) -> JobRequest:
+def read_request(body: Body) -> JobRequest:
     return validate(JobRequest, decode_job(body))
 
 
-def apply_to_file(reader: Callable[..., T], path: str, *args: object) -> T:
-    """For a process that reads a large body on the API's behalf, and imports only this package."""
-    return reader(Path(path).read_bytes(), *args)
+def _lifted(path: Path) -> tuple[bytes, dict[str, LazyArray]]:
+    with path.open("rb") as file:
+        source: Source = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    if not (encoding := json.detect_encoding(source[:4])).startswith("utf-8"):
+        source = str(source, encoding).encode()
+    return lift_patterns(source, 0, len(source), least_bytes=0)
 
 
-def _bounded(keys: dict[str, Any]) -> dict[str, Any]:
-    """Validation would spend a kilobyte on each unknown key."""
-    if len(keys) > MAX_KEYS_AN_OBJECT:
+def _object(arrays: Mapping[str, LazyArray], keys: dict[str, Any]) -> dict[str, Any]:
+    if len(keys) > MAX_KEYS_AN_OBJECT:  # validation would spend a kilobyte on each unknown key
         raise TooLarge(f"an object has more than {MAX_KEYS_AN_OBJECT:,} keys")
-    return keys
-
-
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is no JSON number")
+    if not arrays:
+        return keys
+    return {k: arrays.get(v, v) if isinstance(v, str) else v for k, v in keys.items()}

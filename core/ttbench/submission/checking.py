@@ -1,16 +1,27 @@
 """Saying what a job would need, without running it."""
 
+import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ttbench.errors import InvalidInput
 from ttbench.hardware import Description
 from ttbench.kinds import Case, Kind, Suite, content_digest, get_kind
 from ttbench.models.devices import Device
 from ttbench.models.jobs import Check, CheckedCase, JobRequest, MemoryNeed
 from ttbench.ops.mesh import holds
 from ttbench.submission import targets
-from ttbench.submission.planning import Plan, brief, placement, resolve
+from ttbench.submission.body import Body
+from ttbench.submission.planning import (
+    Plan,
+    brief,
+    device_warnings,
+    placement,
+    resolve,
+    timeout_warnings,
+)
 
 Answers = Mapping[str, dict[str, Any]]
 
@@ -52,15 +63,18 @@ class Inquiry:
         return self.check
 
 
-def check_job(body: bytes, devices: Sequence[Device]) -> Inquiry:
+def check_job(body: Body, devices: Sequence[Device], max_timeout_s: float = math.inf) -> Inquiry:
     request, suite = resolve(body)
     kind = get_kind(request.kind)
     runners = targets.by_class(device for device in devices if device.fidelity != "mock")
     classes = [targets.smallest(siblings) for siblings in runners]
     cases = [_check_case(kind, case, classes, request.timeout_s) for case in suite.cases]
-    inquiry = Inquiry(
-        Check(kind=request.kind, cases=cases, warnings=brief(suite.warnings)), request
-    )
+    warnings = brief(suite.warnings) + timeout_warnings(request, max_timeout_s)
+    with suppress(InvalidInput):  # a check needs no device
+        found = targets.by_class(targets.matching(request.target, suite.mesh, devices))
+        warnings += device_warnings(request.kind, suite, [each[0].description for each in found])
+    request = request.model_copy(update={"timeout_s": min(request.timeout_s, max_timeout_s)})
+    inquiry = Inquiry(Check(kind=request.kind, cases=cases, warnings=warnings), request)
     if not getattr(kind, "CHECKED_ON_MOCK", False):
         return inquiry
     if (mock := _choose_mock(request, suite, devices)) is None:

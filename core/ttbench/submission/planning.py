@@ -1,21 +1,23 @@
 """Settling a request on a class of device, or refusing it."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, timezone
 
 from ttbench.errors import InvalidInput
 from ttbench.hardware import Description
 from ttbench.history.lines import commit_time
-from ttbench.kinds import Case, Suite, content_digest, get_kind
+from ttbench.kinds import Case, Suite, Warnings, content_digest, get_kind
 from ttbench.models.devices import Device
 from ttbench.models.jobs import JobRequest
 from ttbench.submission import targets
-from ttbench.submission.body import read_request
+from ttbench.submission.body import Body, read_request
 from ttbench.text import printable
 
 _MAX_WARNINGS = 100
 _MAX_PROGRAMS = 16
+_SMALL_VALUES = 2**18  # some 10 MB as Python objects
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +39,13 @@ class Plan:
     blobs: dict[str, bytes]
 
 
-def resolve(body: bytes) -> tuple[JobRequest, Suite]:
+def expands_far(body: bytes) -> bool:
+    """Whether a short body stands for a large job, as generators and sweeps let it."""
+    request = read_request(body)
+    return get_kind(request.kind).expanded_size(request.cases) > _SMALL_VALUES
+
+
+def resolve(body: Body) -> tuple[JobRequest, Suite]:
     request = read_request(body)
     try:
         suite = get_kind(request.kind).resolve(request.cases, request.options)
@@ -46,19 +54,23 @@ def resolve(body: bytes) -> tuple[JobRequest, Suite]:
     return request.model_copy(update={"cases": []}), suite
 
 
-def plan_job(body: bytes, devices: Sequence[Device]) -> Plan:
+def plan_job(body: Body, devices: Sequence[Device], max_timeout_s: float = math.inf) -> Plan:
     request, suite = resolve(body)
     found = targets.matching(request.target, suite.mesh, devices)
-    warnings = brief(suite.warnings)
+    warnings = brief(suite.warnings) + timeout_warnings(request, max_timeout_s)
     if "commit_time" in request.labels:
         warnings += _commit_time_warnings(commit_time(request.labels))
     if request.target.each:
         # One lost chip would keep the parent from ever ending.
         serving = [each for each in found if each.state not in ("offline", "quarantined")] or found
         warnings += [f"{d.name} is left out: it is {d.state}" for d in found if d not in serving]
-        placements = [_place(request, suite, each.description, each.name) for each in serving]
+        placements = _place_on_each(request, suite, serving)
     else:
         placements = [_first_fit(request, suite, found, devices)]
+    classes = {each.device_class for each in placements}
+    used = {d.device_class: d.description for d in found if d.device_class in classes}
+    warnings += device_warnings(request.kind, suite, used.values())
+    request = request.model_copy(update={"timeout_s": min(request.timeout_s, max_timeout_s)})
     return Plan(request=request, placements=placements, warnings=warnings, blobs=suite.blobs)
 
 
@@ -78,6 +90,36 @@ def brief(warnings: list[str]) -> list[str]:
     if len(warnings) > len(shown):
         shown.append(f"and {len(warnings) - len(shown)} more warnings")
     return shown
+
+
+def device_warnings(kind: str, suite: Suite, devices: Collection[Description]) -> list[str]:
+    rules, found = get_kind(kind), Warnings()
+    for number, case in enumerate(suite.cases):
+        for text in dict.fromkeys(text for d in devices for text in rules.warnings(case, d)):
+            found.add(number, text)
+    return brief(found.lines())
+
+
+def timeout_warnings(request: JobRequest, max_timeout_s: float) -> list[str]:
+    if request.timeout_s <= max_timeout_s or "timeout_s" not in request.model_fields_set:
+        return []
+    return [
+        f"timeout_s is lowered from {request.timeout_s:g} to {max_timeout_s:g}, the most that this "
+        "service allows a case. An admin can raise TTBENCH_MAX_TIMEOUT_S"
+    ]
+
+
+def _place_on_each(request: JobRequest, suite: Suite, devices: list[Device]) -> list[Placement]:
+    """Devices that are alike share their cases, which are settled for the least memory of any."""
+    placed: dict[str, Placement] = {}
+    for device in sorted(devices, key=lambda each: each.description.host_memory_bytes):
+        if (key := _likeness(device.description)) not in placed:
+            placed[key] = _place(request, suite, device.description, None)
+    return [replace(placed[_likeness(each.description)], device=each.name) for each in devices]
+
+
+def _likeness(device: Description) -> str:
+    return repr(replace(device, host_memory_bytes=0, software={}, cluster=None))
 
 
 def _first_fit(

@@ -1,17 +1,21 @@
 """Writing results out, oldest first, a page at a time."""
 
 from collections.abc import Iterator
+from typing import Any
+
+from pydantic_core import to_json
 
 from ttbench.arrays import references
-from ttbench.history.configs import inlined
 from ttbench.history.flat import csv_chunks
 from ttbench.models.filters import ExportFilter
 from ttbench.models.results import Result
-from ttbench_store import blobs
+from ttbench.spatter.patterns import from_config
+from ttbench_store import storage
 from ttbench_store.database import Database
 from ttbench_store.results.listing import pages_oldest_first
 
 _CHUNK_BYTES = 2**20
+_CHUNK_INDICES = 2**14
 
 
 def export(database: Database, wanted: ExportFilter) -> Iterator[bytes]:
@@ -22,17 +26,31 @@ def export(database: Database, wanted: ExportFilter) -> Iterator[bytes]:
 def _json_chunks(database: Database, pages: Iterator[list[Result]]) -> Iterator[bytes]:
     chunk = bytearray()
     for page in pages:
-        for result in page:
-            chunk += _json_line(database, result)
+        for piece in (piece for result in page for piece in _json_line(database, result)):
+            chunk += piece
             if len(chunk) >= _CHUNK_BYTES:
                 yield bytes(chunk)
                 chunk.clear()
     yield bytes(chunk)
 
 
-def _json_line(database: Database, result: Result) -> bytes:
-    if digests := references(result.config).values():
-        with database.read() as session:
-            config = inlined(result.config, blobs.get(session, digests))
-        result = result.model_copy(update={"config": config})
-    return result.model_dump_json().encode() + b"\n"
+def _json_line(database: Database, result: Result) -> Iterator[bytes]:
+    """In pieces, with each long pattern's array in the place of its digest."""
+    rest = result.model_dump_json().encode()
+    for key in references(result.config):
+        listed = result.config[key]
+        before, _, rest = rest.partition(to_json(key) + b":" + to_json(listed))
+        yield before + to_json(key) + b":"
+        yield from _json_array(database, listed)
+    yield rest + b"\n"
+
+
+def _json_array(database: Database, listed: dict[str, Any]) -> Iterator[bytes]:
+    with database.read() as session:
+        blobs = storage.blobs(session, [listed["digest"]])
+    indices = from_config(listed, blobs)
+    del blobs
+    for start in range(0, len(indices), _CHUNK_INDICES):
+        numbers = to_json(indices[start : start + _CHUNK_INDICES].tolist())[1:-1]
+        yield (b"," if start else b"[") + numbers
+    yield b"]"

@@ -1,7 +1,7 @@
 """Importing a file: all of it is checked before any of it is stored.
 
-Rows are stored in batches. One transaction would be simpler, but would keep workers from writing
-for longer than their leases last.
+So the file is read twice, a batch at a time. One transaction would be simpler, but would keep
+workers from writing for longer than their leases last.
 """
 
 import hashlib
@@ -13,45 +13,80 @@ from datetime import datetime
 from itertools import compress
 from pathlib import Path
 
+from pydantic_core import to_json
 from sqlalchemy import select
 
-from ttbench.errors import InvalidInput, Unavailable
-from ttbench.history.jsonl import Terms
+from ttbench.errors import InvalidInput, LimitReached, Unavailable
+from ttbench.history.jsonl import Reader, Terms, lines_of
 from ttbench.models.filters import ImportQuery
 from ttbench.models.history import ImportReport
+from ttbench.models.results import Measurement
 from ttbench.models.users import User
-from ttbench_store import audit, blobs
+from ttbench_store import audit, storage
 from ttbench_store.database import Database, Session, insert, is_sqlite, now, serialise
-from ttbench_store.results.packing import Batch
+from ttbench_store.results.packing import Batch, Packer
 from ttbench_store.results.sql import chunks
-from ttbench_store.results.staging import stage
 from ttbench_store.results.writing import store
 from ttbench_store.tables.results import ResultRow, SeriesRow, UndatedImportRow
 
+BATCH_BYTES = 2**21  # of the file. In memory, a batch takes up to 70 times as much
+_ROW_BYTES = 1024  # about what a result or a named metric takes in the database, with its indexes
 _CACHE_KIB = 2**16
 _MAX_WARNINGS = 20
 _WRITERS_TURN_S = 0.11  # a writer that waits for SQLite tries again every 0.1 s
 
 
-def import_file(database: Database, upload: Path, user: User, query: ImportQuery) -> ImportReport:
-    """`upload` is JSON Lines."""
-    with stage(upload, _terms(database, upload, user, query)) as (total, batches):
-        if not total:
-            raise InvalidInput("the file holds no results")
-        pause = _WRITERS_TURN_S if database.engine.dialect.name == "sqlite" else 0
-        added, next_turn = 0, 0.0
-        warnings: dict[str, str] = {}
-        try:
-            for batch in filter(len, batches):
+def import_file(
+    database: Database, upload: Path, user: User, query: ImportQuery, quota: int | None = None
+) -> ImportReport:
+    """`upload` is JSON Lines. `quota` is the bytes that a user who is no admin may have stored."""
+    return next(filter(None, import_steps(database, upload, user, query, quota)))
+
+
+def import_steps(
+    database: Database, upload: Path, user: User, query: ImportQuery, quota: int | None = None
+) -> Iterator[ImportReport | None]:
+    """The same, but it yields after each batch, and last of all the report."""
+    reader, total = Reader(_terms(database, upload, user, query)), 0
+    for found in _results(reader, upload):
+        if found:
+            total += 1
+        else:
+            yield None
+    if not total:
+        raise InvalidInput("the file holds no results")
+    pause = _WRITERS_TURN_S if database.engine.dialect.name == "sqlite" else 0
+    packer, added, next_turn = Packer(), 0, 0.0
+    warnings: dict[str, str] = {}
+    try:
+        for found in _results(reader, upload):
+            if found:
+                packer.add(*found)
+            elif len(batch := packer.take()):
                 time.sleep(max(next_turn - time.monotonic(), 0))
                 warnings |= _new_units(database, batch)
-                added += _store_new(database, batch, user)
+                added += _store_new(database, batch, user, None if user.admin else quota)
                 next_turn = time.monotonic() + pause
-        except Unavailable as error:
-            raise Unavailable(
-                f"{error}. {added:,} of {total:,} results were stored: import it again for the rest"
-            ) from error
-    return ImportReport(added=added, duplicates=total - added, warnings=[*warnings.values()])
+                del batch  # other work runs before the next step
+                yield None
+    except (Unavailable, LimitReached) as error:
+        stored = f"{added:,} of {total:,} results were stored: import it again for the rest"
+        error.args = (f"{error}. {stored}",)
+        raise
+    shown = [*reader.warnings.values(), *warnings.values()][:_MAX_WARNINGS]
+    yield ImportReport(added=added, duplicates=total - added, warnings=shown)
+
+
+def _results(reader: Reader, upload: Path) -> Iterator[tuple[Measurement, dict[str, bytes]] | None]:
+    """Each result with its long patterns, and None at the end of each batch."""
+    size = 0
+    with upload.open("rb") as file:
+        for line in lines_of(file):
+            yield from filter(None, [reader.read(line)])
+            if (size := size + line.size) >= BATCH_BYTES:
+                size = 0
+                yield None
+    yield None
 
 
 def _terms(database: Database, upload: Path, user: User, query: ImportQuery) -> Terms:
@@ -94,15 +129,22 @@ def _new_units(database: Database, batch: Batch) -> dict[str, str]:
     return found
 
 
-def _store_new(database: Database, batch: Batch, user: User) -> int:
+def _store_new(database: Database, batch: Batch, user: User, quota: int | None) -> int:
     with database.write() as session, _large_cache(session):
         serialise(session, "import")  # two imports of one file must see each other's rows
         _drop_duplicates(session, batch)
         if len(batch):
-            blobs.add(session, batch.blobs)
+            storage.hold(session, user.name, _size(batch), batch.blobs, quota=quota)
             store(session, batch)
             audit.record(session, user.name, "results.import", f"{len(batch)} results")
     return len(batch)
+
+
+def _size(batch: Batch) -> int:
+    metrics = [row for rows in batch.columns["metrics"] for row in rows]
+    texts = [*batch.columns["samples"], *batch.columns["error"], *(row[-1] for row in metrics)]
+    own = _ROW_BYTES * len(metrics) + sum(len(text) for text in texts if text)
+    return own + sum(len(to_json(document)) for document in batch.documents.values())
 
 
 @contextmanager

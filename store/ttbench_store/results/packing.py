@@ -23,7 +23,7 @@ from ttbench_store.results.sql import spell_time
 SENSORS = ("clock_mhz", "temperature_c", "power_w", "neighbours")
 METRIC_COLUMNS = ("number", "series", "line", "ordered_at", "commit", "value", "better", "samples")
 
-_REMEMBERED = 50_000
+_REMEMBERED = 20_000
 _YEAR_ONE = datetime(1, 1, 1, tzinfo=timezone.utc)
 _MICROSECOND = timedelta(microseconds=1)
 _FIXTURES = [name for name in ResultDevice.model_fields if name not in SENSORS]

@@ -29,6 +29,7 @@ class JobRow(Table):
     # or `check`, an unlisted question for a mock cluster.
     role: Mapped[str]
     parent_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"))
+    cases_of: Mapped[int | None]  # a sibling whose rows of `cases` are this job's too
 
     device_class: Mapped[str]
     runtime: Mapped[str]
@@ -86,7 +87,7 @@ class JobRow(Table):
 
 
 class CaseRow(Table):
-    """A case, as it was settled for the job's device."""
+    """A case, as it was settled for the job's device. It is deleted when the job has ended."""
 
     __tablename__ = "cases"
 
@@ -121,3 +122,22 @@ class BlobRow(Table):
 
     digest: Mapped[str] = mapped_column(primary_key=True)
     data: Mapped[bytes] = mapped_column(LargeBinary)
+
+
+class HoldingRow(Table):
+    """Bytes that count against a user's quota: a long pattern, a job's cases, or an import."""
+
+    __tablename__ = "holdings"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    user: Mapped[str]  # an imported result's user need not have an account
+    digest: Mapped[str | None] = mapped_column(ForeignKey("blobs.digest"))
+    bytes: Mapped[int]
+    job_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"))  # held until it ends
+    first_case: Mapped[int | None]  # the first of that job's cases that has the pattern
+
+    __table_args__ = (
+        Index("ix_holdings_user", "user", "digest", "bytes"),
+        Index("ix_holdings_digest", "digest", **_where_set("digest")),
+        Index("ix_holdings_job", "job_id", **_where_set("job_id")),
+    )

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.support.results import CHIP, config, hour, measurement
 from ttbench.errors import Forbidden, InvalidInput, TooLarge, TTBenchError
 from ttbench.history.flat import flat_row
-from ttbench.history.jsonl import Reader, Terms
+from ttbench.history.jsonl import Line, Reader, Terms, lines_of
 from ttbench.models.results import Measurement, Result
 from ttbench_store.results.packing import Packer
 
@@ -22,7 +22,7 @@ def line(**changes):
 
 
 def read(data, terms=TERMS):
-    return Reader(terms).read(data, 7)
+    return Reader(terms).read(Line(7, len(data), data))
 
 
 def test_a_line_as_people_save_it_reads_like_a_clean_one():
@@ -88,6 +88,32 @@ REFUSALS = [
 def test_a_bad_line_is_named_with_its_cause(data, cause):
     with pytest.raises(InvalidInput, match=f"^line 7: .*{cause}"):
         read(data)
+
+
+def from_file(folder, *lines):
+    (path := folder / "file").write_bytes(b"\r\n".join(lines))
+    with path.open("rb") as file:
+        return [Reader(TERMS).read(each) for each in lines_of(file)]
+
+
+def test_a_long_line_reads_from_its_file_as_it_does_from_memory(tmp_path):
+    both = {"kernel": "gs", "pattern_gather": [*range(10**5)], "pattern_scatter": [2**40] * 10**5}
+    lines = [line(), line(config=both), line(), line(config=both | {"count": 3})]
+    assert len(lines[1]) > 2**20
+    assert from_file(tmp_path, *lines) == [read(each) for each in lines]
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"config": {"pattern": [*range(200_000), -1]}}, r"config.pattern\[200000\]"),
+        ({"options": {"pattern": [*range(200_000)]}}, "only a pattern of `config` may be over"),
+        ({"kind": "op", "config": {"pattern": [*range(200_000)]}}, "config: is over the limit"),
+    ],
+)
+def test_a_bad_long_line_is_named_with_its_cause(changes, cause, tmp_path):
+    with pytest.raises(InvalidInput, match=f"^line 2: {cause}"):
+        from_file(tmp_path, line(), line(**changes))
 
 
 def test_a_line_of_too_many_values_is_refused_before_it_is_parsed():

@@ -1,13 +1,15 @@
 import json
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.spatter_input import refusal, resolve_one
-from ttbench.errors import InvalidInput
+from ttbench.errors import InvalidInput, TTBenchError
 from ttbench.kinds import MAX_CASES
 from ttbench.spatter import kind
+from ttbench.spatter.patterns import from_config
 from ttbench.spatter.sizes import KERNEL_PATTERNS, sizes_of
 from ttbench.spatter.workload import Workload
 
@@ -133,6 +135,27 @@ def test_patterns_are_cut_then_folded_then_compressed():
     assert resolve_one(case | {"compress": True}).config["pattern"] == [488, 489, 88]
 
 
+@given(st.lists(st.integers(0, 5000), min_size=1, max_size=30))
+def test_compressing_in_chunks_numbers_pages_as_they_first_appear(indices):
+    pages = list(dict.fromkeys(index // 512 for index in indices))
+    with patch("ttbench.spatter.patterns._COMPRESS_CHUNK", 4):
+        compressed = resolve_one({"pattern": indices}, compress=True).config["pattern"]
+    assert compressed == [512 * pages.index(index // 512) + index % 512 for index in indices]
+
+
+def test_a_stored_recipe_gives_its_indices_or_an_error():
+    """Databases hold these bytes, so the digest must never change."""
+    case = {"pattern": "MS1:3000:5,9:700", "pattern-size": 2000, "boundary": 3000, "compress": True}
+    suite = kind.resolve([case], {})
+    listed = suite.cases[0].config["pattern"]
+    digest = "c6db03ba83863804813fcbc8c11746cb8976b51305978bc525a56e6b2f5041a0"
+    recipe = b'{"typed": "MS1:3000:5,9:700", "length": 2000, "boundary": 3000, "compress": true}'
+    assert suite.blobs == {digest: recipe}
+    assert from_config(listed, suite.blobs)[4:10].tolist() == [4, 704, 705, 706, 707, 1407]
+    with pytest.raises(TTBenchError, match="no longer gives the indices"):
+        from_config(listed, {listed["digest"]: recipe.replace(b"700", b"701")})
+
+
 def test_cutting_a_pattern_keeps_its_delta():
     config = resolve_one({"pattern": "UNIFORM:8:2:NR", "pattern-size": 2}).config
     assert (config["pattern"], config["delta"]) == ([0, 2], 16)
@@ -195,6 +218,9 @@ def test_a_long_pattern_is_stored_once_however_it_was_written():
         ({"pattern": [0, 4, 9]}, None),
         ({"pattern": [4, 0]}, None),
         ({"pattern": [4]}, None),
+        ({"pattern": "UNIFORM:200000:2"}, 2),
+        ({"pattern": "MS1:200000:65536:2"}, None),
+        ({"pattern": "MS1:200000:199999:2"}, None),
         ({"kernel": "multigather", "pattern": "UNIFORM:8:2", "pattern-gather": [0, 3, 6]}, 6),
         ({"kernel": "gs", "pattern-gather": [0, 2], "pattern-scatter": [1, 3]}, 2),
         ({"kernel": "gs", "pattern-gather": [0, 2], "pattern-scatter": [0, 1]}, None),

@@ -1,12 +1,16 @@
 import json
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ttbench import large_json
 from ttbench.errors import InvalidInput, TooLarge
 from ttbench.submission.body import MAX_CONTAINERS, Tally, amend, decode_job
-from ttbench.submission.planning import resolve
+from ttbench.submission.planning import expands_far, resolve
 
 SUITE = [{"pattern": [0, 1], "name": "Zoë"}]
 KEYS = [
@@ -81,3 +85,48 @@ def test_flags_are_merged_into_a_file():
         "priority": 0,
         "target": {"device": "cpu"},
     }
+
+
+def resolved(body):
+    try:
+        return resolve(body)[1]
+    except InvalidInput as error:
+        return error.field or str(error).partition(" column ")[0]
+
+
+INDEX = st.sampled_from(["0", "7", "7.0", "2e1", "-1", "1.5", "null", "4294967296", "[1]", '"3"'])
+SPACE = st.sampled_from(["", " ", "\r\n  "])
+
+
+@given(
+    st.lists(INDEX | st.integers(0, 99).map(str), max_size=12),
+    SPACE,
+    st.sampled_from(["pattern", "Pattern", "pattern-gather", "name"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    st.sampled_from(["", ', "name": "\\"pattern\\":[1,2] \u00e9"', ",\n,"]),
+)
+def test_a_body_reads_from_its_file_as_it_does_from_memory(indices, space, key, encoding, rest):
+    text = f'[{{"{key}"{space}:{space}[{f"{space},".join(indices)}]{rest}}}]'
+    with NamedTemporaryFile() as file, patch.object(large_json, "_CHUNK_BYTES", 4):
+        (path := Path(file.name)).write_text(text, encoding, newline="")
+        assert resolved(path) == resolved(path.read_bytes())
+
+
+@pytest.mark.parametrize("indices", ["1,,2", "1,2,", ",1", "1,2 3", "1,NaN", "1,02"])
+@pytest.mark.parametrize("chunk_bytes", [1, 100])
+def test_a_malformed_pattern_in_a_file_is_refused(indices, chunk_bytes, tmp_path, monkeypatch):
+    monkeypatch.setattr(large_json, "_CHUNK_BYTES", chunk_bytes)
+    (path := tmp_path / "job").write_text(f'[{{"pattern": [{indices}]}}]')
+    with pytest.raises(InvalidInput, match=r"cases\[0\].pattern: not valid JSON"):
+        resolve(path)
+
+
+def test_generators_and_sweeps_make_a_short_body_a_large_job():
+    def far(*cases, kind="spatter"):
+        return expands_far(json.dumps({"kind": kind, "cases": cases}).encode())
+
+    assert not far({"pattern": "UNIFORM:8:1"}, {"pattern": "nonsense"}, 5)
+    assert far({"Pattern-Gather": "UNIFORM:1000000:1"})
+    assert far(*[{"pattern": "UNIFORM:1024:1"}] * 300)
+    sweep = {"op": "clone", "sweep": {"nruns": list(range(1, 1001))}}
+    assert (far(sweep, kind="op"), far(sweep, sweep, sweep, kind="op")) == (False, True)

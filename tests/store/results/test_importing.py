@@ -10,9 +10,9 @@ from ttbench.errors import InvalidInput, Unavailable
 from ttbench.kinds import get_kind
 from ttbench.models.filters import ExportFilter, ImportQuery
 from ttbench_migrations import upgrade
-from ttbench_store import blobs
+from ttbench_store import storage
 from ttbench_store.database import Database
-from ttbench_store.results import exporting, importing, staging
+from ttbench_store.results import exporting, importing
 
 ADMIN = SimpleNamespace(name="admin", admin=True)
 
@@ -49,15 +49,15 @@ def lines(count, varied=False):
 
 
 def in_parts_of(count, monkeypatch):
-    monkeypatch.setattr(staging, "PART_LINES", count)
-    monkeypatch.setattr(staging, "_PIECE_BYTES", 1)
+    """Lines differ in length by a few bytes only."""
+    monkeypatch.setattr(importing, "BATCH_BYTES", (count - 0.5) * len(lines(1)[0]))
 
 
 def fill(database):
     long = get_kind("spatter").resolve([{"pattern": "UNIFORM:2000:3"}], {"scale": "1/2"})
     (op,) = get_kind("op").resolve([{"op": "clone", "inputs": [{"shape": [32, 32]}]}], {}).cases
     with database.write() as session:
-        blobs.add(session, long.blobs)
+        storage.hold(session, "ada", 0, long.blobs)
     store_job(
         database,
         [
@@ -83,6 +83,17 @@ def test_an_export_imported_elsewhere_exports_the_same(database, load, tmp_path)
     assert content(again) == content(exported)
     marks = {(each["imported"], each["job_id"]) for each in map(json.loads, again.splitlines())}
     assert marks == {(True, None)}
+
+
+def test_an_export_made_while_the_clock_was_ahead_is_taken_with_a_warning(database, tmp_path):
+    other = Database(f"sqlite:///{tmp_path / 'other.db'}")
+    upgrade(other)
+    store(other, [measurement(0), measurement(24 * 365 * 50)])
+    (upload := tmp_path / "upload").write_bytes(export(other))
+    other.close()
+    report = importing.import_file(database, upload, ADMIN, ImportQuery())
+    (warning,) = report.warnings
+    assert (report.added, warning[:7], "is in the future" in warning) == (2, "line 2:", True)
 
 
 def test_duplicates_are_found_by_content(database, load):
@@ -138,16 +149,3 @@ def test_a_large_file_is_read_in_parts_that_keep_its_line_numbers(database, load
     assert [each["id"] for each in stored] == list(range(1, 3001))
     for found, given in zip(stored, map(json.loads, many), strict=True):
         assert all(found[key] == given[key] for key in ("labels", "software", "config"))
-
-
-@pytest.mark.parametrize("count", [1, 2, 3, 4])
-def test_parts_are_whole_lines_that_cover_the_file(count, tmp_path, monkeypatch):
-    monkeypatch.setattr(staging, "PART_LINES", count)
-    data = b"".join(b"x" * length + b"\n" for length in [5, 300_000, 0, 70_000, 9] * 3) + b"end"
-    (tmp_path / "file").write_bytes(data)
-    parts = list(staging.split(tmp_path / "file"))
-    assert len(parts) > 2
-    assert b"".join(data[part.start : part.end] for part in parts) == data
-    for part in parts[1:]:
-        assert data[: part.start].endswith(b"\n")
-        assert part.first_line == data[: part.start].count(b"\n") + 1

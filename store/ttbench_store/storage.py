@@ -1,0 +1,101 @@
+"""The bytes that users store: long patterns by digest, the quota, and freeing what is not needed.
+
+A row of `holdings` says that a user needs some bytes, either until a job ends or for good.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from sqlalchemy import delete, func, select, update
+
+from ttbench.errors import LimitReached
+from ttbench_store.database import Session, insert
+from ttbench_store.tables.jobs import BlobRow, CaseRow, HoldingRow
+
+_RETRY_AFTER_S = 60
+_FREED_AT_ONCE = 64
+_LASTING = HoldingRow.job_id.is_(None)
+
+
+def blobs(session: Session, digests: Iterable[str]) -> dict[str, bytes]:
+    """Those of the blobs that are stored."""
+    query = select(BlobRow.digest, BlobRow.data).where(BlobRow.digest.in_(set(digests)))
+    return {row.digest: row.data for row in session.execute(query)}
+
+
+def hold(
+    session: Session,
+    user: str,
+    size: int,
+    patterns: Mapping[str, bytes],
+    *,
+    quota: int | None = None,
+    job_id: int | None = None,
+    first_cases: Mapping[str, int] | None = None,
+) -> None:
+    """Store the patterns, and count them and `size` other bytes against the user's quota.
+
+    With a job they are held until it ends. `first_cases` then says which case first uses each.
+    """
+    mine = select(HoldingRow.digest).where(HoldingRow.user == user, HoldingRow.digest.is_not(None))
+    kept = set(session.scalars(mine.where(_LASTING))) if patterns else set()
+    new = sorted(patterns.keys() - kept)  # in one order, so that two writers cannot deadlock
+    if quota is not None:
+        counted = set(session.scalars(mine.distinct())) if new else set()
+        adding = size + sum(len(patterns[digest]) for digest in new if digest not in counted)
+        _require_room(session, user, adding, quota)
+    rows: list[dict[str, Any]] = [{"digest": None, "bytes": size, "first_case": None}]
+    for digest in new:
+        _add_blob(session, digest, patterns[digest])
+        first = first_cases[digest] if first_cases else None
+        rows.append({"digest": digest, "bytes": len(patterns[digest]), "first_case": first})
+    owned = [{"user": user, "job_id": job_id, **row} for row in rows]
+    session.connection().execute(insert(session, HoldingRow), owned)
+
+
+def used(session: Session, user: str) -> int:
+    """A pattern counts once, however many of the user's jobs and results have it."""
+    mine, digest = HoldingRow.user == user, HoldingRow.digest
+    each = select(func.max(HoldingRow.bytes).label("bytes")).where(mine, digest.is_not(None))
+    patterns = select(func.sum(each.group_by(digest).subquery().c.bytes))
+    rest = select(func.sum(HoldingRow.bytes)).where(mine, digest.is_(None))
+    sums = session.execute(select(patterns.scalar_subquery(), rest.scalar_subquery())).one()
+    return sum(int(total or 0) for total in sums)
+
+
+def release(session: Session, job_id: int, members: Sequence[int], cases_done: int) -> None:
+    """A job has ended, with all its `members`. Only the patterns of its results are needed now."""
+    its = HoldingRow.job_id == job_id
+    recorded = update(HoldingRow).where(its, HoldingRow.first_case < cases_done)
+    run = session.connection().execute
+    run(recorded.values(job_id=None, first_case=None))
+    run(delete(HoldingRow).where(its))
+    run(delete(CaseRow).where(CaseRow.job_id.in_(members)))
+
+
+def free_blobs(session: Session) -> None:
+    """Delete some of the patterns that nobody holds."""
+    unheld = ~select(HoldingRow.id).where(HoldingRow.digest == BlobRow.digest).exists()
+    query = select(BlobRow.digest).where(unheld).limit(_FREED_AT_ONCE)
+    if digests := session.scalars(query.with_for_update(skip_locked=True)).all():
+        # Asked again, as a holder may have committed between the look and the lock.
+        session.execute(delete(BlobRow).where(BlobRow.digest.in_(digests), unheld))
+
+
+def _add_blob(session: Session, digest: str, data: bytes) -> None:
+    stored = select(BlobRow.digest).where(BlobRow.digest == digest)
+    # The lock keeps it from being freed before its holding is committed.
+    if session.scalar(stored.with_for_update(read=True, key_share=True)) is None:
+        row = {"digest": digest, "data": data}
+        session.connection().execute(insert(session, BlobRow).on_conflict_do_nothing(), row)
+
+
+def _require_room(session: Session, user: str, adding: int, quota: int) -> None:
+    if (total := used(session, user)) + adding > quota:
+        raise LimitReached(
+            f"{user} has {total:,} bytes stored, and {adding:,} more would pass the limit of "
+            f"{quota:,}. Jobs that end or are cancelled free some, and an admin can raise "
+            "TTBENCH_QUOTA_BYTES",
+            retry_after=_RETRY_AFTER_S,
+            field="quota",
+        )
