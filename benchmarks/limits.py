@@ -20,6 +20,7 @@ from tests.support.results import measurement
 from tests.support.servers import Postgres, Redis
 from tests.support.stack import Cluster, descendants
 from ttbench.spatter.patterns import MAX_LENGTH
+from ttbench_store import submissions
 from ttbench_store.database import Database
 
 AT_ONCE = 4
@@ -128,6 +129,17 @@ def on_each_device(cluster, queue):
     )
 
 
+def listing_a_long_queue(cluster, queue):
+    def jobs_s():
+        return median(timed(cluster.cli, "jobs") for _ in range(5))
+
+    short_s, plan = jobs_s(), queue.plan()
+    for at in range(10_000):
+        queue.write(submissions.submit, f"user{at % 40}", plan)
+    long_s = jobs_s()
+    print(f"`ttbench jobs`, 10,000 more queued: {long_s:.2f} s, {long_s / short_s:.1f} times.\n")
+
+
 def main():
     with (
         TemporaryDirectory() as folder,
@@ -143,6 +155,7 @@ def main():
         header = ["At once", "MB each", "status", "time", "peak memory", "others' median over idle"]
         print_table(header, rows)
         on_each_device(cluster, queue)
+        listing_a_long_queue(cluster, queue)
 
 
 if __name__ == "__main__":

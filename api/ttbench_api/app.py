@@ -70,6 +70,7 @@ def create_app(settings: ApiSettings) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.database, app.state.waker, app.state.watcher = database, waker, watcher
+    app.state.settings = settings
     app.state.rate_limit = RateLimit(settings.request_rate, settings.request_burst)
     app.add_middleware(BodyLimit)
     problems.install(app)

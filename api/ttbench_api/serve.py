@@ -26,7 +26,6 @@ def listen(host: str, port: int) -> socket.socket:
 def make_server(settings: ApiSettings) -> uvicorn.Server:
     """Run it with `run([listener])`."""
     app = create_app(settings)
-    app.state.settings = settings
     require_current(app.state.database)
     config = uvicorn.Config(
         app,

@@ -1,17 +1,17 @@
 """Recovery that any API or worker may do, at any time."""
 
 import time
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from sqlalchemy import select
 
 from ttbench.errors import Unavailable
-from ttbench_store import job_logs, lifecycle, reservations, storage
+from ttbench_store import job_logs, lifecycle, reservations, shares, storage
 from ttbench_store.database import Database, Session, now
 from ttbench_store.tables.devices import WITHHELD, DeviceRow
 from ttbench_store.tables.jobs import JobRow
 
-# After an outage every lease looks expired. Workers get this long to renew theirs.
+# After an outage or a step of the clock, every lease looks expired. Workers get this long to renew.
 OUTAGE_GRACE_S = 10
 
 
@@ -20,11 +20,15 @@ class Janitor:
         """Only a janitor with `keep_logs`, as an API's is, deletes old logs and unused patterns."""
         self._database, self._keep_logs = database, keep_logs
         self._not_before = 0.0
+        self._clocks: tuple[datetime, float] | None = None  # at the last sweep
 
     def sweep(self) -> None:
         try:
             with self._database.write() as session:
                 moment = now(session)  # fails while an outage lasts, which renews the grace
+                if self._clocks and shares.clock_step(*self._clocks, moment):
+                    self._not_before = time.monotonic() + OUTAGE_GRACE_S
+                self._clocks = moment, time.monotonic()
                 if time.monotonic() >= self._not_before:
                     recover(session)
                 if self._keep_logs:

@@ -1,5 +1,7 @@
 """Op jobs through HTTP, on simulated chips."""
 
+import json
+
 import pytest
 
 from tests.support import clusters
@@ -94,6 +96,15 @@ def test_the_cpu_gives_a_baseline(mesh_stack):
     assert result.verification == "none"
     table = mesh_stack.cli("results", "--job", str(result.job_id), check=True).stdout
     assert ("unchecked" in table, "verified" in table) == (True, False)
+
+
+def test_a_job_with_no_target_says_under_its_table_that_it_timed_numpy(mesh_stack, tmp_path):
+    given = case("matmul", tensor(32, 32), tensor(32, 32), compute={"math_fidelity": "LoFi"})
+    (file := tmp_path / "job.json").write_text(json.dumps({"kind": "op", "cases": [given]}))
+    shown = mesh_stack.cli("submit", file, "--wait", check=True)
+    assert "unchecked" in shown.stdout
+    warnings = " ".join(shown.stderr.split())
+    assert "times NumPy on the CPU, not ttnn" in warnings and "ignores compute" in warnings
 
 
 def test_a_mesh_runs_each_chips_part_and_single_chip_jobs_too(mesh_stack):

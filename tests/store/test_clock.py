@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import select
 
-from ttbench_store import activity, attempts, reservations, workers
+from ttbench_store import activity, attempts, reservations, upkeep, workers
 from ttbench_store import queue as waiting
 from ttbench_store.database import now
 from ttbench_store.schema import UtcTime
@@ -73,3 +73,14 @@ def test_no_wait_is_negative(queue, step_s):
     queue.claim(post)
     (wait_s,) = queue.read(activity.read, timedelta(minutes=5)).mean_waits_s.values()
     assert wait_s >= 0
+
+
+def test_a_janitor_that_sees_the_step_first_takes_nothing_away(queue, step_s, monkeypatch):
+    post, lent = queue.add_device(), queue.add_device("b/cpu")
+    job_id, janitor = queue.submit(), upkeep.Janitor(queue.database)
+    queue.claim(post)
+    queue.lend(lent, queue.bob, 3600, held_s=100)
+    janitor.sweep()
+    monkeypatch.setattr(upkeep, "now", lambda session: now(session) + timedelta(seconds=step_s))
+    janitor.sweep()
+    assert queue.job(job_id).state == "running" and queue.device(lent).reservation

@@ -46,3 +46,21 @@ def test_a_case_goes_to_a_class_that_it_fits_or_is_refused(queue):
         queue.plan([CASE, large])
     queue.add_device("b/cpu")
     assert placed(queue, cases=[CASE, large]) == [(CPU.device_class, None)]
+
+
+def test_a_job_is_told_what_its_device_ignores(queue):
+    def warnings(cases, **job):
+        return queue.job(queue.submit(cases=cases, **job)).warnings
+
+    queue.add_device()
+    queue.add_device("host/sim", replace(SIMULATOR, arch="wormhole"))
+    plain = {"op": "matmul", "inputs": [{"shape": [32, 32]}] * 2}
+    tuned = plain | {"compute": {"fp32_dest_acc_en": True}, "args": {"memory": "l1"}}
+    landed, ignored = warnings([plain, tuned, tuned], kind="op")
+    assert "times NumPy on the CPU, not ttnn" in landed
+    assert ignored == "cases[1] and 1 more: the CPU times NumPy, and ignores compute, memory"
+    assert warnings([plain], kind="op", target={"backend": "cpu"}) == warnings(1) == []
+    (fault,) = warnings([tuned], kind="op", target={"arch": "wormhole"})
+    assert "defaults to HiFi3" in fault
+    (ignored,) = warnings(1, options={"layout": "slot", "threads": 2})
+    assert ignored == "cases[0]: x86_64/Test CPU ignores the options layout"

@@ -7,7 +7,7 @@ from typing import Any
 
 from ttbench.hardware import Description, dram_peak_share
 from ttbench.kinds import Case
-from ttbench.models.results import Measurement, ResultDevice
+from ttbench.models.results import Measurement, ResultDevice, verification_of
 from ttbench.text import printable
 from ttbench_backend.protocol import Outcome
 from ttbench_store.claims import Claim
@@ -59,7 +59,9 @@ def summary(result: Measurement) -> str:
         figure = (
             f"{result.device_cycles} cycles, simulated" if result.device_cycles else "simulated"
         )
-    return f"case {result.case} verified: {figure}, cache {result.cache or 'not used'}"
+    checked = verification_of(result.kind, result.device.backend, imported=False) != "none"
+    word = "verified" if checked else "unchecked"
+    return f"case {result.case} {word}: {figure}, cache {result.cache or 'not used'}"
 
 
 def _figures(case: Case, outcome: Outcome, description: Description) -> dict[str, Any]:

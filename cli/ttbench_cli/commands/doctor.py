@@ -27,7 +27,7 @@ def doctor(
         typer.Option(metavar="SPEC", help="Check this device alone, and exit 1 on a fault."),
     ] = None,
     accept: Annotated[
-        bool, typer.Option("--accept", help="Also open it, and verify every kernel and layout.")
+        bool, typer.Option("--accept", help="Also open it, and verify kernels, ops and a trace.")
     ] = False,
     report: Annotated[
         Path, typer.Option(metavar="FILE", help="Where --accept writes its report.")
@@ -82,6 +82,9 @@ def _accept(spec: str, survey: "Survey", settings: "Settings", path: Path, as_js
     else:
         verdict = "is accepted" if report.accepted else "is not accepted"
         untried = "" if report.trials else ", and was not opened: mend the faults above first"
+        statuses = [finding.status for trial in report.trials for finding in trial.findings]
+        if skips := statuses.count("skipped"):
+            untried = f", with {skips} of its checks skipped"
         say(f"\n{spec} {verdict}{untried}. The report is in {path}.")
     return report.accepted
 

@@ -49,7 +49,8 @@ def submit(
     )
     with Client() as client:
         job = client.submit(body)
-        _warn(job.warnings)
+        if not wait or as_json:
+            _warn(job.warnings)
         if wait:
             _report(client, job, wait=True, as_json=as_json)
         elif as_json:
@@ -117,7 +118,8 @@ def show(job_id: JobId, wait: Wait = False, as_json: AsJson = False) -> None:
 
     with connect() as client:
         job = client.job(job_id)
-        _warn(job.warnings)
+        if as_json:
+            _warn(job.warnings)
         _report(client, job, wait=wait, as_json=as_json)
 
 
@@ -172,6 +174,7 @@ def _report(client: "Client", job: "Job", *, wait: bool, as_json: bool) -> None:
         print_json({**job.model_dump(mode="json"), "results": results})
     else:
         print_job(job, results)
+        _warn(job.warnings)  # under the table, where they are read
     if wait and job.state != "succeeded":
         complain(f"job {job.id} {job.state}" + (f": {job.error}" if job.error else ""))
         raise typer.Exit(1)

@@ -60,6 +60,7 @@ COLUMNS: dict[str, _Cell] = {
     **_fields("branch", "runtime", "origin"),
     "retracted": lambda result: result.retracted is not None,
     "metrics": lambda result: {metric.name: metric.value for metric in result.metrics},
+    **_fields("verification"),
 }
 
 

@@ -16,6 +16,7 @@ from ttbench.ops.summary import summary
 
 __all__ = [
     "CHECKED_ON_MOCK",
+    "LANDS_ON_CPU",
     "expanded_size",
     "fit",
     "identity",
@@ -27,6 +28,10 @@ __all__ = [
 ]
 
 CHECKED_ON_MOCK = True
+LANDS_ON_CPU = (
+    "the target names no device and there is no card, so this job times NumPy on the CPU, not "
+    "ttnn. For a simulated chip, give a target such as --device sim:blackhole"
+)
 
 _CPU_ELEMENT_BYTES = 4  # NumPy has none of the narrow types
 _WORMHOLE_FAULT = "on Wormhole, HiFi4 with a float32 accumulator can give a few wrong elements"
@@ -75,6 +80,9 @@ def settle(case: Case, device: Description) -> Case:
 def warnings(case: Case, device: Description) -> list[str]:
     """What the user should know of running a case, not yet settled, on this device."""
     compute = case.config["compute"] or {}
+    if device.backend == "cpu":
+        ignored = ", ".join(_only_for_chips(case.config))
+        return [f"the CPU times NumPy, and ignores {ignored}"] if ignored else []
     if device.arch != "wormhole" or not compute.get("fp32_dest_acc_en"):
         return []
     if compute.get("math_fidelity", "") is None:
@@ -105,6 +113,16 @@ def identity(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def kernel(config: Mapping[str, Any]) -> str:
     return str(config["op"])
+
+
+def _only_for_chips(config: Mapping[str, Any]) -> list[str]:
+    memories = [config["args"]["memory"], *(each["memory"] for each in config["inputs"])]
+    given = {
+        "compute": config["compute"],
+        "timing": config["timing"] == "trace",
+        "memory": any(memory not in ("dram", None) for memory in memories),
+    }
+    return [key for key, value in given.items() if value]
 
 
 def _counted(cases: Sequence[object]) -> dict[str, dict[str, Any]]:

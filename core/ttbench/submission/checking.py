@@ -72,7 +72,7 @@ def check_job(body: Body, devices: Sequence[Device], max_timeout_s: float = math
     warnings = brief(suite.warnings) + timeout_warnings(request, max_timeout_s)
     with suppress(InvalidInput):  # a check needs no device
         found = targets.by_class(targets.matching(request.target, suite.mesh, devices))
-        warnings += device_warnings(request.kind, suite, [each[0].description for each in found])
+        warnings += device_warnings(request, suite, [each[0].description for each in found])
     request = request.model_copy(update={"timeout_s": min(request.timeout_s, max_timeout_s)})
     inquiry = Inquiry(Check(kind=request.kind, cases=cases, warnings=warnings), request)
     if not getattr(kind, "CHECKED_ON_MOCK", False):

@@ -69,7 +69,7 @@ def plan_job(body: Body, devices: Sequence[Device], max_timeout_s: float = math.
         placements = [_first_fit(request, suite, found, devices)]
     classes = {each.device_class for each in placements}
     used = {d.device_class: d.description for d in found if d.device_class in classes}
-    warnings += device_warnings(request.kind, suite, used.values())
+    warnings += device_warnings(request, suite, used.values())
     request = request.model_copy(update={"timeout_s": min(request.timeout_s, max_timeout_s)})
     return Plan(request=request, placements=placements, warnings=warnings, blobs=suite.blobs)
 
@@ -92,11 +92,17 @@ def brief(warnings: list[str]) -> list[str]:
     return shown
 
 
-def device_warnings(kind: str, suite: Suite, devices: Collection[Description]) -> list[str]:
-    rules, found = get_kind(kind), Warnings()
+def device_warnings(
+    request: JobRequest, suite: Suite, devices: Collection[Description]
+) -> list[str]:
+    rules, found = get_kind(request.kind), Warnings()
     for number, case in enumerate(suite.cases):
         for text in dict.fromkeys(text for d in devices for text in rules.warnings(case, d)):
             found.add(number, text)
+    target = request.target
+    unnamed = not (target.backend or target.arch or target.card or target.device)
+    if unnamed and any(device.backend == "cpu" for device in devices):
+        return brief([*filter(None, [getattr(rules, "LANDS_ON_CPU", None)]), *found.lines()])
     return brief(found.lines())
 
 

@@ -16,7 +16,7 @@ from ttbench.spatter.options import LAYOUTS
 from ttbench.topology.descriptor import parse_descriptor
 from ttbench_backend.protocol import NOT_COMPILED, Request
 from ttbench_worker.devices.device import Device
-from ttbench_worker.diagnosis.finding import Finding, fault, faults, ok
+from ttbench_worker.diagnosis.finding import Finding, fault, faults, ok, skipped
 from ttbench_worker.diagnosis.survey import Survey
 from ttbench_worker.probe import spatter_request
 from ttbench_worker.station import Station, StationOptions
@@ -110,7 +110,7 @@ def try_device(
         if station.device.chips:
             note(_check_pinning(station.device, description))
         if description.fidelity == "mock":
-            note(_skipped("kernels", "a mock device runs no kernels or ops"))
+            note(skipped("kernels", "a mock device runs no kernels or ops"))
         elif not faults(trial.findings):
             for check in _checks(description):
                 step = check.topic
@@ -186,14 +186,10 @@ def _run(station: Station, check: _Check, compiler_warning: str | None) -> Findi
         return ok(check.topic, f"{check.name}: verified")
     detail = f"{check.name}: {outcome.error}"
     if outcome.unsupported:
-        return _skipped(check.topic, detail)
+        return skipped(check.topic, detail)
     if compiler_warning and (outcome.error or "").startswith(NOT_COMPILED):
         detail += f" ({compiler_warning})"
         # A card that cannot run such ops is not fit for users' jobs.
         if check.topic == "SFPU" and station.device.fidelity == "simulated":
-            return _skipped(check.topic, detail)
+            return skipped(check.topic, detail)
     return fault(check.topic, detail)
-
-
-def _skipped(check: str, reason: str) -> Finding:
-    return Finding(check, "skipped", reason)  # type: ignore[arg-type]

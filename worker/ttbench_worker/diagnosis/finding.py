@@ -8,7 +8,7 @@ from typing import Literal
 @dataclass(frozen=True)
 class Finding:
     check: str
-    status: Literal["ok", "warning", "fault"]  # only a fault keeps a device from being used
+    status: Literal["ok", "warning", "fault", "skipped"]  # only a fault keeps a device from use
     detail: str
     remedy: tuple[str, ...] = ()  # lines: shell commands, and comments that start with #
 
@@ -23,6 +23,10 @@ def warning(check: str, detail: str, *remedy: str) -> Finding:
 
 def fault(check: str, detail: str, *remedy: str) -> Finding:
     return Finding(check, "fault", detail, remedy)
+
+
+def skipped(check: str, reason: str) -> Finding:
+    return Finding(check, "skipped", reason)
 
 
 def faults(findings: Iterable[Finding]) -> list[Finding]:
