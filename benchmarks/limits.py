@@ -64,6 +64,7 @@ LOADS = {
         ("check", "generated"),
         ("import", "line"),
     ],
+    "Exports of that import": [("export", "line")] * AT_ONCE,
 }
 
 
@@ -87,10 +88,13 @@ def request_s(cluster):
     return timed(cluster.client.devices)
 
 
-def post(cluster, route, name):
-    headers = {"Authorization": f"Bearer {cluster.token}"}
+def send(cluster, route, name):
+    url, headers = f"{cluster.url}/v1/{route}", {"Authorization": f"Bearer {cluster.token}"}
+    if route == "export":
+        with httpx.stream("GET", f"{url}?kernel=gs", headers=headers, timeout=600) as reply:
+            assert sum(map(len, reply.iter_raw())) > 2 * MAX_LENGTH
+            return reply.status_code
     with (cluster.folder / name).open("rb") as file:
-        url = f"{cluster.url}/v1/{route}"
         return httpx.post(url, content=file, headers=headers, timeout=600).status_code
 
 
@@ -101,7 +105,7 @@ def under(cluster, load):
     idle, times = median(request_s(cluster) for _ in range(50)), []
     began = time.perf_counter()
     with ThreadPoolExecutor(len(load)) as pool:
-        replies = [pool.submit(post, cluster, *each) for each in load]
+        replies = [pool.submit(send, cluster, *each) for each in load]
         while not all(reply.done() for reply in replies):
             times.append(request_s(cluster))
     return [
@@ -134,6 +138,8 @@ def listing_a_long_queue(cluster, queue):
         return median(timed(cluster.cli, "jobs") for _ in range(5))
 
     short_s, plan = jobs_s(), queue.plan()
+    for at in range(40):
+        queue.add_user(f"user{at}")
     for at in range(10_000):
         queue.write(submissions.submit, f"user{at % 40}", plan)
     long_s = jobs_s()

@@ -47,7 +47,7 @@ def create_app(settings: ApiSettings) -> FastAPI:
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        child = Child(settings.database, settings.reader_memory_bytes)
+        child = Child(database, settings.database, settings.reader_memory_bytes)
         app.state.intake = Intake(database, child, settings)
         waker.start()
         detecting = keep_detecting(database, child, app.state.intake)

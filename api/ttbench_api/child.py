@@ -22,18 +22,25 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import psutil
 from anyio import CapacityLimiter, to_thread
 
-from ttbench.errors import TooLarge, TTBenchError
+from ttbench.disks import complaint_of_room
+from ttbench.errors import TooLarge, TTBenchError, Unavailable
 from ttbench_store.database import Database
 
 log = logging.getLogger(__name__)
+
+STOPPED = (
+    "the process that read it was stopped, perhaps after storing some of it. Send it again: an "
+    "import skips what is stored, and so does a job that has an Idempotency-Key"
+)
+_EXIT_WAIT_S = 1
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
 class Child:
-    def __init__(self, database_url: str, memory_bytes: int) -> None:
-        self._url, self._memory_bytes = database_url, memory_bytes
+    def __init__(self, database: Database, database_url: str, memory_bytes: int) -> None:
+        self._database, self._url, self._memory_bytes = database, database_url, memory_bytes
         self._turns = CapacityLimiter(1)  # first come, first served
         self._in_use = threading.Lock()  # a cancelled request leaves its thread running
         self._process: BaseProcess | None = None  # started when it is first needed
@@ -58,17 +65,27 @@ class Child:
             try:
                 self._pipe.send(task)
                 result, error = self._pipe.recv()
-            except (EOFError, ConnectionError):
-                log.warning("the child process ended, probably for lack of memory")
-                self.stop()
-                raise TooLarge(
-                    f"reading it takes more than the {self._memory_bytes:,} bytes of memory that "
-                    "the service allows, or than its host has: split it, or ask an admin to raise "
-                    "TTBENCH_READER_MEMORY_BYTES"
-                ) from None
+            except (EOFError, OSError):
+                result, error = None, self._cause_of_death()
+        if isinstance(error, MemoryError):
+            raise TooLarge(
+                f"reading it takes more than the {self._memory_bytes:,} bytes of memory that the "
+                "service allows: split it, or ask an admin to raise TTBENCH_READER_MEMORY_BYTES"
+            )
+        if isinstance(error, Unavailable) and complaint_of_room(str(error)):
+            self._database.note_full_disk()
         if error:
             raise error
         return result
+
+    def _cause_of_death(self) -> Exception:
+        assert self._process is not None
+        self._process.join(_EXIT_WAIT_S)
+        self.stop()
+        log.warning("the child process ended with status %s", self._process.exitcode)
+        if self._process.exitcode == -signal.SIGABRT:  # how compiled libraries meet the limit
+            return MemoryError()
+        return Unavailable(STOPPED)
 
     def _start(self) -> None:
         context = multiprocessing.get_context("spawn")
@@ -80,7 +97,7 @@ class Child:
 
 
 def _serve(pipe: Connection, url: str, memory_bytes: int) -> None:
-    """Answer tasks until the API is gone or memory runs out."""
+    """Answer tasks until the API is gone."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the API to act on
     import_module("ttbench_api.app")  # libraries reserve memory as they load, and barely use it
     limit = psutil.Process().memory_info().data + memory_bytes
@@ -88,7 +105,7 @@ def _serve(pipe: Connection, url: str, memory_bytes: int) -> None:
     if ceiling == resource.RLIM_INFINITY or limit < ceiling:
         resource.setrlimit(resource.RLIMIT_DATA, (limit, ceiling))
     database = Database(url)
-    with suppress(EOFError, ConnectionError, MemoryError):
+    with suppress(EOFError, ConnectionError):
         while True:
             pipe.send(_outcome(database, *pipe.recv()))
 
@@ -98,8 +115,8 @@ def _outcome(
 ) -> tuple[T | None, Exception | None]:
     try:
         return task(database, *args, **kwargs), None
-    except MemoryError:
-        raise
+    except MemoryError:  # the process goes on, as it may be halfway through another's import
+        return None, MemoryError()
     except TTBenchError as error:
         return None, error
     except Exception:  # it may not survive pickling, and its traceback would not

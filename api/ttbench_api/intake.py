@@ -23,7 +23,7 @@ from ttbench.submission.body import MAX_BODY_BYTES, Body, Tally
 from ttbench.submission.checking import Inquiry, check_job
 from ttbench.submission.planning import expands_far, plan_job
 from ttbench_api.body_limit import allow_body
-from ttbench_api.child import Child
+from ttbench_api.child import STOPPED, Child
 from ttbench_api.settings import ApiSettings
 from ttbench_api.transactions import ask
 from ttbench_store import devices, submissions
@@ -188,4 +188,4 @@ def _continue_import(_: Database) -> ImportReport | None:
         if report:
             _steps = iter(())
         return report
-    raise Unavailable("the process that read the file was replaced: import it again for the rest")
+    raise Unavailable(STOPPED)

@@ -7,7 +7,7 @@ from sqlalchemy import bindparam, func, select
 
 from ttbench.kinds import Case
 from ttbench.models.results import Measurement
-from ttbench_store import job_logs, lifecycle, results, shares
+from ttbench_store import job_logs, lifecycle, results, shares, storage
 from ttbench_store.claims import Claim
 from ttbench_store.database import Session, now
 from ttbench_store.tables.devices import DeviceRow
@@ -72,7 +72,8 @@ def record(
     during = {"since": time - timedelta(seconds=took_s), "host": device.host, "device": device.name}
     device.neighbours = session.scalar(_NEIGHBOURS, {"job": job.id, **during})
     result.created_at = time
-    results.add(session, [result])
+    if new_bytes := results.add(session, [result]):
+        storage.hold(session, job.user, new_bytes, {})
     job_logs.note(session, job, time, line, output)
     job.crashes = int(crashed)
     if not result.verified:

@@ -1,14 +1,17 @@
 """Connections and transactions, on PostgreSQL or SQLite."""
 
+import math
 import sqlite3
 import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from datetime import datetime, timezone
 from pathlib import Path
+from time import monotonic
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from sqlalchemy import Connection, Engine, create_engine, event, exc, func, make_url, select
+from sqlalchemy import Connection, Engine, Pool, create_engine, event, exc, func, make_url, select
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import Session
 
@@ -22,6 +25,9 @@ __all__ = ["Database", "Session", "full_disk", "insert", "is_sqlite", "now", "se
 _POOL = {"pool_size": 10, "max_overflow": 10, "pool_timeout": 15}
 _WAL_BYTES = 8 << 20  # twice what it reaches between two checkpoints
 _SQLITE_FULL = ("database or disk is full", "disk I/O error")
+# PostgreSQL's disk cannot be seen from here, so it counts as full for a while after it says so.
+_POSTGRESQL_FULL, _FULL_FOR_S = "53100", 10
+_found_full: WeakKeyDictionary[Pool, float] = WeakKeyDictionary()
 
 
 class Database:
@@ -50,7 +56,7 @@ class Database:
         """One transaction. Keep it short: on SQLite it is the only writer."""
         with (
             _reachable(),
-            self._freeing_wal(),
+            self._noticing_full_disk(),
             Session(self._writer, expire_on_commit=False) as session,
             session.begin(),
         ):
@@ -60,16 +66,21 @@ class Database:
         self.engine.dispose()
 
     def full_disk(self) -> str | None:
-        """Say so if SQLite has no room. PostgreSQL's disk cannot be seen from here."""
+        """Say so if the database has no room."""
         return _full_disk(self.engine)
 
+    def note_full_disk(self) -> None:
+        _found_full[self.engine.pool] = monotonic()
+
     @contextmanager
-    def _freeing_wal(self) -> Iterator[None]:
-        """A transaction that filled the disk leaves a write-ahead log that would keep it full."""
+    def _noticing_full_disk(self) -> Iterator[None]:
         try:
             yield
         except exc.OperationalError as error:
+            if getattr(error.orig, "sqlstate", None) == _POSTGRESQL_FULL:
+                self.note_full_disk()
             if (file := _sqlite_file(self.engine)) and str(error.orig) in _SQLITE_FULL:
+                # The transaction left a write-ahead log that would keep the disk full.
                 # Writers wait while a checkpoint waits for readers, so it does not wait long.
                 with suppress(sqlite3.Error), closing(sqlite3.connect(file, timeout=1)) as own:
                     own.execute("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -108,8 +119,10 @@ def _sqlite_file(engine: Engine) -> Path | None:
 
 
 def _full_disk(engine: Engine) -> str | None:
-    file = _sqlite_file(engine)
-    return disks.lack_of_room(file, "the database") if file else None
+    if file := _sqlite_file(engine):
+        return disks.lack_of_room(file, "the database")
+    is_full = monotonic() - _found_full.get(engine.pool, -math.inf) < _FULL_FOR_S
+    return "the disk of the database is full" if is_full else None
 
 
 @contextmanager

@@ -94,8 +94,8 @@ def _require_room(session: Session, user: str, adding: int, quota: int) -> None:
     if (total := used(session, user)) + adding > quota:
         raise LimitReached(
             f"{user} has {total:,} bytes stored, and {adding:,} more would pass the limit of "
-            f"{quota:,}. Jobs that end or are cancelled free some, and an admin can raise "
-            "TTBENCH_QUOTA_BYTES",
+            f"{quota:,}. Cancelling queued jobs frees their bytes, but results keep theirs. An "
+            "admin can raise TTBENCH_QUOTA_BYTES",
             retry_after=_RETRY_AFTER_S,
             field="quota",
         )

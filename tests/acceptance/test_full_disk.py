@@ -1,5 +1,6 @@
 """A service whose disks really fill up: two small file systems in a mount namespace of its own."""
 
+import os
 import random
 import shutil
 import subprocess
@@ -7,12 +8,16 @@ import time
 from pathlib import Path
 
 import httpx
+import psycopg
 import pytest
 
-from tests.support.queue import CASE
-from tests.support.servers import until
+from tests.support.queue import CASE, Queue
+from tests.support.servers import Postgres, until
+from tests.support.service import Service
 from tests.support.stack import Embedded
 from ttbench.errors import Unavailable
+from ttbench_migrations import upgrade
+from ttbench_store.database import Database
 
 UNSHARE = ["unshare", "--map-root-user", "--mount"]
 MOUNT = 'for _ in 1 2; do mount -t tmpfs -o size=16m none "$1" || exit; shift; done; exec "$@"'
@@ -92,3 +97,37 @@ def test_a_write_that_does_not_fit_leaves_no_log_behind_to_fill_the_disk(stack):
     assert (stack.disk("database") / "ttbench.db-wal").stat().st_size < 1 << 20
     assert stack.readiness.status_code == 200
     filler.unlink()
+
+
+class PostgresWithASmallDisk(Postgres):
+    """Its tablespace `small` is a file system that only its own mount namespace has."""
+
+    def start(self):
+        self.disk, owner, self.user = self.folder / "small", self.user, None
+        self.disk.mkdir()
+        options = f"size=16m,mode=700,uid=$(id -u {owner})"
+        self.mount = f'mount -t tmpfs -o {options} none small && exec "$@"'
+        self.drop = ["setpriv", "--reuid", owner, "--regid", owner, "--clear-groups"]
+        super().start()
+        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE TABLESPACE small LOCATION '{self.disk}'")
+            connection.execute("CREATE DATABASE ttbench TABLESPACE small")
+
+    def command(self):
+        return ["unshare", "--mount", "sh", "-c", self.mount, "-", *self.drop, *super().command()]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can mount a disk for PostgreSQL")
+@pytest.mark.usefixtures("postgres")
+def test_readiness_fails_while_postgresql_finds_its_disk_full(tmp_path):
+    pattern = random.Random(1).choices(range(1 << 24), k=1 << 22)
+    with PostgresWithASmallDisk() as server:
+        upgrade(database := Database(url := server.url("ttbench")))
+        with Service(database, url, tmp_path) as service:
+            Queue(database).add_device()
+            with pytest.raises(Unavailable, match="No space left"):
+                service.client.submit([{**CASE, "pattern": pattern, "count": 1}])
+            assert "the disk of the database is full" in service.http.get("/readyz").text
+            assert [device.state for device in service.client.devices()] == ["busy"]
+            until(lambda: service.http.get("/readyz").status_code == 200, "readiness")
+        database.close()

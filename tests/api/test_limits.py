@@ -11,9 +11,10 @@ import pytest
 
 from tests.support.queue import CASE, Queue
 from tests.support.results import measurement
+from tests.support.servers import until
 from tests.support.service import Service
 from ttbench import Client
-from ttbench.errors import LimitReached, TooLarge
+from ttbench.errors import LimitReached, TooLarge, Unavailable
 
 pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 
@@ -54,6 +55,24 @@ def test_large_work_is_done_within_the_limit_of_memory_or_refused(service):
     line = json.loads(measurement().model_dump_json()) | {"config": {"pattern": indices}}
     assert service.http.post("/v1/import", content=json.dumps(line)).json()["added"] == 1
     assert service.http.get("/v1/export").json()["config"]["pattern"] == indices
+
+
+def test_a_job_that_is_too_large_does_not_end_anothers_import(service):
+    lines = "".join(measurement(at).model_dump_json() + " " * 2**20 + "\n" for at in range(12))
+    with ThreadPoolExecutor() as pool:
+        reply = pool.submit(service.http.post, "/v1/import", content=lines)
+        while not reply.done():
+            with pytest.raises(TooLarge):
+                service.client.submit([{"pattern": "UNIFORM:16777216:1", "count": 1}])
+    assert reply.result().json()["added"] == 12
+
+
+def test_a_child_that_is_killed_is_an_outage_and_no_refusal(service):
+    with ThreadPoolExecutor() as pool:
+        reply = pool.submit(service.client.check, [{"pattern": "UNIFORM:1000000:1", "count": 1}])
+        until(multiprocessing.active_children, "the child")[0].kill()
+        with pytest.raises(Unavailable, match="was stopped, perhaps after storing some"):
+            reply.result()
 
 
 def test_imports_that_wait_hold_no_thread(service):

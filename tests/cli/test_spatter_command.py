@@ -100,6 +100,7 @@ def test_help_and_the_list_of_suites(no_service):
     done = no_service("spatter", "-h")
     assert done.returncode == 0
     assert "--pattern-gather" in done.stdout
+    assert no_service("spatter", "-help").stdout == done.stdout
     listed = json.loads(no_service("suites", "--json").stdout)
     assert [suite["name"] for suite in listed if len(suite["cases"]) == 5] == [
         "stream",

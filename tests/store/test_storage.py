@@ -80,7 +80,8 @@ def test_an_ended_job_keeps_only_the_patterns_that_results_or_other_jobs_need(qu
     assert (len(blob_sizes(queue)), case_rows(queue)) == (2, 1)
     cancel(queue, second)
     assert (len(blob_sizes(queue)), case_rows(queue)) == (1, 0)
-    assert [queue.read(storage.used, user) for user in ("ann", "bob")] == [20_000, 0]
+    ann, bob = (queue.read(storage.used, user) for user in ("ann", "bob"))
+    assert (20_000 < ann < 21_000, bob) == (True, 0)  # a pattern, and its result's configuration
     assert json.loads(export(queue))["config"]["pattern"] == listed(0)["pattern"]
 
 
@@ -100,6 +101,17 @@ def test_the_quota_counts_a_pattern_once_and_cases_until_their_job_ends(queue):
     for job_id in held:
         cancel(queue, job_id)
     submit("ann", listed(1))
+
+
+def test_a_configuration_counts_for_good_but_only_when_it_is_new(queue):
+    def used_after(stride):
+        queue.submit(cases=[{"pattern": f"UNIFORM:1024:{stride}", "count": 1}])
+        queue.finish(post, queue.claim(post))
+        return queue.read(storage.used, "ann")
+
+    post = queue.add_device()
+    first, again, other = used_after(1000), used_after(1000), used_after(1001)
+    assert (first > 7000, again - first, other - first > 7000) == (True, 0, True)
 
 
 def test_imports_count_against_the_quota_and_duplicates_do_not(queue, tmp_path):

@@ -257,6 +257,10 @@ class Station:
         if device.backend == "tenstorrent" and (tools := environment.debugging(self.environment)):
             software["debugging"] = tools
         description = replace(found, software=found.software | software)
+        if ceiling := self._options.max_memory_bytes:  # so that a larger case is refused at once
+            description = replace(
+                description, host_memory_bytes=min(description.host_memory_bytes, ceiling)
+            )
         return _Open(session, runtime, build, cache, description)
 
     def _sound_cache(self, runtime: str, build: builds.Build) -> KernelCache:

@@ -85,6 +85,7 @@ class Flag:
 def parse_flags(words: Sequence[str]) -> list[Flag]:
     """The flags in the order given, which matters. `--help` prints the help and exits with 0."""
     # Spatter 1 gave the scatter pattern with -h. With no value it still asks for help.
+    words = ["--help" if word == "-help" else word for word in words]
     words = [
         f"-u{word[2:]}" if word[:2] == "-h" and (word[2:] or following[:1].isalnum()) else word
         for word, following in zip(words, [*words[1:], ""], strict=False)

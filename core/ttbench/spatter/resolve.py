@@ -60,8 +60,11 @@ def resolve(cases: Sequence[object], options: Mapping[str, object]) -> Suite:
 
 def expanded_size(cases: Sequence[object]) -> int:
     total = CASE_VALUES * len(cases)
-    for case in cases:
-        for key, value in case.items() if isinstance(case, Mapping) else ():
+    written = [case for case in cases if isinstance(case, Mapping)]
+    # A result's `config`, sent as a case, has its generators under `typed`.
+    written += [typed for case in written if isinstance(typed := case.get("typed"), Mapping)]
+    for case in written:
+        for key, value in case.items():
             if "pattern" in key.lower() and isinstance(value, str):
                 with suppress(InvalidInput):  # `resolve` will name it
                     total += read_pattern(value, key).length

@@ -1,7 +1,9 @@
 """Writing results out, oldest first, a page at a time."""
 
 from collections.abc import Iterator
-from typing import Any
+from tempfile import SpooledTemporaryFile
+from threading import Lock
+from typing import IO, Any
 
 from pydantic_core import to_json
 
@@ -16,6 +18,7 @@ from ttbench_store.results.listing import pages_oldest_first
 
 _CHUNK_BYTES = 2**20
 _CHUNK_INDICES = 2**14
+_EXPANDING = Lock()
 
 
 def export(database: Database, wanted: ExportFilter) -> Iterator[bytes]:
@@ -46,11 +49,19 @@ def _json_line(database: Database, result: Result) -> Iterator[bytes]:
 
 
 def _json_array(database: Database, listed: dict[str, Any]) -> Iterator[bytes]:
+    """One export at a time expands a pattern, into a file, so that slow readers hold no memory."""
+    with SpooledTemporaryFile(_CHUNK_BYTES) as file:
+        with _EXPANDING:
+            _write_array(database, listed, file)
+        file.seek(0)
+        while chunk := file.read(_CHUNK_BYTES):
+            yield chunk
+
+
+def _write_array(database: Database, listed: dict[str, Any], file: IO[bytes]) -> None:
     with database.read() as session:
-        blobs = storage.blobs(session, [listed["digest"]])
-    indices = from_config(listed, blobs)
-    del blobs
+        indices = from_config(listed, storage.blobs(session, [listed["digest"]]))
     for start in range(0, len(indices), _CHUNK_INDICES):
         numbers = to_json(indices[start : start + _CHUNK_INDICES].tolist())[1:-1]
-        yield (b"," if start else b"[") + numbers
-    yield b"]"
+        file.write((b"," if start else b"[") + numbers)
+    file.write(b"]")

@@ -13,7 +13,6 @@ from datetime import datetime
 from itertools import compress
 from pathlib import Path
 
-from pydantic_core import to_json
 from sqlalchemy import select
 
 from ttbench.errors import InvalidInput, LimitReached, Unavailable
@@ -134,8 +133,8 @@ def _store_new(database: Database, batch: Batch, user: User, quota: int | None) 
         serialise(session, "import")  # two imports of one file must see each other's rows
         _drop_duplicates(session, batch)
         if len(batch):
-            storage.hold(session, user.name, _size(batch), batch.blobs, quota=quota)
-            store(session, batch)
+            size = _size(batch) + store(session, batch)
+            storage.hold(session, user.name, size, batch.blobs, quota=quota)
             audit.record(session, user.name, "results.import", f"{len(batch)} results")
     return len(batch)
 
@@ -143,8 +142,7 @@ def _store_new(database: Database, batch: Batch, user: User, quota: int | None) 
 def _size(batch: Batch) -> int:
     metrics = [row for rows in batch.columns["metrics"] for row in rows]
     texts = [*batch.columns["samples"], *batch.columns["error"], *(row[-1] for row in metrics)]
-    own = _ROW_BYTES * len(metrics) + sum(len(text) for text in texts if text)
-    return own + sum(len(to_json(document)) for document in batch.documents.values())
+    return _ROW_BYTES * len(metrics) + sum(len(text) for text in texts if text)
 
 
 @contextmanager

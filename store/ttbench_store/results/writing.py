@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from pydantic_core import to_json
 from sqlalchemy import func, select
 
 from ttbench.models.results import Measurement
@@ -24,18 +25,22 @@ _GROW = """ON CONFLICT (id) DO UPDATE SET {count} = {table}.{count} + excluded.{
 CASE WHEN excluded.last_at > {table}.last_at THEN excluded.last_at ELSE {table}.last_at END"""
 
 
-def add(session: Session, measurements: Sequence[Measurement]) -> None:
+def add(session: Session, measurements: Sequence[Measurement]) -> int:
     packer = Packer()
     for measurement in measurements:
         packer.add(measurement)
-    store(session, packer.take())
+    return store(session, packer.take())
 
 
-def store(session: Session, batch: Batch) -> None:
-    """Shared rows are written in the order of their keys, so that writers cannot deadlock."""
+def store(session: Session, batch: Batch) -> int:
+    """Store the batch, and return the bytes of the configurations and labels that were new.
+
+    Shared rows are written in the order of their keys, so that writers cannot deadlock.
+    """
+    new: Iterable[bytes] = ()
     if documents := [{"digest": d, "body": batch.documents[d]} for d in sorted(batch.documents)]:
         statement = insert(session, DocumentRow).on_conflict_do_nothing()
-        session.connection().execute(statement, documents)
+        new = session.connection().scalars(statement.returning(DocumentRow.digest), documents).all()
     if len(batch):
         columns: dict[str, Sequence[Any]] = {"id": new_ids(session, len(batch)), **batch.columns}
         metrics = _metric_columns(columns, columns.pop("metrics"))
@@ -43,6 +48,7 @@ def store(session: Session, batch: Batch) -> None:
         insert_columns(session, MetricRow, metrics)
         _index_tags(session, batch, columns)
         _grow(session, batch, metrics)  # last, as other writers wait for these rows
+    return sum(len(to_json(batch.documents[digest])) for digest in new)
 
 
 def new_ids(session: Session, count: int) -> Sequence[int]:

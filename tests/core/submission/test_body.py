@@ -128,5 +128,7 @@ def test_generators_and_sweeps_make_a_short_body_a_large_job():
     assert not far({"pattern": "UNIFORM:8:1"}, {"pattern": "nonsense"}, 5)
     assert far({"Pattern-Gather": "UNIFORM:1000000:1"})
     assert far(*[{"pattern": "UNIFORM:1024:1"}] * 300)
+    stored = {"digest": "0" * 64, "length": 1_000_000, "max": 999_999}
+    assert far({"pattern": stored, "typed": {"pattern": "UNIFORM:1000000:1"}})
     sweep = {"op": "clone", "sweep": {"nruns": list(range(1, 1001))}}
     assert (far(sweep, kind="op"), far(sweep, sweep, sweep, kind="op")) == (False, True)

@@ -1,5 +1,6 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
+from operator import itemgetter
 from tempfile import mkdtemp
 from types import SimpleNamespace
 
@@ -33,7 +34,7 @@ def export(database):
 
 
 def content(data):
-    ignored = dict.fromkeys(("id", "job_id", "imported", "origin"))
+    ignored = dict.fromkeys(("id", "job_id", "imported", "origin", "verification"))
     return [json.loads(line) | ignored for line in data.splitlines()]
 
 
@@ -81,8 +82,10 @@ def test_an_export_imported_elsewhere_exports_the_same(database, load, tmp_path)
     assert load(database, exported) == (605, 0)
     again = export(database)
     assert content(again) == content(exported)
-    marks = {(each["imported"], each["job_id"]) for each in map(json.loads, again.splitlines())}
-    assert marks == {(True, None)}
+    marks = map(
+        itemgetter("imported", "job_id", "verification"), map(json.loads, again.splitlines())
+    )
+    assert set(marks) == {(True, None, "imported")}
 
 
 def test_an_export_made_while_the_clock_was_ahead_is_taken_with_a_warning(database, tmp_path):

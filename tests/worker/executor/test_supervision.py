@@ -125,6 +125,7 @@ def test_ttnns_own_timeout_is_final(card):
 
 def test_the_memory_ceiling_counts_children_and_not_address_space(card):
     station = card(max_memory_bytes=200 << 20)
+    assert station.open().host_memory_bytes == 200 << 20
     assert run(station, "map_much").verified
     with pytest.raises(ExecutorFailed, match=r"^out of memory: .* allows 200 MiB"):
         run(station, "hoard")
