@@ -1,5 +1,6 @@
 """The worker's loop in this process, on a real executor, with faults planted in its station."""
 
+import json
 import os
 import signal
 from dataclasses import replace
@@ -11,8 +12,10 @@ from tests.support.needs import need_simulator
 from tests.support.ops import case, tensor
 from tests.support.queue import CASE, ENDLESS, Queue
 from tests.support.servers import until
+from ttbench.errors import InvalidInput
+from ttbench.submission.planning import plan_job
 from ttbench_migrations import upgrade
-from ttbench_store import devices, job_logs, reservations, users
+from ttbench_store import devices, job_logs, reservations, submissions, users
 from ttbench_store.database import Database
 from ttbench_worker.devices.specs import resolve
 from ttbench_worker.failures import DeviceBusy, ExecutorFailed
@@ -165,7 +168,12 @@ def test_only_the_case_that_passes_the_memory_ceiling_fails(bench, stations, mon
     monkeypatch.setenv("TTBENCH_MAX_MEMORY", "400MiB")
     bench.start(stations("cpu", **vars(WorkerSettings().station_options)))
     large = {**CASE, "delta": 8, "count": 2**24, "nruns": 100}  # 1 GiB
-    job_id = bench.submit(cases=[large, CASE], target={"device": bench.post.device})
+    job = {"cases": [large, CASE], "target": {"device": bench.post.device}}
+    with pytest.raises(InvalidInput, match="419,430,400 are available"):
+        bench.submit(**job)
+    device = bench.device(bench.post)  # as it was before an admin set the ceiling
+    device.description = replace(device.description, host_memory_bytes=2**34)
+    job_id = bench.write(submissions.submit, "ann", plan_job(json.dumps(job).encode(), [device])).id
     bench.worker.look_for_work()
     assert bench.job(job_id).error.startswith("1 of 2 cases failed; case 0: out of memory")
     assert bench.state == "idle"
@@ -180,7 +188,8 @@ def test_a_simulators_fault_is_the_cases_error_and_the_job_goes_on(bench, statio
     bench.worker.look_for_work()
     job = bench.job(job_id)
     assert job.error.startswith("1 of 2 cases failed; case 0: MulticastOrderError: NoC1")
-    assert "\n" not in job.error and "Traceback" in bench.read(job_logs.read, job_id)
+    assert "\n" not in job.error
+    assert "stopping the tt-metal host" in bench.read(job_logs.read, job_id)
     assert (job.progress.done, job.attempts, bench.state) == (2, 1, "idle")
 
 

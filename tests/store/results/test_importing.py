@@ -129,7 +129,7 @@ def test_an_import_that_the_database_cut_short_is_finished_by_the_next(database,
     def fail_after_one(session, batch):
         if export(database):
             raise Unavailable("the database is unavailable")
-        real(session, batch)
+        return real(session, batch)
 
     real, data = importing.store, b"".join(lines(25))
     in_parts_of(10, monkeypatch)

@@ -103,7 +103,8 @@ def test_a_result_reads_back_as_it_was_given(database):
     given = measurement(name="é", software={"ttnn": "1"}, device=CHIP | sensors, bytes=2**62, pcc=1)
     store(database, [given])
     (found,) = listed(database)
-    fields = set(type(given).model_fields) - {"metrics"}
+    fields = set(type(given).model_fields) - {"metrics", "verification"}
+    assert found.verification == "reference"
     assert found.model_dump(include=fields) == given.model_dump(include=fields)
     (metric,) = found.metrics
     assert (metric.name, metric.value, metric.unit, metric.better) == ("time", 1e-3, "s", "lower")
