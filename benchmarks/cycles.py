@@ -18,7 +18,7 @@ from ttbench.settings import Settings
 from ttbench_backend.protocol import Opening
 from ttbench_worker.devices import environment
 from ttbench_worker.devices.specs import resolve
-from ttbench_worker.diagnosis import simulator_problem
+from ttbench_worker.doctor import simulator_problem
 from ttbench_worker.probe import spatter_request
 
 ELEMENTS = 4096

@@ -9,7 +9,7 @@ import psutil
 
 from benchmarks.support.tables import print_table
 from tests.support.stack import Embedded, executors
-from ttbench_worker.diagnosis import simulator_problem
+from ttbench_worker.doctor import simulator_problem
 
 ROUNDS, JOBS_A_ROUND = 10, 1000
 KERNELS = ("gather", "scatter", "gs", "multigather", "multiscatter")

@@ -20,8 +20,8 @@ from tests.support.results import measurement
 from tests.support.servers import Postgres, Redis
 from tests.support.stack import Cluster, descendants
 from ttbench.spatter.patterns import MAX_LENGTH
-from ttbench_store import submissions
 from ttbench_store.database import Database
+from ttbench_store.jobs import submissions
 
 AT_ONCE = 4
 

@@ -11,9 +11,9 @@ from tests.support.servers import Postgres, Redis
 from tests.support.stack import Cluster
 from ttbench.settings import Settings
 from ttbench_worker.devices.specs import resolve
-from ttbench_worker.diagnosis import simulator_problem
+from ttbench_worker.doctor import simulator_problem
+from ttbench_worker.executor.supervisor import Station, StationOptions
 from ttbench_worker.probe import spatter_request
-from ttbench_worker.station import Station, StationOptions
 
 CASE = {"kernel": "gather", "pattern": "UNIFORM:8:4", "count": 8}
 OPTIONS = {"cores": 1}

@@ -20,13 +20,13 @@ from ttbench_api.rate_limit import RateLimit
 from ttbench_api.routes import (
     check,
     devices,
-    hardware,
     health,
     history,
     jobs,
     logins,
     metrics,
     results,
+    topology,
     users,
 )
 from ttbench_api.settings import ApiSettings
@@ -76,7 +76,7 @@ def create_app(settings: ApiSettings) -> FastAPI:
     problems.install(app)
 
     v1 = APIRouter(prefix="/v1", dependencies=[Depends(authenticate)], responses=problems.RESPONSES)
-    for module in (jobs, check, results, history, devices, hardware, users, logins):
+    for module in (jobs, check, results, history, devices, topology, users, logins):
         v1.include_router(module.router)
     app.include_router(v1)
     app.include_router(health.router)

@@ -10,7 +10,8 @@ from ttbench.models.users import User
 from ttbench_api import cookies
 from ttbench_api.dependencies import Store
 from ttbench_api.transactions import ask
-from ttbench_store import logins, users
+from ttbench_store.users import logins
+from ttbench_store.users import service as users
 
 # A request that waits or streams stands in for many that poll, so it counts for less.
 _WAITING_COST = 0.2

@@ -11,7 +11,7 @@ import zlib
 
 from fastapi import Request, Response
 
-from ttbench_store.logins import COOKIE_LIFE
+from ttbench_store.users.logins import COOKIE_LIFE
 
 KEY_HEADER = "X-TTBench-Key"
 _PREFIX = "ttbench_login_"

@@ -26,10 +26,11 @@ from ttbench_api.body_limit import allow_body
 from ttbench_api.child import STOPPED, Child
 from ttbench_api.settings import ApiSettings
 from ttbench_api.transactions import ask
-from ttbench_store import devices, submissions
 from ttbench_store.database import Database
+from ttbench_store.devices import service as devices
+from ttbench_store.jobs import submissions
+from ttbench_store.jobs.submissions import Idempotency
 from ttbench_store.results import importing
-from ttbench_store.submissions import Idempotency
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -7,8 +7,8 @@ from queue import Empty, SimpleQueue
 from threading import Thread
 
 from ttbench import wakeups
-from ttbench_store import idle
 from ttbench_store.database import Database
+from ttbench_store.jobs import idle
 
 log = logging.getLogger(__name__)
 

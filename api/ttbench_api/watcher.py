@@ -8,8 +8,8 @@ from collections.abc import Mapping
 
 from ttbench.errors import Unavailable
 from ttbench.models.jobs import Job
-from ttbench_store import jobs
 from ttbench_store.database import Database
+from ttbench_store.jobs import service as jobs
 
 log = logging.getLogger(__name__)
 

@@ -15,8 +15,9 @@ from ttbench_cli import supervisor
 from ttbench_cli.supervisor import Child
 from ttbench_cli.terminal import complain
 from ttbench_cli.upgrading import upgrade
-from ttbench_store import disabling, users
 from ttbench_store.database import Database
+from ttbench_store.users import disabling
+from ttbench_store.users import service as users
 from ttbench_worker.devices import specs
 
 LOOPBACK = "127.0.0.1"

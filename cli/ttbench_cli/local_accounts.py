@@ -9,8 +9,9 @@ from ttbench.validation import validate
 from ttbench_cli.terminal import complain
 from ttbench_cli.upgrading import upgrade
 from ttbench_migrations import require_current
-from ttbench_store import audit, disabling, users
 from ttbench_store.database import Database
+from ttbench_store.users import audit, disabling
+from ttbench_store.users import service as users
 
 
 class LocalAccounts:

@@ -12,12 +12,12 @@ from ttbench_cli.commands import (
     demo,
     devices,
     doctor,
-    hardware,
     history,
     jobs,
     results,
     server,
     spatter,
+    topology,
     users,
 )
 from ttbench_cli.terminal import complain
@@ -41,7 +41,7 @@ for _module in (
     results,
     history,
     devices,
-    hardware,
+    topology,
     dashboard,
     doctor,
     demo,

@@ -8,8 +8,9 @@ from datetime import datetime, timedelta
 from sqlalchemy import ColumnElement, case, extract, func, select
 
 from ttbench.models.devices import Device
-from ttbench_store import devices, results
+from ttbench_store import results
 from ttbench_store.database import Session, is_sqlite, now
+from ttbench_store.devices import service as devices
 from ttbench_store.tables.jobs import JobRow
 from ttbench_store.tables.results import ResultRow
 

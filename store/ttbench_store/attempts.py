@@ -7,11 +7,13 @@ from sqlalchemy import bindparam, func, select
 
 from ttbench.kinds import Case
 from ttbench.models.results import Measurement
-from ttbench_store import job_logs, lifecycle, results, shares, storage
+from ttbench_store import results
 from ttbench_store.claims import Claim
 from ttbench_store.database import Session, now
+from ttbench_store.jobs import job_logs, lifecycle, storage
 from ttbench_store.tables.devices import DeviceRow
 from ttbench_store.tables.jobs import CaseRow, JobRow
+from ttbench_store.users import shares
 from ttbench_store.workers import Post
 
 _CASE_BATCH = 64

@@ -10,10 +10,13 @@ from typing import Any
 from sqlalchemy import Select, bindparam, select
 
 from ttbench.scheduling.policy import Head, Share, choose
-from ttbench_store import devices, job_logs, lifecycle, shares, workers
+from ttbench_store import workers
 from ttbench_store.database import Session, now, serialise
+from ttbench_store.devices import service as devices
+from ttbench_store.jobs import job_logs, lifecycle
 from ttbench_store.tables.jobs import JobRow
 from ttbench_store.tables.users import UserRow
+from ttbench_store.users import shares
 from ttbench_store.workers import Post
 
 _WAITING = (

@@ -6,10 +6,12 @@ from datetime import datetime, timedelta
 from sqlalchemy import select
 
 from ttbench.errors import Unavailable
-from ttbench_store import job_logs, lifecycle, reservations, shares, storage
 from ttbench_store.database import Database, Session, now
+from ttbench_store.devices import reservations
+from ttbench_store.jobs import job_logs, lifecycle, storage
 from ttbench_store.tables.devices import WITHHELD, DeviceRow
 from ttbench_store.tables.jobs import JobRow
+from ttbench_store.users import shares
 
 # After an outage or a step of the clock, every lease looks expired. Workers get this long to renew.
 OUTAGE_GRACE_S = 10

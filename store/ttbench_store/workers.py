@@ -12,8 +12,10 @@ from sqlalchemy import select, update
 from ttbench.errors import Conflict
 from ttbench.hardware import DEFAULT_RUNTIME, Description
 from ttbench.text import printable
-from ttbench_store import devices, lifecycle, reservations
 from ttbench_store.database import Session, now, serialise
+from ttbench_store.devices import reservations
+from ttbench_store.devices import service as devices
+from ttbench_store.jobs import lifecycle
 from ttbench_store.tables.devices import DeviceRow
 from ttbench_store.tables.jobs import JobRow
 

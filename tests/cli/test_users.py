@@ -3,7 +3,9 @@ import pytest
 from tests.support.queue import CASE, Queue
 from ttbench import Client
 from ttbench.errors import Conflict, Forbidden, Unauthorized
-from ttbench_store import attempts, logins, submissions
+from ttbench_store import attempts
+from ttbench_store.jobs import submissions
+from ttbench_store.users import logins
 
 
 def test_disabling_a_user_ends_their_work_and_their_access(service, ttbench):

@@ -7,8 +7,8 @@ from sqlalchemy import MetaData, insert, select
 
 from tests.support.queue import Queue
 from ttbench_migrations import alembic_config, upgrade
-from ttbench_store import jobs
 from ttbench_store.database import Database
+from ttbench_store.jobs import service as jobs
 from ttbench_store.tables import metadata
 from ttbench_store.tables.jobs import HoldingRow
 

@@ -5,8 +5,11 @@ import pytest
 from tests.support.queue import CASE
 from ttbench.errors import Forbidden
 from ttbench.models.filters import ResultFilter
-from ttbench_store import attempts, devices, job_logs, jobs, results, workers
+from ttbench_store import attempts, results, workers
 from ttbench_store.attempts import ClaimLost
+from ttbench_store.devices import service as devices
+from ttbench_store.jobs import job_logs
+from ttbench_store.jobs import service as jobs
 from ttbench_store.upkeep import Janitor, recover
 
 

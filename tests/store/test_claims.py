@@ -5,9 +5,13 @@ import pytest
 from tests.support.queue import CARD, CASE
 from ttbench.errors import LimitReached
 from ttbench.models.jobs import JobFilter
-from ttbench_store import attempts, claims, devices, idle, jobs, submissions, users, workers
-from ttbench_store import queue as waiting
+from ttbench_store import attempts, claims, workers
+from ttbench_store.devices import service as devices
+from ttbench_store.jobs import idle, submissions
+from ttbench_store.jobs import queue as waiting
+from ttbench_store.jobs import service as jobs
 from ttbench_store.upkeep import recover
+from ttbench_store.users import service as users
 
 
 def run_next(queue, post, seconds=0):

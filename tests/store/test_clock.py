@@ -6,9 +6,10 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import select
 
-from ttbench_store import activity, attempts, reservations, upkeep, workers
-from ttbench_store import queue as waiting
+from ttbench_store import activity, attempts, upkeep, workers
 from ttbench_store.database import now
+from ttbench_store.devices import reservations
+from ttbench_store.jobs import queue as waiting
 from ttbench_store.schema import UtcTime
 from ttbench_store.tables import metadata
 from ttbench_store.tables.jobs import JobRow

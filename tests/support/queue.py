@@ -10,10 +10,15 @@ from ttbench.hardware import Description
 from ttbench.models.users import NewUser
 from ttbench.submission.planning import plan_job
 from ttbench_backend.protocol import Outcome
-from ttbench_store import attempts, claims, devices, jobs, reservations, submissions, users, workers
+from ttbench_store import attempts, claims, workers
 from ttbench_store.database import now
+from ttbench_store.devices import reservations
+from ttbench_store.devices import service as devices
+from ttbench_store.jobs import service as jobs
+from ttbench_store.jobs import submissions
 from ttbench_store.tables.devices import DeviceRow
 from ttbench_store.tables.jobs import JobRow
+from ttbench_store.users import service as users
 from ttbench_worker.link import Link
 from ttbench_worker.measurement import measurement
 

@@ -6,7 +6,7 @@ from functools import cache
 from ttbench.kinds import get_kind
 from ttbench.models.results import Measurement
 from ttbench.models.users import NewUser
-from ttbench_store import results, users
+from ttbench_store import results
 from ttbench_store.tables.jobs import JobRow
 from ttbench_store.tables.users import UserRow
 
@@ -67,7 +67,9 @@ def store_job(database, measurements, state="succeeded", parent_id=None):
     """Store a job that has these results, as cases 0, 1, 2..., and return its id."""
     with database.write() as session:
         if session.get(UserRow, "ada") is None:
-            users.add(session, NewUser(name="ada"), actor="ada")
+            ada = NewUser(name="ada").model_dump()  # a row, as older releases run this too
+            session.add(UserRow(**ada, created_at=hour(0), used_s=0, used_at=hour(0)))
+            session.flush()
         job = JobRow(
             user="ada",
             kind="spatter",

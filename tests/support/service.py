@@ -8,7 +8,7 @@ from ttbench import Client
 from ttbench.models.users import NewUser
 from ttbench_api.serve import listen, make_server
 from ttbench_api.settings import ApiSettings
-from ttbench_store import users
+from ttbench_store.users import service as users
 
 
 class Service:

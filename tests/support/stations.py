@@ -11,7 +11,7 @@ import pytest
 
 from ttbench_backend.protocol import Request
 from ttbench_worker.devices.specs import resolve
-from ttbench_worker.station import Station, StationOptions
+from ttbench_worker.executor.supervisor import Station, StationOptions
 
 ADDRESS = "00ff:c1:00.0"  # in a PCI domain that no real card is in
 _SCRIPT = Path(__file__).with_name("scripted_backend.py")

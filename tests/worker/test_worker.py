@@ -15,13 +15,16 @@ from tests.support.servers import until
 from ttbench.errors import InvalidInput
 from ttbench.submission.planning import plan_job
 from ttbench_migrations import upgrade
-from ttbench_store import devices, job_logs, reservations, submissions, users
 from ttbench_store.database import Database
+from ttbench_store.devices import reservations
+from ttbench_store.devices import service as devices
+from ttbench_store.jobs import job_logs
+from ttbench_store.users import service as users
 from ttbench_worker.devices.specs import resolve
-from ttbench_worker.failures import DeviceBusy, ExecutorFailed
+from ttbench_worker.errors import DeviceBusy, ExecutorFailed
+from ttbench_worker.executor.supervisor import Station
 from ttbench_worker.settings import WorkerSettings
 from ttbench_worker.startup import take_post
-from ttbench_worker.station import Station
 
 
 class Bench(Queue):

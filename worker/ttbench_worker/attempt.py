@@ -11,14 +11,15 @@ from ttbench import arrays
 from ttbench.hardware import DEFAULT_RUNTIME, Description
 from ttbench.kinds import Case
 from ttbench_backend.protocol import Outcome, Request
-from ttbench_store import attempts, claims, storage
+from ttbench_store import attempts, claims
 from ttbench_store.claims import Claim
+from ttbench_store.jobs import storage
 from ttbench_store.workers import Post
-from ttbench_worker.failures import CaseTimedOut, DeviceBusy, ExecutorFailed, Interrupted
+from ttbench_worker.errors import CaseTimedOut, DeviceBusy, ExecutorFailed, Interrupted
+from ttbench_worker.executor.supervisor import Station
 from ttbench_worker.health import AMONG_LAST, WRONG_ANSWERS, Health
 from ttbench_worker.link import Link
 from ttbench_worker.measurement import measurement, summary
-from ttbench_worker.station import Station
 
 log = logging.getLogger(__name__)
 

@@ -5,11 +5,12 @@ import time
 from collections import deque
 
 from ttbench_backend.protocol import Outcome
-from ttbench_store import shares, workers
+from ttbench_store import workers
+from ttbench_store.users import shares
 from ttbench_store.workers import Condition, Post
-from ttbench_worker.failures import DeviceBusy
+from ttbench_worker.errors import DeviceBusy
+from ttbench_worker.executor.supervisor import Station
 from ttbench_worker.link import Link
-from ttbench_worker.station import Station
 
 log = logging.getLogger(__name__)
 

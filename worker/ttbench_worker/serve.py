@@ -16,10 +16,10 @@ from ttbench_store import workers
 from ttbench_store.database import Database
 from ttbench_store.upkeep import Janitor
 from ttbench_worker.devices.device import Device
+from ttbench_worker.executor.supervisor import Station
 from ttbench_worker.link import Link
 from ttbench_worker.settings import WorkerSettings
 from ttbench_worker.startup import take_post
-from ttbench_worker.station import Station
 from ttbench_worker.worker import Worker
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import ByteSize, Field, NonNegativeFloat, PositiveFloat
 
 from ttbench.settings import Settings
-from ttbench_worker.station import StationOptions
+from ttbench_worker.executor.supervisor import StationOptions
 
 
 class WorkerSettings(Settings):

@@ -5,10 +5,10 @@ import time
 
 from ttbench.hardware import Description
 from ttbench_store import workers
-from ttbench_worker.failures import DeviceBusy, DiskFull, ExecutorFailed
+from ttbench_worker.errors import DeviceBusy, DiskFull, ExecutorFailed
+from ttbench_worker.executor.supervisor import Station
 from ttbench_worker.link import Link
 from ttbench_worker.settings import WorkerSettings
-from ttbench_worker.station import Station
 from ttbench_worker.worker import Worker
 
 log = logging.getLogger(__name__)

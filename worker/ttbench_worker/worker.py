@@ -7,15 +7,16 @@ from threading import Event, Lock
 
 from ttbench.hardware import Description
 from ttbench.logs import current_job
-from ttbench_store import attempts, claims, reservations, workers
+from ttbench_store import attempts, claims, workers
 from ttbench_store.attempts import ClaimLost
 from ttbench_store.claims import Claim
+from ttbench_store.devices import reservations
 from ttbench_store.workers import Post
 from ttbench_worker.attempt import Attempt
+from ttbench_worker.executor.supervisor import Station
 from ttbench_worker.health import Health
 from ttbench_worker.link import Link
 from ttbench_worker.settings import WorkerSettings
-from ttbench_worker.station import Station
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from ttbench_api import cookies
 from ttbench_api.auth import Bearer, authenticate
 from ttbench_api.dashboard.rendering import render
 from ttbench_api.dependencies import Store
-from ttbench_store import logins
+from ttbench_store.users import logins
 
 router = APIRouter()
 

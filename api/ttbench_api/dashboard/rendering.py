@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ttbench.history import report
 from ttbench.text import in_order
-from ttbench_api.dashboard import filters, words
+from ttbench_api.dashboard import filters, formatting
 
 _templates = Environment(
     loader=PackageLoader("ttbench_api.dashboard"),
@@ -19,7 +19,7 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.globals.update(
-    words=words, report=report, fields=filters.FIELDS, percentage=filters.percentage
+    formatting=formatting, report=report, fields=filters.FIELDS, percentage=filters.percentage
 )
 
 

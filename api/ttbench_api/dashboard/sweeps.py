@@ -15,7 +15,7 @@ from ttbench.hardware import DEFAULT_RUNTIME
 from ttbench.history.lines import LineKey
 from ttbench.models.results import SERVICE, Result
 from ttbench.spatter.sizes import DELTA_OF, moving_patterns, sizes_of
-from ttbench_api.dashboard import words
+from ttbench_api.dashboard import formatting
 
 T = TypeVar("T")
 _Size = tuple[str, str]  # the count and the delta, such as `count=4096/stride` and `delta=8`
@@ -64,7 +64,7 @@ class Sweep:
         """Such as `jobs 3, 4`, or when it was measured if it was imported."""
         jobs = sorted({str(r.job_id) for r in self.results if r.job_id is not None}, key=int)
         if not jobs:
-            return words.moment(self.results[0].created_at)
+            return formatting.moment(self.results[0].created_at)
         listed = ", ".join(jobs) if len(jobs) <= 3 else f"{jobs[0]} to {jobs[-1]}"
         return f"job{'s' * (len(jobs) > 1)} {listed}"
 
@@ -106,7 +106,9 @@ def _setup(result: Result) -> tuple[str, ...]:
         "wrap": config["wrap"] > 1 and config["wrap"],
         "scale": config.get("scale"),
     }
-    settings = [words.settings({name: value}) for name, value in (shape | result.options).items()]
+    settings = [
+        formatting.settings({name: value}) for name, value in (shape | result.options).items()
+    ]
     return *filter(None, settings), str(LineKey(result.branch, result.runtime, result.origin))
 
 

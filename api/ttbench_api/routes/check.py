@@ -12,7 +12,7 @@ from ttbench_api.auth import Caller
 from ttbench_api.dependencies import BodyIntake, JobWaker, JobWatcher, Store
 from ttbench_api.intake import OPENAPI_BODY, room_on_disk
 from ttbench_api.transactions import ask, tell
-from ttbench_store import answers, submissions
+from ttbench_store.jobs import answers, submissions
 
 router = APIRouter(tags=["jobs"])
 

@@ -9,7 +9,9 @@ from ttbench.models.common import Page, Text
 from ttbench.models.devices import Device, ReservationRequest
 from ttbench_api.auth import Admin, Caller
 from ttbench_api.dependencies import Cursor, Limit, Store
-from ttbench_store import devices, reservations, results
+from ttbench_store import results
+from ttbench_store.devices import reservations
+from ttbench_store.devices import service as devices
 from ttbench_store.paging import slice_page
 
 router = APIRouter(prefix="/devices", tags=["devices"])

@@ -13,7 +13,8 @@ from ttbench_api.auth import Caller
 from ttbench_api.dependencies import BodyIntake, Cursor, JobWaker, JobWatcher, Limit, RowId, Store
 from ttbench_api.intake import OPENAPI_BODY
 from ttbench_api.transactions import ask
-from ttbench_store import job_logs, jobs, queue
+from ttbench_store.jobs import job_logs, queue
+from ttbench_store.jobs import service as jobs
 
 log = logging.getLogger(__name__)
 router = APIRouter(tags=["jobs"])

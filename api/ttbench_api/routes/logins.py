@@ -6,7 +6,7 @@ from ttbench.errors import Forbidden
 from ttbench.models.logins import LoginLink
 from ttbench_api.auth import Bearer
 from ttbench_api.dependencies import Store
-from ttbench_store import logins
+from ttbench_store.users import logins
 
 router = APIRouter(tags=["users"])
 

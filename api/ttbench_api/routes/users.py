@@ -6,8 +6,9 @@ from ttbench.models.common import Page, Text
 from ttbench.models.users import AuditEntry, IssuedToken, NewUser, Token, User, UserChange
 from ttbench_api.auth import Admin, Caller
 from ttbench_api.dependencies import Cursor, Limit, RowId, Store
-from ttbench_store import audit, disabling, users
 from ttbench_store.paging import slice_page
+from ttbench_store.users import audit, disabling
+from ttbench_store.users import service as users
 
 router = APIRouter(tags=["users"])
 

@@ -27,7 +27,7 @@ def demo(
     from ttbench import Client
     from ttbench.settings import Settings
     from ttbench_cli import embedded, supervisor
-    from ttbench_worker.diagnosis import simulator_problem
+    from ttbench_worker.doctor import simulator_problem
 
     supervisor.interrupt_on_sigterm()
     with TemporaryDirectory(prefix="ttbench-demo-") as folder:
@@ -51,8 +51,8 @@ def demo(
 
 def _compiler_problem(*, fix: bool) -> str | None:
     """Why ttnn has no compiler that runs. One of another version will do, so it is left alone."""
-    from ttbench_worker.diagnosis.finding import faults
-    from ttbench_worker.diagnosis.software import check_ttnn, fix_compiler
+    from ttbench_worker.doctor.finding import faults
+    from ttbench_worker.doctor.software import check_ttnn, fix_compiler
 
     problem = next((each.detail for each in faults(check_ttnn()) if each.check == "compiler"), None)
     if not (problem and fix):

@@ -12,8 +12,8 @@ from ttbench_cli.terminal import complain, print_json, say
 
 if TYPE_CHECKING:
     from ttbench.settings import Settings
-    from ttbench_worker.diagnosis.finding import Finding
-    from ttbench_worker.diagnosis.survey import Survey
+    from ttbench_worker.doctor.finding import Finding
+    from ttbench_worker.doctor.survey import Survey
 
 app = typer.Typer()
 
@@ -40,7 +40,7 @@ def doctor(
 ) -> None:
     """Say what each kind of device lacks here, and how to get it."""
     from ttbench.settings import Settings
-    from ttbench_worker.diagnosis.survey import survey_device, survey_host
+    from ttbench_worker.doctor.survey import survey_device, survey_host
 
     if accept and device is None:
         raise InvalidInput("--accept needs a device, such as --device tt:0")
@@ -59,7 +59,7 @@ def doctor(
 
 
 def _fix() -> bool:
-    from ttbench_worker.diagnosis.software import fix_compiler
+    from ttbench_worker.doctor.software import fix_compiler
 
     try:
         fix_compiler(complain)
@@ -72,7 +72,7 @@ def _fix() -> bool:
 def _accept(spec: str, survey: "Survey", settings: "Settings", path: Path, as_json: bool) -> bool:
     from pydantic_core import to_json
 
-    from ttbench_worker.diagnosis.acceptance import accept
+    from ttbench_worker.doctor.acceptance import accept
 
     path.touch()  # a report that cannot be written should fail before the long part
     report = accept(spec, survey, settings, (lambda _: None) if as_json else _print_finding)

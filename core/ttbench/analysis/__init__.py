@@ -4,7 +4,7 @@ from ttbench.analysis.changes import Change, detect_changes
 from ttbench.analysis.comparison import CaseSamples, Estimate, Verdict, compare_cases
 from ttbench.analysis.lines import LineChange, detect_line_changes
 from ttbench.analysis.margins import HISTORY_RUNS
-from ttbench.analysis.siblings import SlowChip, find_slow_chips
+from ttbench.analysis.slow_chips import SlowChip, find_slow_chips
 
 __all__ = [
     "HISTORY_RUNS",

@@ -11,8 +11,8 @@ from pydantic_core import to_json
 from ttbench.errors import InvalidInput
 from ttbench.history.configs import inlined
 from ttbench.kinds import Suite, get_kind
-from ttbench.spatter.draft import read_kernel
 from ttbench.spatter.options import CPU_DEFAULTS
+from ttbench.spatter.parsing import read_kernel
 from ttbench.spatter.table import Row, Table, read_table
 from ttbench.spatter.values import choice, shown
 from ttbench.submission.body import read_request

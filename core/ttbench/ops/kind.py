@@ -8,10 +8,10 @@ from typing import Any
 from ttbench.errors import InvalidInput
 from ttbench.hardware import Description
 from ttbench.kinds import CASE_VALUES, MAX_CASES, Case, Fit, Suite
-from ttbench.ops import needs, schema, sweep
+from ttbench.ops import requirements, schema, sweep
 from ttbench.ops.mesh import Mesh, holds
+from ttbench.ops.parsing import resolve_case
 from ttbench.ops.registry import call_of
-from ttbench.ops.resolution import resolve_case
 from ttbench.ops.summary import summary
 
 __all__ = [
@@ -97,13 +97,13 @@ def warnings(case: Case, device: Description) -> list[str]:
 
 def fit(case: Case, device: Description, timeout_s: float) -> Fit:
     call = call_of(case.config)
-    host, refusal = needs.host_bytes(call), needs.problem(call, device)
+    host, refusal = requirements.host_bytes(call), requirements.problem(call, device)
     if not refusal and device.fidelity != "mock" and host > device.host_memory_bytes:
         refusal = (
             f"checking its output needs {host:,} bytes of host memory, "
             f"and the worker has {device.host_memory_bytes:,}"
         )
-    on_device = 0 if device.backend == "cpu" else needs.dram_bytes(call)
+    on_device = 0 if device.backend == "cpu" else requirements.dram_bytes(call)
     return Fit(host_bytes=host, device_bytes=on_device, refusal=refusal)
 
 

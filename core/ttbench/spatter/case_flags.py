@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from ttbench.errors import InvalidInput
-from ttbench.spatter.draft import NUMBER_RANGES, read_kernel
 from ttbench.spatter.flags import Flag
+from ttbench.spatter.parsing import NUMBER_RANGES, read_kernel
 from ttbench.spatter.patterns import read_pattern
 from ttbench.spatter.sizes import DELTA_OF
 from ttbench.spatter.values import decimal

@@ -11,8 +11,8 @@ import numpy as np
 from ttbench.arrays import MAX_INLINE, Indices, to_config
 from ttbench.errors import InvalidInput
 from ttbench.kinds import CASE_VALUES, MAX_CASES, Case, Suite, Warnings
-from ttbench.spatter.draft import Draft, Warn, read_case
 from ttbench.spatter.options import read_options
+from ttbench.spatter.parsing import Draft, Warn, read_case
 from ttbench.spatter.patterns import read_pattern, recipe, transform
 from ttbench.spatter.sizes import KERNEL_PATTERNS
 from ttbench.spatter.workload import NUMBER_KEYS, PATTERN_KEYS

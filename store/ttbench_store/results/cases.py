@@ -7,7 +7,7 @@ from sqlalchemy import func, select
 from ttbench.models.filters import ResultFilter
 from ttbench.models.results import Result
 from ttbench_store.database import Session
-from ttbench_store.results.listing import conditions
+from ttbench_store.results.queries import conditions
 from ttbench_store.results.sql import among
 from ttbench_store.results.unpacking import read_results
 from ttbench_store.tables.results import ResultRow

@@ -6,14 +6,14 @@ from typing import Any
 from sqlalchemy import ColumnElement, Row, select, tuple_
 
 from ttbench.errors import NotFound
-from ttbench.history.verdicts import direction
+from ttbench.history.comparison import direction
 from ttbench.models.filters import ChangeFilter, PointFilter, ResultFilter
 from ttbench.models.history import Change, ChangePage
 from ttbench.models.users import User
 from ttbench_store.database import Database, Session
 from ttbench_store.paging import cut_page, read_cursor
 from ttbench_store.results import detection, marks
-from ttbench_store.results.listing import POSITION, conditions, series_conditions
+from ttbench_store.results.queries import POSITION, conditions, series_conditions
 from ttbench_store.results.runs import runs_by_id
 from ttbench_store.tables.results import ChangeRow, LineRow, MarkRow, ResultRow, SeriesRow
 

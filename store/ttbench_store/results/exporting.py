@@ -12,9 +12,9 @@ from ttbench.history.flat import csv_chunks
 from ttbench.models.filters import ExportFilter
 from ttbench.models.results import Result
 from ttbench.spatter.patterns import from_config
-from ttbench_store import storage
 from ttbench_store.database import Database
-from ttbench_store.results.listing import pages_oldest_first
+from ttbench_store.jobs import storage
+from ttbench_store.results.queries import pages_oldest_first
 
 _CHUNK_BYTES = 2**20
 _CHUNK_INDICES = 2**14

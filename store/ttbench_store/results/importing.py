@@ -21,12 +21,13 @@ from ttbench.models.filters import ImportQuery
 from ttbench.models.history import ImportReport
 from ttbench.models.results import Measurement
 from ttbench.models.users import User
-from ttbench_store import audit, storage
 from ttbench_store.database import Database, Session, insert, is_sqlite, now, serialise
-from ttbench_store.results.packing import Batch, Packer
+from ttbench_store.jobs import storage
+from ttbench_store.results.rows import Batch, Packer
 from ttbench_store.results.sql import chunks
 from ttbench_store.results.writing import store
 from ttbench_store.tables.results import ResultRow, SeriesRow, UndatedImportRow
+from ttbench_store.users import audit
 
 BATCH_BYTES = 2**21  # of the file. In memory, a batch takes up to 70 times as much
 _ROW_BYTES = 1024  # about what a result or a named metric takes in the database, with its indexes

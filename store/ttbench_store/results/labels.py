@@ -16,7 +16,7 @@ from ttbench.models.filters import ResultFilter
 from ttbench.models.results import SERVICE
 from ttbench_store.database import Session
 from ttbench_store.results.lines import Before, last_verified
-from ttbench_store.results.listing import conditions, in_order
+from ttbench_store.results.queries import conditions, in_order
 from ttbench_store.results.runs import OF_ITS_RESULT, runs_by_id
 from ttbench_store.results.sql import among, as_time, chunks, tuples
 from ttbench_store.results.walks import LATEST

@@ -9,11 +9,13 @@ from sqlalchemy.orm import aliased
 from ttbench.errors import Conflict, Forbidden, NotFound
 from ttbench.models.history import Mark
 from ttbench.models.users import User
-from ttbench_store import audit, jobs, users
 from ttbench_store.database import Session, now, serialise
-from ttbench_store.results.listing import family
+from ttbench_store.jobs import service as jobs
+from ttbench_store.results.queries import family
 from ttbench_store.tables.jobs import JobRow
 from ttbench_store.tables.results import ChangeRow, MarkRow, ResultRow
+from ttbench_store.users import audit
+from ttbench_store.users import service as users
 
 LOCK = "changes"  # held to write changes or marks, so that a new one of each cannot miss the other
 

@@ -11,12 +11,14 @@ from ttbench.history.lines import line_id
 from ttbench.models.history import RetractReport, RetractRequest
 from ttbench.models.results import Retraction
 from ttbench.models.users import User
-from ttbench_store import audit, jobs, users
 from ttbench_store.database import Session, now, serialise
-from ttbench_store.results.listing import family
+from ttbench_store.jobs import service as jobs
+from ttbench_store.results.queries import family
 from ttbench_store.results.runs import runs_where
 from ttbench_store.results.sql import among
 from ttbench_store.tables.results import LineRow, MetricRow, ResultRow, SeriesRow
+from ttbench_store.users import audit
+from ttbench_store.users import service as users
 
 _STATES = select(ResultRow.id, ResultRow.user, ResultRow.retracted)
 

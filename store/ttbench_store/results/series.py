@@ -20,7 +20,7 @@ from ttbench.models.results import SERVICE
 from ttbench_store.database import Database, Session
 from ttbench_store.paging import cut_page, read_cursor
 from ttbench_store.results import changes, detection
-from ttbench_store.results.listing import conditions, in_order, series_conditions
+from ttbench_store.results.queries import conditions, in_order, series_conditions
 from ttbench_store.results.runs import OF_ITS_RESULT, figures_where
 from ttbench_store.results.sql import among, dictionaries, tuples, unindexed
 from ttbench_store.results.unpacking import read_documents, read_results, unpack_samples

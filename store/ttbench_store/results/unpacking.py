@@ -14,7 +14,7 @@ from ttbench.history.metrics import first_metric
 from ttbench.kinds import get_kind
 from ttbench.models.results import Result, verification_of
 from ttbench_store.database import Session
-from ttbench_store.results.packing import SENSORS
+from ttbench_store.results.rows import SENSORS
 from ttbench_store.results.sql import among, chunks, dictionaries
 from ttbench_store.tables.results import DocumentRow, MetricRow, SeriesRow
 

@@ -9,7 +9,7 @@ from sqlalchemy import func, select
 
 from ttbench.models.results import Measurement
 from ttbench_store.database import Session, insert, is_sqlite
-from ttbench_store.results.packing import METRIC_COLUMNS, Batch, Packer
+from ttbench_store.results.rows import METRIC_COLUMNS, Batch, Packer
 from ttbench_store.results.sql import Columns, insert_columns, upsert_rows
 from ttbench_store.tables.results import (
     ChangeRow,

@@ -10,8 +10,8 @@ from tests.support.stack import cli, environment
 from ttbench import Client
 from ttbench_api.cookies import KEY_HEADER
 from ttbench_api.dashboard import pages
-from ttbench_store import logins
 from ttbench_store.tables.logins import LoginRow
+from ttbench_store.users import logins
 
 NEW_USER = {"name": "eve"}
 sqlite_only = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)

@@ -11,7 +11,7 @@ from ttbench.errors import Forbidden, InvalidInput, TooLarge, TTBenchError
 from ttbench.history.flat import flat_row
 from ttbench.history.jsonl import Line, Reader, Terms, lines_of
 from ttbench.models.results import Measurement, Result
-from ttbench_store.results.packing import Packer
+from ttbench_store.results.rows import Packer
 
 TERMS = Terms(user="ada", others="refuse", now=hour(100))
 GOOD = json.loads(measurement().model_dump_json())

@@ -11,8 +11,8 @@ from ttbench.errors import InvalidInput, Unavailable
 from ttbench.kinds import get_kind
 from ttbench.models.filters import ExportFilter, ImportQuery
 from ttbench_migrations import upgrade
-from ttbench_store import storage
 from ttbench_store.database import Database
+from ttbench_store.jobs import storage
 from ttbench_store.results import exporting, importing
 
 ADMIN = SimpleNamespace(name="admin", admin=True)

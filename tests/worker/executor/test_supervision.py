@@ -11,8 +11,8 @@ import psutil
 import pytest
 
 from tests.support.stations import ADDRESS, all_ended, family, order, wait_until
+from ttbench_worker.errors import CaseTimedOut, DeviceBusy, DiskFull, ExecutorFailed, Interrupted
 from ttbench_worker.executor.log import MAX_FILE_BYTES
-from ttbench_worker.failures import CaseTimedOut, DeviceBusy, DiskFull, ExecutorFailed, Interrupted
 
 
 def run(station, do="nothing", **arguments):

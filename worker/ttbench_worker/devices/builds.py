@@ -16,7 +16,7 @@ import ttbench_backend
 from ttbench.errors import InvalidInput
 from ttbench_worker.devices.environment import metal_root
 from ttbench_worker.devices.kernel_cache import newest_first
-from ttbench_worker.failures import ExecutorFailed
+from ttbench_worker.errors import ExecutorFailed
 
 _LOCATE_TIMEOUT_S = 60
 _LOCATE = """

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import ttbench_backend
 from ttbench_worker.devices.device import Device
-from ttbench_worker.failures import ExecutorFailed
+from ttbench_worker.errors import ExecutorFailed
 
 # Only what is listed is passed on, so a credential under any other name stays behind.
 _PASSED = re.compile(

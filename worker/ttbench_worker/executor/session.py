@@ -12,9 +12,9 @@ from ttbench_backend import wire
 from ttbench_backend.protocol import Opening, Request
 from ttbench_worker.devices import sysfs
 from ttbench_worker.devices.device import Device
+from ttbench_worker.errors import CaseTimedOut, DeviceBusy, ExecutorFailed, Interrupted
 from ttbench_worker.executor.log import ExecutorLog
 from ttbench_worker.executor.process import ExecutorProcess, Launch
-from ttbench_worker.failures import CaseTimedOut, DeviceBusy, ExecutorFailed, Interrupted
 
 _DEVICE_TIMEOUT = "TIMEOUT: device timeout"
 _CHIP_IN_USE = re.compile(r"Waiting for lock '\S*CHIP_IN_USE[^\n]*?PID: (\d+)")

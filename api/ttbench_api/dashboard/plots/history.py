@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ttbench.history import report
 from ttbench.models.history import Change, Line, Point, SeriesHistory
-from ttbench_api.dashboard import words
+from ttbench_api.dashboard import formatting
 from ttbench_api.dashboard.plots import parts
 from ttbench_api.dashboard.plots.parts import Json
 
@@ -191,8 +191,8 @@ class _Plot:
             median, worst = (report.quantity(v, unit) for v in (point.median_s, point.worst_s))
             lines.append(f"median sample {median}, worst {worst}")
         origin = "imported" if point.job_id is None else f"job {point.job_id}"
-        lines += [words.bandwidth(point.bandwidth_mb_s), words.accuracy(point)]
-        lines += [f"{origin} on {point.device}", words.moment(point.created_at)]
+        lines += [formatting.bandwidth(point.bandwidth_mb_s), formatting.accuracy(point)]
+        lines += [f"{origin} on {point.device}", formatting.moment(point.created_at)]
         lines += [f"{key}={value}" for key, value in point.labels.items()]
         return parts.text(*(parts.shortened(line, 60) for line in lines[:12]))
 
@@ -234,8 +234,8 @@ def _label(x: object, change: Change, row: int) -> Json:
         "y": 1,
         "yanchor": "bottom",
         "yshift": 14 * row,
-        "text": ", ".join([words.step(change), *remarks]),
-        "hovertext": parts.text(report.line_name(change), words.scope(change)),
+        "text": ", ".join([formatting.step(change), *remarks]),
+        "hovertext": parts.text(report.line_name(change), formatting.scope(change)),
         "font": {"color": _colour_of(change)},
         "showarrow": False,
     }

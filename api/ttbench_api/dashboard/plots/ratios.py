@@ -4,7 +4,7 @@ from math import log10
 
 from ttbench.history import report
 from ttbench.models.history import ComparedCase, Comparison
-from ttbench_api.dashboard import words
+from ttbench_api.dashboard import formatting
 from ttbench_api.dashboard.plots import parts
 from ttbench_api.dashboard.plots.parts import Json
 
@@ -83,7 +83,7 @@ def _axis(cases: list[ComparedCase], margin: float) -> Json:
 
 
 def _label(case: ComparedCase, *, with_device: bool) -> str:
-    what = case.kernel if words.subject(case) == case.summary else case.metric
+    what = case.kernel if formatting.subject(case) == case.summary else case.metric
     label = parts.shortened(f"{case.head.case}: {what} {case.name}".strip(), 24)
     if case.fidelity == "simulated":
         label += " (simulated)"

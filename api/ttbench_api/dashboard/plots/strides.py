@@ -1,7 +1,7 @@
 """Bandwidth against stride or, on a plot of their own, a simulator's cycles."""
 
 from ttbench.models.results import Result
-from ttbench_api.dashboard import words
+from ttbench_api.dashboard import formatting
 from ttbench_api.dashboard.plots import parts
 from ttbench_api.dashboard.plots.parts import Json
 from ttbench_api.dashboard.sweeps import Sweep, names, shared_settings
@@ -55,9 +55,9 @@ def _looks(sweeps: list[Sweep]) -> list[int]:
 
 def _hover(result: Result) -> str:
     return parts.text(
-        words.figure(result),
-        words.bandwidth(result.bandwidth_mb_s),
+        formatting.figure(result),
+        formatting.bandwidth(result.bandwidth_mb_s),
         f"{result.bytes:,} bytes on {result.device.name}",
         result.summary,
-        words.settings(result.options),
+        formatting.settings(result.options),
     )

@@ -8,8 +8,8 @@ from ttbench.models.history import ComparedCase
 from ttbench.models.jobs import JobFilter
 from ttbench_api.dashboard.filters import Parameters, read
 from ttbench_api.dashboard.plots import ratios
-from ttbench_store import jobs
 from ttbench_store.database import Database
+from ttbench_store.jobs import service as jobs
 from ttbench_store.results import comparing
 
 _SUGGESTED_JOBS = 10

@@ -8,8 +8,9 @@ from pydantic import BaseModel, Field
 from ttbench.models.common import Id
 from ttbench.models.jobs import JobFilter
 from ttbench_api.dashboard.filters import Parameters, read, why_empty
-from ttbench_store import job_logs, jobs, queue
 from ttbench_store.database import Database, Session
+from ttbench_store.jobs import job_logs, queue
+from ttbench_store.jobs import service as jobs
 from ttbench_store.results import cases
 
 _CASES_A_PAGE = 100

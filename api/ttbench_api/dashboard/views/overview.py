@@ -5,8 +5,9 @@ from typing import Any
 from ttbench.models.jobs import JobFilter
 from ttbench_api.dashboard.filters import Parameters
 from ttbench_api.routes.devices import list_devices
-from ttbench_store import jobs, queue
 from ttbench_store.database import Database
+from ttbench_store.jobs import queue
+from ttbench_store.jobs import service as jobs
 
 _QUEUE_ROWS = 50
 _RECENT_JOBS = 10

@@ -7,8 +7,8 @@ from typing import Any
 from ttbench.spatter.suites import list_suites
 from ttbench.submission.body import MAX_BODY_BYTES
 from ttbench_api.dashboard.filters import Parameters
-from ttbench_store import devices
 from ttbench_store.database import Database
+from ttbench_store.devices import service as devices
 
 
 def show(database: Database, _parameters: Parameters) -> dict[str, Any]:

@@ -7,8 +7,8 @@ from pydantic import BaseModel
 from ttbench.models.common import Text
 from ttbench.topology.drawing import draw
 from ttbench_api.dashboard.filters import Parameters, read
-from ttbench_store import topology
 from ttbench_store.database import Database
+from ttbench_store.devices import topology
 
 
 class _Wanted(BaseModel):

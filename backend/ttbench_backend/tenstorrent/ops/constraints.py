@@ -4,7 +4,7 @@ from typing import Any
 
 import ttnn
 
-from ttbench.ops import needs
+from ttbench.ops import requirements
 from ttbench.ops.call import Call
 from ttbench.ops.registry import call_of
 from ttbench_backend.protocol import Request
@@ -17,7 +17,7 @@ _DIRECTIONS = {"buffer_allocate": 1, "buffer_deallocate": -1}
 
 def check(chip: Chip, request: Request) -> dict[str, Any]:
     call = call_of(request.config)
-    if problem := needs.problem(call, chip.description):
+    if problem := requirements.problem(call, chip.description):
         return _answer(problem)
     with mesh_of(chip, call) as mesh:
         ttnn.graph.begin_graph_capture(ttnn.graph.RunMode.NO_DISPATCH)
@@ -30,7 +30,7 @@ def check(chip: Chip, request: Request) -> dict[str, Any]:
             graph = ttnn.graph.end_graph_capture()
     # A capture hands out no real memory, so it never runs short of it.
     l1, dram = ttnn.graph.extract_resource_usage_per_core(graph).peak_total, _peak_dram(graph)
-    return _answer(needs.memory_problem(l1, dram, chip.description), l1, dram, output)
+    return _answer(requirements.memory_problem(l1, dram, chip.description), l1, dram, output)
 
 
 def _output(call: Call, mesh: ttnn.MeshDevice) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import ttnn
 
-from ttbench.ops import needs
+from ttbench.ops import requirements
 from ttbench.ops.call import Call
 from ttbench.ops.registry import call_of
 from ttbench.ops.trial import Trial
@@ -20,7 +20,7 @@ CALLS_A_TRACE = 16  # spreads the host's round trip, which would hide a small op
 
 def run(chip: Chip, request: Request) -> Outcome:
     call = call_of(request.config)
-    if problem := needs.problem(call, chip.description):  # the job may be older than a rule
+    if problem := requirements.problem(call, chip.description):  # the job may be older than a rule
         return Outcome(verified=False, error=problem)
     if limit := _simulator_limit(chip, call):
         return Outcome(verified=False, unsupported=True, error=limit)

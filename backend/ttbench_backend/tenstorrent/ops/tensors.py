@@ -8,7 +8,7 @@ import ttnn
 
 from ttbench.ops.call import Tensor
 from ttbench.ops.dtypes import DTYPES, Array
-from ttbench.ops.needs import core_shard
+from ttbench.ops.requirements import core_shard
 
 _POISON = 2**31 - 2**24  # every dtype holds it, and it is far from what an op makes of our inputs
 _SHARDINGS = {"height": "HEIGHT_SHARDED", "width": "WIDTH_SHARDED", "block": "BLOCK_SHARDED"}

@@ -1,0 +1,82 @@
+"""The ops that can run, and how the chips are wired."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+
+from ttbench.errors import NotFound
+from ttbench.models.common import Page, Text
+from ttbench.models.ops import OpInfo
+from ttbench.models.topology import Topology
+from ttbench.ops.listing import list_ops
+from ttbench.topology import descriptor
+from ttbench.topology.drawing import draw
+from ttbench_api.auth import Admin
+from ttbench_api.dependencies import Cursor, Limit, Store
+from ttbench_store.devices import topology
+from ttbench_store.paging import slice_page
+
+router = APIRouter(tags=["hardware"])
+
+_Cluster = Annotated[
+    Text | None, Query(description="By default the cards, else the largest mock or a simulator")
+]
+_YAML = {"application/yaml": {"schema": {"type": "string"}}}
+
+
+class _SvgResponse(Response):
+    media_type = "image/svg+xml"
+
+
+class _YamlResponse(Response):
+    media_type = "application/yaml"
+
+
+async def _body(request: Request) -> bytes:
+    return await request.body()
+
+
+@router.get("/ops")
+def get_ops(limit: Limit = 1000, cursor: Cursor = None) -> Page[OpInfo]:
+    """List every op that a job may name, by name."""
+    items, following = slice_page(list_ops(), limit, cursor)
+    return Page(items=items, next=following)
+
+
+@router.get("/topology")
+def get_topology(store: Store, cluster: _Cluster = None) -> Topology:
+    """Get the chips and their Ethernet links, merged from what each worker sees."""
+    with store.read() as session:
+        return topology.read(session, cluster)[0]
+
+
+@router.get("/topology.svg", response_class=_SvgResponse)
+def draw_topology(store: Store, cluster: _Cluster = None) -> str:
+    """Draw the topology."""
+    return draw(get_topology(store, cluster))
+
+
+@router.get("/topology.yaml", response_class=_YamlResponse)
+def get_descriptor(store: Store, cluster: _Cluster = None) -> str:
+    """Get the topology as a cluster descriptor, which a mock worker can open."""
+    with store.read() as session:
+        _, whole = topology.read(session, cluster)
+    if whole is None:
+        raise NotFound("no worker has reported a chip")
+    return descriptor.dump(whole)
+
+
+@router.put("/topology", openapi_extra={"requestBody": {"required": True, "content": _YAML}})
+def set_topology(admin: Admin, store: Store, body: Annotated[bytes, Depends(_body)]) -> Topology:
+    """Describe the cards by this cluster descriptor, in place of what their workers report."""
+    given = descriptor.load(body)
+    with store.write() as session:
+        topology.set_operator_file(session, admin.name, given)
+    return get_topology(store, topology.CARDS)
+
+
+@router.delete("/topology", status_code=204)
+def unset_topology(admin: Admin, store: Store) -> None:
+    """Go back to what workers report."""
+    with store.write() as session:
+        topology.unset_operator_file(session, admin.name)

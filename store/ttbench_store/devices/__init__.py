@@ -1,0 +1,1 @@
+"""Devices: their states, reservations, and how they are wired."""

@@ -1,0 +1,114 @@
+"""Listing devices, and what admins do to them."""
+
+from datetime import datetime
+
+from sqlalchemy import select
+
+from ttbench.errors import Conflict, InvalidInput, NotFound
+from ttbench.models.devices import Device, DeviceState, Reservation
+from ttbench.scheduling import lanes
+from ttbench.submission.targets import is_called
+from ttbench_store.database import Session, full_disk, now
+from ttbench_store.jobs import lifecycle
+from ttbench_store.tables.devices import DeviceRow
+from ttbench_store.tables.jobs import JobRow
+from ttbench_store.users import audit
+
+_ALL = select(DeviceRow).order_by(DeviceRow.registered_at.desc(), DeviceRow.name)
+_RUNNING = select(JobRow.device, JobRow.id).where(JobRow.state == "running")
+
+
+def all_devices(session: Session) -> list[Device]:
+    time = now(session)
+    running = {job.device: job.id for job in session.execute(_RUNNING)}
+    found = [_device(row, time, running.get(row.name)) for row in session.scalars(_ALL)]
+    # No worker takes a job while the database has no room, and none could store that as its reason.
+    if reason := full_disk(session):
+        for device in found:
+            if device.takes_work:
+                device.state, device.reason = "busy", reason
+            device.reason = device.reason or reason
+    return found
+
+
+def get(session: Session, name: str) -> Device:
+    """The device of that name, or the only one with that SPEC."""
+    found = [device for device in all_devices(session) if is_called(device, name)]
+    if not found:
+        raise NotFound(f"there is no device {name!r}: `ttbench devices` lists them")
+    if len(found) > 1:
+        names = ", ".join(device.name for device in found)
+        raise InvalidInput(f"{name!r} could be {names}: give the full name", field="name")
+    return found[0]
+
+
+def locked(session: Session, name: str) -> DeviceRow:
+    full_name = get(session, name).name
+    return session.get_one(DeviceRow, full_name, with_for_update=True, populate_existing=True)
+
+
+def drain(session: Session, name: str, actor: str) -> Device:
+    row = locked(session, name)
+    row.drained = True
+    audit.record(session, actor, "device.drain", row.name)
+    return get(session, row.name)
+
+
+def resume(session: Session, name: str, actor: str) -> Device:
+    """End a drain. A quarantine ends only if the probe that follows passes."""
+    row = locked(session, name)
+    row.drained = False
+    if row.condition == "quarantined":
+        row.condition, row.reason = "suspect", f"{actor} asked for a probe"
+    audit.record(session, actor, "device.resume", row.name)
+    return get(session, row.name)
+
+
+def remove(session: Session, name: str, actor: str) -> None:
+    """Forget a device. Its results stay, and jobs that were sent to it by name fail."""
+    row, time = locked(session, name), now(session)
+    if row.alive_until > time:
+        raise Conflict(f"the worker of {row.name} is alive: stop it first")
+    if row.reserved_by:
+        raise Conflict(f"{row.name} is reserved by {row.reserved_by}: release it first")
+    stranded = select(JobRow).where(
+        JobRow.pinned_device == row.name, JobRow.state.in_(["queued", "running"])
+    )
+    for job in session.scalars(stranded.with_for_update(key_share=True)).all():
+        lifecycle.end(session, job, time, "failed", f"{row.name} was removed")
+    audit.record(session, actor, "device.remove", row.name)
+    session.delete(row)
+
+
+def lanes_of(row: DeviceRow) -> list[str]:
+    return lanes.served_by(row.name, row.device_class, row.runtimes)
+
+
+def is_withheld(row: DeviceRow) -> bool:
+    """Whether people have taken it out of service."""
+    return row.drained or row.reserved_by is not None
+
+
+def _state(row: DeviceRow, time: datetime, job_id: int | None) -> DeviceState:
+    states: list[tuple[bool, DeviceState]] = [
+        (row.alive_until <= time, "offline"),
+        (row.reserved_by is not None, "reserved"),
+        (row.condition == "quarantined", "quarantined"),
+        (row.drained, "drained"),
+        (row.condition == "busy", "busy"),
+        (job_id is not None, "running"),
+        (row.condition == "suspect", "probing"),
+    ]
+    return next((state for holds, state in states if holds), "idle")
+
+
+def _device(row: DeviceRow, time: datetime, job_id: int | None) -> Device:
+    reservation = row.reserved_until and Reservation.model_validate(
+        {"user": row.reserved_by, "since": row.reserved_from, "until": row.reserved_until}
+    )
+    stored = "name host spec aliases device_class reason is_open runtimes description registered_at"
+    return Device.model_validate(
+        {key: getattr(row, key) for key in stored.split()}
+        | {key: row.description[key] for key in ("backend", "arch", "card", "fidelity")}
+        | {"state": _state(row, time, job_id), "job_id": job_id, "reservation": reservation}
+    )

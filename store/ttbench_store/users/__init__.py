@@ -1,0 +1,1 @@
+"""Users: their tokens, logins and shares, and the record of what admins did."""

@@ -1,0 +1,274 @@
+"""A device as its worker holds it: the locks, and an executor that is replaced when need be."""
+
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ttbench import __version__, disks
+from ttbench.errors import InvalidInput
+from ttbench.hardware import DEFAULT_RUNTIME, Description
+from ttbench.settings import Settings
+from ttbench_backend import host, wire
+from ttbench_backend.protocol import Opening, Outcome, Request
+from ttbench_worker.devices import builds, environment, locks, reset, sysfs
+from ttbench_worker.devices.cores import allowed_cores, executor_cores
+from ttbench_worker.devices.device import Device, file_name
+from ttbench_worker.devices.kernel_cache import KernelCache
+from ttbench_worker.errors import CaseTimedOut, DiskFull, ExecutorFailed
+from ttbench_worker.executor.log import ExecutorLog
+from ttbench_worker.executor.process import Launch
+from ttbench_worker.executor.session import Session
+from ttbench_worker.probe import PROBE_CASES, spatter_request
+
+_CARD_WAITS_S = (60.0, 15.0)
+_OTHER_WAITS_S = (0.5, 0.5)
+_CARD_GRACE_S = 10
+_MEMORY_SHARE = 0.8
+
+
+@dataclass(frozen=True, kw_only=True)
+class StationOptions:
+    runtimes: Mapping[str, str] = field(default_factory=dict)  # name to Python
+    open_timeout_s: float = 300
+    stop_waits_s: tuple[float, float] | None = None  # after SIGINT and SIGTERM; None suits the kind
+    max_memory_bytes: int | None = None  # None is a share of the host's memory
+    probe_timeout_s: float = 120
+    reset_command: str | None = None
+    reset_timeout_s: float = 180
+
+
+@dataclass(frozen=True)
+class _Open:
+    session: Session
+    runtime: str
+    build: builds.Build
+    cache: KernelCache
+    description: Description
+
+
+def _never() -> bool:
+    return False
+
+
+class Station:
+    """For one thread at a time. Failures are those of `ttbench_worker.errors`."""
+
+    def __init__(self, device: Device, settings: Settings, options: StationOptions) -> None:
+        self.device = device
+        self.folder = settings.data / "devices" / file_name(device.name)
+        self.environment: Mapping[str, str] = {}  # the latest executor's
+        self._options = options
+        self._pythons = {DEFAULT_RUNTIME: sys.executable} | builds.find_pythons(options.runtimes)
+        command = options.reset_command
+        self._reset_words = None if command is None else reset.parse_command(command)
+        self._log = ExecutorLog(self.folder / "logs" / "executor.log")
+        self._locks: list[int] = []
+        self._open: _Open | None = None
+        self._caches: dict[str, KernelCache] = {}  # each runtime's latest
+
+    @property
+    def runtimes(self) -> list[str]:
+        return list(self._pythons)
+
+    @property
+    def executor_pid(self) -> int | None:
+        process = self._open.session.process if self._open else None
+        return process.pid if process and process.is_running else None
+
+    @property
+    def is_open(self) -> bool:
+        return self.executor_pid is not None
+
+    def hold(self) -> None:
+        """Take the device's locks, or raise `Conflict` naming what is held."""
+        self._locks = self._locks or locks.acquire(self.device.locks)
+
+    def release(self) -> None:
+        self.close()
+        locks.release(self._locks)
+        self._locks = []
+
+    def open(
+        self, runtime: str = DEFAULT_RUNTIME, interrupted: Callable[[], bool] = _never
+    ) -> Description:
+        """Call this between jobs: only here is a build that changed on disk taken up."""
+        self._require_room()
+        if self._open and self._open.build.changed:
+            self.close()
+        return self._opened(runtime, interrupted).description
+
+    def close(self) -> None:
+        """Stop the executor, and keep the locks."""
+        opened, self._open = self._open, None
+        if opened:
+            opened.session.close()
+
+    def run(
+        self,
+        request: Request,
+        *,
+        runtime: str = DEFAULT_RUNTIME,
+        timeout_s: float,
+        interrupted: Callable[[], bool] = _never,
+    ) -> Outcome:
+        reply = self._ask("run", request, runtime, timeout_s, interrupted)
+        if "error" in reply:
+            return Outcome(verified=False, error=reply["error"])
+        return Outcome(**reply["value"])
+
+    def check(
+        self,
+        request: Request,
+        *,
+        runtime: str = DEFAULT_RUNTIME,
+        timeout_s: float,
+        interrupted: Callable[[], bool] = _never,
+    ) -> dict[str, Any]:
+        """What the backend says of the case, or `{"error": text}` if asking it raised."""
+        reply = self._ask("check", request, runtime, timeout_s, interrupted)
+        return dict(reply.get("value", reply))
+
+    def probe(self) -> str | None:
+        """Say why a small gather or scatter failed. A busy chip raises `DeviceBusy` instead."""
+        try:
+            description = self.open()
+            for case in PROBE_CASES if self.device.kind != "mock" else []:
+                request = spatter_request(case, description, {})
+                outcome = self.run(request, timeout_s=self._options.probe_timeout_s)
+                if not outcome.verified:
+                    return f"the probe's {case['kernel']} failed: {outcome.error}"
+        except (ExecutorFailed, CaseTimedOut) as error:
+            return f"the probe failed: {error}"
+        return None
+
+    def reset(self) -> str | None:
+        """Say why the card was not reset. Only a probe can show that a reset helped."""
+        if self._reset_words is None:
+            return "no reset command is set"
+        self.hold()
+        self.close()
+        return reset.reset(self.device, self._reset_words, self._options.reset_timeout_s)
+
+    def full_disk(self) -> str | None:
+        """Say so if there is no room to compile kernels."""
+        return disks.lack_of_room(self.folder, "the kernel cache")
+
+    def sensors(self) -> dict[str, Any]:
+        """Those of the first chip, which runs single-chip jobs."""
+        is_card = self.device.kind == "card"
+        return sysfs.sensors(sysfs.find_chip(self.device.chips[0]) if is_card else None)
+
+    def take_log(self) -> str:
+        return self._log.take()
+
+    def _ask(
+        self,
+        action: str,
+        request: Request,
+        runtime: str,
+        timeout_s: float,
+        interrupted: Callable[[], bool],
+        *,
+        may_retry: bool = True,
+    ) -> wire.Message:
+        """A failure is the case's own only if the disk has room and the kernel cache is sound."""
+        opened = self._opened(runtime, interrupted)
+        try:
+            reply = opened.session.ask(action, request, timeout_s, interrupted)
+        except (ExecutorFailed, CaseTimedOut) as failure:
+            self.close()
+            self._require_room(str(failure))
+            if not (may_retry and opened.cache.inspect()):
+                raise
+        except BaseException:
+            self.close()
+            raise
+        else:
+            answer = reply.get("value", reply)
+            if not (error := answer.get("error") or answer.get("reason")):
+                if answer.get("cache") == "cold":
+                    opened.cache.inspect()  # for the new kernels' checksums
+                return reply
+            self._require_room(error)
+            if not (may_retry and opened.cache.inspect()):
+                return reply
+            self.close()
+        # The next executor's start sets the damaged cache aside.
+        return self._ask(action, request, runtime, timeout_s, interrupted, may_retry=False)
+
+    def _require_room(self, error: str = "") -> None:
+        if reason := self.full_disk() or disks.complaint_of_room(error):
+            self.close()  # ttnn remembers a kernel that it failed to build
+            raise DiskFull(reason)
+
+    def _opened(self, runtime: str, interrupted: Callable[[], bool]) -> _Open:
+        if runtime not in self._pythons:
+            raise InvalidInput(f"there is no runtime {runtime!r}; use {', '.join(self._pythons)}")
+        if not (self._open and self.is_open and self._open.runtime == runtime):
+            self.hold()
+            self.close()
+            try:
+                self._open = self._start(runtime, interrupted)
+            except OSError as error:
+                self._require_room(str(error))
+                raise ExecutorFailed(f"the executor could not start: {error}") from error
+            except ExecutorFailed as failure:
+                self._require_room(str(failure))
+                raise
+        return self._open
+
+    def _start(self, runtime: str, interrupted: Callable[[], bool]) -> _Open:
+        device, python = self.device, self._pythons[runtime]
+        is_card = device.kind == "card"
+        library = "numba" if device.kind == "cpu" else "ttnn"
+        base = environment.inherited(own_python=python == sys.executable)
+        installed = builds.locate(python, library, base)
+        build = builds.read_build(installed, base, self.folder / "digests")
+        logs = self.folder / "logs"
+        logs.mkdir(exist_ok=True)
+        cache = self._sound_cache(runtime, build)
+        self.environment = environment.for_device(
+            device, base, library=build.folder, cache=cache.folder, logs=logs
+        )
+        launch = Launch(
+            python=python,
+            environment=self.environment,
+            folder=logs,
+            locks=self._locks,
+            cores=executor_cores(device, allowed_cores()),
+            grace_s=_CARD_GRACE_S if is_card else 0,
+            max_memory_bytes=self._options.max_memory_bytes
+            or int(_MEMORY_SHARE * host.memory_bytes()),
+        )
+        waits_s = self._options.stop_waits_s or (_CARD_WAITS_S if is_card else _OTHER_WAITS_S)
+        session = Session(device, launch, self._log, waits_s)
+        opening = Opening(
+            backend=device.backend,
+            fidelity=device.fidelity,
+            card=device.card,
+            cache_folder=str(cache.folder),
+        )
+        found = session.open(opening, self._options.open_timeout_s, interrupted)
+        cache.inspect()  # for the firmware's checksums
+        software = {"ttbench": __version__, "runtime": runtime, f"{library}_digest": build.digest}
+        if is_card and (driver := sysfs.driver_version()):
+            software["driver"] = driver
+        if device.backend == "tenstorrent" and (tools := environment.debugging(self.environment)):
+            software["debugging"] = tools
+        description = replace(found, software=found.software | software)
+        if ceiling := self._options.max_memory_bytes:  # so that a larger case is refused at once
+            description = replace(
+                description, host_memory_bytes=min(description.host_memory_bytes, ceiling)
+            )
+        return _Open(session, runtime, build, cache, description)
+
+    def _sound_cache(self, runtime: str, build: builds.Build) -> KernelCache:
+        cache = self._caches.get(runtime)
+        if cache is None or cache.folder.name != build.digest:
+            cache = self._caches[runtime] = KernelCache(self.folder, build.digest)
+        cache.prepare(len(self._pythons))
+        if damaged := cache.inspect():
+            cache.set_aside()
+            self._log.note(f"the kernel cache is set aside and rebuilt, as {damaged} is damaged")
+        return cache
