@@ -19,7 +19,7 @@ from ttbench_backend.protocol import Opening
 from ttbench_worker.devices import environment
 from ttbench_worker.devices.specs import resolve
 from ttbench_worker.doctor import simulator_problem
-from ttbench_worker.probe import spatter_request
+from ttbench_worker.executor.supervisor import spatter_request
 
 ELEMENTS = 4096
 KERNELS = ("gather", "scatter", "gs", "multigather", "multiscatter")

@@ -5,7 +5,7 @@ from statistics import median
 
 from benchmarks.support.fair_share import first_come, simulate
 from benchmarks.support.tables import print_table
-from ttbench.scheduling.policy import Share, choose
+from ttbench.scheduling import Share, choose
 
 CHIPS, JOBS, USERS, HEAVY, LOAD = 256, 100_000, 40, 4, 0.95
 

@@ -21,7 +21,7 @@ from tests.support.servers import Postgres, Redis
 from tests.support.stack import Cluster, descendants
 from ttbench.spatter.patterns import MAX_LENGTH
 from ttbench_store.database import Database
-from ttbench_store.jobs import submissions
+from ttbench_store.jobs import service as jobs
 
 AT_ONCE = 4
 
@@ -141,7 +141,7 @@ def listing_a_long_queue(cluster, queue):
     for at in range(40):
         queue.add_user(f"user{at}")
     for at in range(10_000):
-        queue.write(submissions.submit, f"user{at % 40}", plan)
+        queue.write(jobs.submit, f"user{at % 40}", plan)
     long_s = jobs_s()
     print(f"`ttbench jobs`, 10,000 more queued: {long_s:.2f} s, {long_s / short_s:.1f} times.\n")
 

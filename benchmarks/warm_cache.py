@@ -12,8 +12,7 @@ from tests.support.stack import Cluster
 from ttbench.settings import Settings
 from ttbench_worker.devices.specs import resolve
 from ttbench_worker.doctor import simulator_problem
-from ttbench_worker.executor.supervisor import Station, StationOptions
-from ttbench_worker.probe import spatter_request
+from ttbench_worker.executor.supervisor import Station, StationOptions, spatter_request
 
 CASE = {"kernel": "gather", "pattern": "UNIFORM:8:4", "count": 8}
 OPTIONS = {"cores": 1}

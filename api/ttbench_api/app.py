@@ -11,33 +11,33 @@ from fastapi import APIRouter, Depends, FastAPI
 from ttbench import __version__
 from ttbench.errors import Unavailable
 from ttbench_api import dashboard, problems
-from ttbench_api.auth import authenticate
-from ttbench_api.body_limit import BodyLimit
+from ttbench_api.auth import RateLimit, authenticate
 from ttbench_api.child import Child
-from ttbench_api.detector import keep_detecting
-from ttbench_api.intake import Intake
-from ttbench_api.rate_limit import RateLimit
+from ttbench_api.intake import BodyLimit, Intake
 from ttbench_api.routes import (
-    check,
     devices,
     health,
     history,
     jobs,
-    logins,
     metrics,
+    ops,
     results,
     topology,
     users,
 )
 from ttbench_api.settings import ApiSettings
+from ttbench_api.transactions import ask
 from ttbench_api.waker import Waker
 from ttbench_api.watcher import Watcher
 from ttbench_store.database import Database
+from ttbench_store.results import detection
 from ttbench_store.upkeep import Janitor
 
 log = logging.getLogger(__name__)
 
 _SWEEP_S = 2
+
+_POLL_S = 2
 
 
 def create_app(settings: ApiSettings) -> FastAPI:
@@ -50,7 +50,7 @@ def create_app(settings: ApiSettings) -> FastAPI:
         child = Child(database, settings.database, settings.reader_memory_bytes)
         app.state.intake = Intake(database, child, settings)
         waker.start()
-        detecting = keep_detecting(database, child, app.state.intake)
+        detecting = _keep_detecting(database, child, app.state.intake)
         work = watcher.run(), _keep_sweeping(janitor), detecting
         tasks = [asyncio.create_task(each) for each in work]
         yield
@@ -76,7 +76,7 @@ def create_app(settings: ApiSettings) -> FastAPI:
     problems.install(app)
 
     v1 = APIRouter(prefix="/v1", dependencies=[Depends(authenticate)], responses=problems.RESPONSES)
-    for module in (jobs, check, results, history, devices, topology, users, logins):
+    for module in (jobs, results, history, devices, ops, topology, users):
         v1.include_router(module.router)
     app.include_router(v1)
     app.include_router(health.router)
@@ -94,3 +94,22 @@ async def _keep_sweeping(janitor: Janitor) -> None:
             log.warning("%s", error)
         except Exception:
             log.exception("could not requeue expired jobs")
+
+
+# Looking for changes in the background, as results arrive.
+#
+# The API's child does the work, as a large job leaves thousands of lines to analyse. It waits while
+# this API imports a large file, whose every batch would have the same lines analysed again.
+
+
+async def _keep_detecting(database: Database, child: Child, intake: Intake) -> None:
+    while True:
+        await asyncio.sleep(_POLL_S)
+        try:
+            left = await ask(database, detection.pending)
+            while left and not intake.importing:
+                left = await child.run(detection.catch_up)
+        except Unavailable as error:
+            log.debug("%s", error)  # upkeep reports an outage
+        except Exception:
+            log.exception("could not look for changes")

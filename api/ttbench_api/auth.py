@@ -1,21 +1,98 @@
-"""Who is calling."""
+"""Who is calling, by token or by cookie, and how often they may."""
 
+import hashlib
+import math
+import secrets
+import time
+import zlib
 from typing import Annotated
 
-from fastapi import Depends, Request
+from fastapi import Depends, Request, Response
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from ttbench.errors import Forbidden, Unauthorized
+from ttbench.errors import Forbidden, LimitReached, Unauthorized
 from ttbench.models.users import User
-from ttbench_api import cookies
 from ttbench_api.dependencies import Store
 from ttbench_api.transactions import ask
 from ttbench_store.users import logins
 from ttbench_store.users import service as users
+from ttbench_store.users.logins import COOKIE_LIFE
+
+KEY_HEADER = "X-TTBench-Key"
+_COOKIE_PREFIX = "ttbench_login_"
 
 # A request that waits or streams stands in for many that poll, so it counts for less.
 _WAITING_COST = 0.2
 Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+
+
+class RateLimit:
+    """For the event loop's thread only."""
+
+    def __init__(self, rate: float, burst: float) -> None:
+        self._rate, self._burst = rate, burst
+        self._buckets: dict[str, tuple[float, float]] = {}
+
+    def take(self, user: str, cost: float) -> None:
+        now = time.monotonic()
+        left, then = self._buckets.get(user, (self._burst, now))
+        left = min(self._burst, left + (now - then) * self._rate)
+        if left < cost:
+            raise LimitReached(
+                f"{user} is past the limit of {self._rate:g} requests a second, "
+                f"in bursts of {self._burst:g}",
+                retry_after=math.ceil((cost - left) / self._rate),
+                field="rate",
+            )
+        self._buckets[user] = left - cost, now
+
+
+# The dashboard's cookie, and the key without which it only reads.
+#
+# SameSite does not tell ports apart: a page on another port of this host can send the cookie, and
+# that page's server even receives it. So a request that changes something must also show a key,
+# which the dashboard keeps in its own origin's storage. The cookie is a digest of that key.
+
+
+def new_login() -> tuple[str, str]:
+    """A key and its cookie."""
+    key = secrets.token_urlsafe(32)
+    return key, _cookie_of(key)
+
+
+def presented_cookies(request: Request) -> list[str]:
+    """The cookies that may vouch for this request. Services on other ports add theirs."""
+    cookies = [value for name, value in request.cookies.items() if name.startswith(_COOKIE_PREFIX)]
+    if request.method in ("GET", "HEAD"):
+        return cookies
+    keyed = _cookie_of(request.headers.get(KEY_HEADER, ""))
+    return [cookie for cookie in cookies if secrets.compare_digest(cookie.encode(), keyed.encode())]
+
+
+def set_login_cookie(request: Request, response: Response, cookie: str) -> None:
+    # A proxy that ends TLS may hide the scheme, but the browser's Origin still has it.
+    https = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
+    seconds = int(COOKIE_LIFE.total_seconds())
+    # Lax, so that a link from a chat or a pull request opens logged in.
+    response.set_cookie(
+        _cookie_name(request), cookie, max_age=seconds, secure=https, httponly=True, samesite="lax"
+    )
+
+
+def delete_login_cookie(request: Request, response: Response) -> None:
+    response.delete_cookie(_cookie_name(request), httponly=True)
+
+
+def _cookie_name(request: Request) -> str:
+    """One for each host and port, so that two tunnels to localhost keep a login each."""
+    return f"{_COOKIE_PREFIX}{zlib.crc32(request.headers.get('host', '').encode()):08x}"
+
+
+def _cookie_of(key: str) -> str:
+    return hashlib.sha256(key.encode()).hexdigest()
+
+
+# Who is calling.
 
 
 async def authenticate(request: Request, database: Store, bearer: Bearer) -> User:
@@ -23,7 +100,7 @@ async def authenticate(request: Request, database: Store, bearer: Bearer) -> Use
         user = await ask(database, users.authenticate, bearer.credentials)
         refusal = "the token is unknown or revoked, or its user is disabled"
     else:
-        held = cookies.presented(request)
+        held = presented_cookies(request)
         user = await ask(database, logins.authenticate, held) if held else None
         refusal = "send `Authorization: Bearer TOKEN`; the CLI reads TTBENCH_TOKEN"
     if user is None:

@@ -1,4 +1,4 @@
-"""Taking in jobs and imports. Small ones are read in a thread, large ones in the API's child."""
+"""Receiving requests' bodies within limits, and reading jobs and imports from them."""
 
 import asyncio
 import hashlib
@@ -9,8 +9,10 @@ from tempfile import NamedTemporaryFile
 from typing import IO, Concatenate, ParamSpec, TypeVar
 
 from anyio import CapacityLimiter, open_file, to_thread
-from fastapi import Request
+from fastapi import HTTPException, Request
 from pydantic_core import to_json
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ttbench.errors import Unavailable
 from ttbench.history.jsonl import MAX_FILE_BYTES
@@ -22,15 +24,17 @@ from ttbench.models.users import User
 from ttbench.submission.body import MAX_BODY_BYTES, Body, Tally
 from ttbench.submission.checking import Inquiry, check_job
 from ttbench.submission.planning import expands_far, plan_job
-from ttbench_api.body_limit import allow_body
 from ttbench_api.child import STOPPED, Child
 from ttbench_api.settings import ApiSettings
 from ttbench_api.transactions import ask
 from ttbench_store.database import Database
 from ttbench_store.devices import service as devices
-from ttbench_store.jobs import submissions
-from ttbench_store.jobs.submissions import Idempotency
+from ttbench_store.jobs import service as jobs
+from ttbench_store.jobs.service import Idempotency
 from ttbench_store.results import importing
+
+_DEFAULT_BYTES = 2**20
+_KEY = "ttbench.body_limit"
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -56,6 +60,43 @@ OPENAPI_BODY = {
 }
 
 
+def _allow_body(request: Request, limit: int) -> None:
+    """Raise the bound for this request. Call it before reading `request.stream()`."""
+    request.scope[_KEY][0] = limit
+
+
+class BodyLimit:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        limit = scope[_KEY] = [_DEFAULT_BYTES]  # a list, so that copies of the scope share it
+        declared = int(Headers(scope=scope).get("content-length", 0))
+        received = 0
+
+        async def bounded() -> Message:
+            nonlocal received
+            _require_within(declared, limit[0])
+            message = await receive()
+            received += len(message.get("body", b""))
+            _require_within(received, limit[0])
+            return message
+
+        await self._app(scope, bounded, send)
+
+
+def _require_within(size: int, limit: int) -> None:
+    if size > limit:
+        # FastAPI would turn any other error in reading a body into a 400.
+        raise HTTPException(413, f"the body is larger than the limit of {limit:,} bytes")
+
+
+# Taking in jobs and imports. Small ones are read in a thread, large ones in the API's child.
+
+
 class Intake:
     """Requests that wait here for their turn hold no thread."""
 
@@ -73,7 +114,7 @@ class Intake:
         """The job, and whether it is new."""
         async with _receive_job(request) as (body, digest):
             once = Idempotency(key, digest) if key else None
-            if once and (job := await ask(self._database, submissions.repeated, user, once)):
+            if once and (job := await ask(self._database, jobs.repeated, user, once)):
                 return job, False
             job = await self._read(_submit, body, user, once, self._max_timeout_s, self._quota)
             return job, True
@@ -115,7 +156,7 @@ class Intake:
 @asynccontextmanager
 async def _receive_job(request: Request) -> AsyncIterator[tuple[Body, str]]:
     """The body, which is in a file if it is large, and its digest."""
-    allow_body(request, MAX_BODY_BYTES)
+    _allow_body(request, MAX_BODY_BYTES)
     data, tally, digest = b"", Tally(), hashlib.sha256()
     file: IO[bytes] | None = None
     with ExitStack() as files:
@@ -134,7 +175,7 @@ async def _receive_job(request: Request) -> AsyncIterator[tuple[Body, str]]:
 
 @asynccontextmanager
 async def _receive_file(request: Request) -> AsyncIterator[Path]:
-    allow_body(request, MAX_FILE_BYTES)
+    _allow_body(request, MAX_FILE_BYTES)
     with room_on_disk(), NamedTemporaryFile(prefix="ttbench-import-") as upload:
         async with await open_file(upload.name, "wb") as file:
             async for chunk in request.stream():
@@ -165,7 +206,7 @@ def _submit(
 ) -> Job:
     plan = plan_job(body, fleet := _fleet(database), max_timeout_s)
     with database.write() as session:
-        return submissions.submit(session, user, plan, once, fleet, quota)
+        return jobs.submit(session, user, plan, once, fleet, quota)
 
 
 def _check(database: Database, body: Body, max_timeout_s: float) -> Inquiry | bytes:

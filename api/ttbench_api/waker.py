@@ -8,7 +8,7 @@ from threading import Thread
 
 from ttbench import wakeups
 from ttbench_store.database import Database
-from ttbench_store.jobs import idle
+from ttbench_store.jobs import queue
 
 log = logging.getLogger(__name__)
 
@@ -69,9 +69,9 @@ class Waker:
     def _choose(self, fresh: list[int], late: list[int]) -> set[str]:
         chosen: set[str] = set()
         with self._database.glance() as session:
-            for devices in idle.devices_for(session, fresh) if fresh else []:
+            for devices in queue.idle_devices_for(session, fresh) if fresh else []:
                 chosen.update([device for device in devices if device not in chosen][:1])
-            for devices in idle.devices_for(session, late) if late else []:
+            for devices in queue.idle_devices_for(session, late) if late else []:
                 chosen.update(devices)
         return chosen
 

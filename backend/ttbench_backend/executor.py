@@ -4,35 +4,42 @@ import signal
 import traceback
 from collections.abc import Mapping
 from contextlib import suppress
+from importlib import import_module
 from multiprocessing.connection import Connection
 
 from ttbench.text import printable
-from ttbench_backend import wire
+from ttbench_backend import protocol
 from ttbench_backend.protocol import Backend, DeviceLost, Opening, Request
-from ttbench_backend.registry import open_device
 
 _MAX_ERROR_CHARACTERS = 2000
+
+_MODULES = {
+    "cpu": "ttbench_backend.cpu.device",
+    "tenstorrent": "ttbench_backend.tenstorrent.device",
+}
 
 
 def serve(link: Connection) -> None:
     """Every reply is `{"value": ...}` or `{"error": text}`, the latter perhaps with `lost`."""
     with suppress(EOFError, ConnectionError, KeyboardInterrupt):
-        opening, _ = wire.receive(link)
+        opening, _ = protocol.receive(link)
         try:
             backend = open_device(Opening(**opening))
         except Exception as error:
-            wire.send(link, _failure(error))
+            protocol.send(link, _failure(error))
             return
         try:
-            wire.send(link, {"value": vars(backend.describe())})
+            protocol.send(link, {"value": vars(backend.describe())})
             while True:
-                wire.send(link, _answer(backend, *wire.receive(link)))
+                protocol.send(link, _answer(backend, *protocol.receive(link)))
         finally:
             signal.signal(signal.SIGINT, signal.SIG_IGN)  # it asks for just what comes next
             backend.close()
 
 
-def _answer(backend: Backend, message: wire.Message, blobs: Mapping[str, bytes]) -> wire.Message:
+def _answer(
+    backend: Backend, message: protocol.Message, blobs: Mapping[str, bytes]
+) -> protocol.Message:
     request = Request(**message["request"], blobs=blobs)
     try:
         if message["action"] == "check":
@@ -44,8 +51,16 @@ def _answer(backend: Backend, message: wire.Message, blobs: Mapping[str, bytes])
         return _failure(error)
 
 
-def _failure(error: Exception) -> wire.Message:
+def _failure(error: Exception) -> protocol.Message:
     traceback.print_exception(error)
     # ttnn ends its messages with a native backtrace, which belongs in the log alone.
     text = str(error).partition("backtrace:")[0].strip()
     return {"error": printable(text[:_MAX_ERROR_CHARACTERS]) or type(error).__name__}
+
+
+# The backends. Each is a module with `open_device(Opening)`, and a line in `_MODULES`.
+
+
+def open_device(opening: Opening) -> Backend:
+    backend: Backend = import_module(_MODULES[opening.backend]).open_device(opening)
+    return backend

@@ -1,13 +1,19 @@
 """What a worker and its executor say to each other, and what a backend offers."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from multiprocessing.connection import Connection
 from typing import Any, Literal, Protocol
+
+import numpy as np
 
 from ttbench.hardware import BackendName, Description
 
 Cache = Literal["warm", "disk", "cold"]
 NOT_COMPILED = "its kernels do not compile"  # how the error of such a case starts
+
+Message = dict[str, Any]
 
 
 class DeviceLost(Exception):
@@ -65,3 +71,24 @@ class Backend(Protocol):
         """Say what a case would need, without running it."""
 
     def close(self) -> None: ...
+
+
+# Messages between a worker and its executor: a JSON frame, then a binary frame for each blob.
+
+
+def send(link: Connection, message: Message, blobs: Mapping[str, bytes] | None = None) -> None:
+    blobs = blobs or {}
+    link.send_bytes(json.dumps([message, list(blobs)], default=_plain).encode())
+    for blob in blobs.values():
+        link.send_bytes(blob)
+
+
+def receive(link: Connection) -> tuple[Message, dict[str, bytes]]:
+    message, digests = json.loads(link.recv_bytes())
+    return message, {digest: link.recv_bytes() for digest in digests}
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    raise TypeError(f"a {type(value).__name__} cannot be sent as JSON")

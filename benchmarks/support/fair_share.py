@@ -3,7 +3,7 @@
 import heapq
 from collections import deque, namedtuple
 
-from ttbench.scheduling.policy import Head, choose, decayed
+from ttbench.scheduling import Head, choose, decayed
 
 Run = namedtuple("Run", "user arrival start length")
 

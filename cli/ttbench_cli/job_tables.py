@@ -1,15 +1,21 @@
-"""Jobs and checks, laid out for people."""
+"""Jobs and checks on a terminal, and a job's progress while it runs."""
 
 from collections.abc import Sequence
 from datetime import datetime
 
+from rich.console import Console
 from rich.filesize import decimal
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
+from ttbench.client import Client
 from ttbench.models.jobs import Check, CheckedCase, Job
 from ttbench.models.results import Result
-from ttbench_cli.durations import format_duration
+from ttbench.text import displayable
+from ttbench_cli.options import format_duration
 from ttbench_cli.result_table import print_results
-from ttbench_cli.terminal import print_table, say
+from ttbench_cli.terminal import complain, print_table, say
+
+_PATIENCE_S = 3
 
 
 def print_jobs(jobs: Sequence[Job]) -> None:
@@ -92,3 +98,26 @@ def _constraints(case: CheckedCase) -> str:
         f"is valid: peak L1 {found['peak_l1_bytes']:,} bytes a core, "
         f"DRAM {found['dram_bytes_per_chip']:,} bytes a chip; output {output}"
     )
+
+
+# Following a job on standard error until it ends.
+
+
+def follow(client: Client, job: Job) -> Job:
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        if (job := client.job(job.id, wait=_PATIENCE_S)).waiting:
+            complain(f"job {job.id} waits: {job.waiting}")
+        return job if job.ended else client.wait(job.id)
+    status = TextColumn("{task.description}", markup=False)
+    columns = (BarColumn(20), MofNCompleteColumn(), TimeElapsedColumn(), status)
+    with Progress(*columns, console=console, transient=True) as bar:
+        task = bar.add_task("", total=job.progress.total)
+        for latest in client.events(job.id):
+            bar.update(task, completed=latest.progress.done, description=_status(latest))
+    return latest
+
+
+def _status(job: Job) -> str:
+    doing = f"waits: {job.waiting}" if job.waiting else f"on {job.device or job.device_class}"
+    return displayable(f"job {job.id} {doing}")

@@ -1,5 +1,6 @@
 """Options that several commands take."""
 
+import re
 from typing import Annotated
 
 import typer
@@ -11,6 +12,9 @@ Label = Annotated[
     list[str] | None, typer.Option("--label", metavar="KEY=VALUE", help="May be repeated.")
 ]
 
+_UNITS = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
+_PART = r"(\d{1,9}(?:\.\d{1,9})?) ?([dhms])"
+
 
 def parse_pairs(pairs: list[str] | None, flag: str = "--label") -> dict[str, str]:
     parsed = {}
@@ -20,3 +24,21 @@ def parse_pairs(pairs: list[str] | None, flag: str = "--label") -> dict[str, str
             raise InvalidInput(f"{pair!r} is not KEY=VALUE", field=flag)
         parsed[key] = value
     return parsed
+
+
+# Lengths of time, as people type and read them.
+
+
+def parse_duration(text: str, flag: str) -> float:
+    """Seconds, from `90s`, `10m` or `1h30m`. A bare number could be either, so it is refused."""
+    spelled = text.strip().lower()
+    if not re.fullmatch(f"({_PART} ?)+", spelled):
+        raise InvalidInput(f"{text!r} is not a duration such as 90s, 10m or 1h30m", field=flag)
+    return sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, spelled))
+
+
+def format_duration(seconds: float | None) -> str | None:
+    if seconds is None:
+        return None
+    unit = next((unit for unit, size in _UNITS.items() if seconds >= 2 * size), "s")
+    return f"{seconds / _UNITS[unit]:.{1 if seconds < 2 else 0}f}{unit}"

@@ -8,7 +8,7 @@ from ttbench.errors import InvalidInput
 from ttbench.models.jobs import Job, JobRequest, Target
 from ttbench.spatter.invocation import Invocation
 from ttbench.spatter.report import note_lines, table_lines
-from ttbench_cli.progress import follow
+from ttbench_cli.job_tables import follow
 from ttbench_cli.service import connect
 from ttbench_cli.terminal import complain, print_json, say
 

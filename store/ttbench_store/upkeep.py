@@ -8,7 +8,7 @@ from sqlalchemy import select
 from ttbench.errors import Unavailable
 from ttbench_store.database import Database, Session, now
 from ttbench_store.devices import reservations
-from ttbench_store.jobs import job_logs, lifecycle, storage
+from ttbench_store.jobs import lifecycle, storage
 from ttbench_store.tables.devices import WITHHELD, DeviceRow
 from ttbench_store.tables.jobs import JobRow
 from ttbench_store.users import shares
@@ -34,7 +34,7 @@ class Janitor:
                 if time.monotonic() >= self._not_before:
                     recover(session)
                 if self._keep_logs:
-                    job_logs.prune(session, moment - self._keep_logs)
+                    lifecycle.prune_logs(session, moment - self._keep_logs)
                     storage.free_blobs(session)
         except Unavailable:
             self._not_before = time.monotonic() + OUTAGE_GRACE_S

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from ttbench.errors import InvalidInput, Unavailable
-from ttbench_cli.durations import parse_duration
+from ttbench_cli.options import parse_duration
 from ttbench_cli.service import connect
 from ttbench_cli.terminal import print_table
 

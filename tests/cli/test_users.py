@@ -4,7 +4,7 @@ from tests.support.queue import CASE, Queue
 from ttbench import Client
 from ttbench.errors import Conflict, Forbidden, Unauthorized
 from ttbench_store import attempts
-from ttbench_store.jobs import submissions
+from ttbench_store.jobs import service as jobs
 from ttbench_store.users import logins
 
 
@@ -41,7 +41,7 @@ def test_disabling_a_user_ends_their_work_and_their_access(service, ttbench):
             with pytest.raises(Unauthorized):
                 queue.write(logins.log_in, secret, "another cookie")
         with pytest.raises(Forbidden, match="disabled"):  # a request that was let in before
-            queue.write(submissions.submit, "bob", queue.plan())
+            queue.write(jobs.submit, "bob", queue.plan())
 
         assert ttbench("user", "enable", "bob")[0] == 0
         assert bob.submit([CASE]).state == "queued"

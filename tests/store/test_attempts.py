@@ -8,7 +8,7 @@ from ttbench.models.filters import ResultFilter
 from ttbench_store import attempts, results, workers
 from ttbench_store.attempts import ClaimLost
 from ttbench_store.devices import service as devices
-from ttbench_store.jobs import job_logs
+from ttbench_store.jobs import lifecycle
 from ttbench_store.jobs import service as jobs
 from ttbench_store.upkeep import Janitor, recover
 
@@ -161,9 +161,9 @@ def test_a_log_is_bounded_and_expires_while_results_stay(queue):
     for number in range(3):
         queue.record(post, claim, number, output="x" * 700_000)
     Janitor(queue.database, keep_logs=timedelta(days=1)).sweep()
-    log = queue.read(job_logs.read, job_id)
-    assert len(log) < job_logs.MAX_OUTPUT_LENGTH + 1000
+    log = queue.read(lifecycle.read_log, job_id)
+    assert len(log) < lifecycle.MAX_OUTPUT_LENGTH + 1000
     assert "left out" in log and "case 2\n" in log and log.endswith("succeeded\n")
     Janitor(queue.database, keep_logs=timedelta(microseconds=1)).sweep()
-    assert queue.read(job_logs.read, job_id) == ""
+    assert queue.read(lifecycle.read_log, job_id) == ""
     assert len(results_of(queue, job_id)) == 3

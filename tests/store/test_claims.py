@@ -5,9 +5,8 @@ import pytest
 from tests.support.queue import CARD, CASE
 from ttbench.errors import LimitReached
 from ttbench.models.jobs import JobFilter
-from ttbench_store import attempts, claims, workers
+from ttbench_store import attempts, workers
 from ttbench_store.devices import service as devices
-from ttbench_store.jobs import idle, submissions
 from ttbench_store.jobs import queue as waiting
 from ttbench_store.jobs import service as jobs
 from ttbench_store.upkeep import recover
@@ -24,7 +23,7 @@ def test_a_second_users_job_starts_ahead_of_five_hundred(queue):
     post, plan = queue.add_device(), queue.plan()
     with queue.database.write() as session:
         for _ in range(500):
-            submissions.submit(session, "ann", plan, fleet=[])
+            jobs.submit(session, "ann", plan, fleet=[])
     running = queue.claim(post)
     theirs = queue.submit("bob")
     assert queue.read(waiting.page, 1).items[0].job_id == theirs
@@ -106,9 +105,9 @@ def test_a_suite_yields_to_a_better_claim_that_has_waited_and_resumes_on_its_chi
     queue.record(post, held)
     queue.age(queue.submit("ann"), queued_at=100)
     rival = queue.submit("bob")
-    assert queue.read(claims.reason_to_yield, post, held, 60) is None
+    assert queue.read(attempts.reason_to_yield, post, held, 60) is None
     queue.age(rival, queued_at=61)
-    assert queue.read(claims.reason_to_yield, post, held, 60) == f"job {rival} has a better claim"
+    assert queue.read(attempts.reason_to_yield, post, held, 60) == f"job {rival} has a better claim"
 
     queue.write(attempts.hand_back, held, "yielding")
     assert run_next(queue, post) == rival
@@ -124,7 +123,7 @@ def test_a_suite_moves_within_its_class_once_its_chip_is_gone(queue):
     held = queue.claim(post)
     queue.record(post, held)
     queue.write(devices.drain, post.device, "admin")
-    assert "drained" in queue.read(claims.reason_to_yield, post, held, 60)
+    assert "drained" in queue.read(attempts.reason_to_yield, post, held, 60)
     queue.write(attempts.hand_back, held, "drained")
     queue.write(recover)
     assert queue.claim(post) is None
@@ -139,7 +138,7 @@ def test_the_warm_device_is_woken_first_and_a_busy_one_never(queue):
     warm = queue.plan().placements[0].programs
     for post in posts[1:]:
         queue.write(workers.heartbeat, post, is_open=True, warm=warm)
-        (woken,) = queue.read(idle.devices_for, [job_id])
+        (woken,) = queue.read(queue.idle_devices_for, [job_id])
         assert (woken[0], len(woken)) == (post.device, 2)
         queue.write(workers.heartbeat, post, is_open=False, warm=[])
 

@@ -16,8 +16,8 @@ from pytest import MonkeyPatch
 from ttbench.spatter.workload import Workload
 from ttbench_backend.tenstorrent.chip import Chip
 from ttbench_backend.tenstorrent.spatter import dram, launch, program, runner
-from ttbench_backend.tenstorrent.spatter.case import Case
-from ttbench_backend.tenstorrent.spatter.paging import choose_paging
+from ttbench_backend.tenstorrent.spatter.dram import choose_paging
+from ttbench_backend.tenstorrent.spatter.runner import Case
 
 # One faulty kernel serves every test, as each takes seconds to compile. The pattern's length picks
 # the fault, which strikes iteration 2.

@@ -11,8 +11,7 @@ import pytest
 from tests.support.needs import need_simulator
 from ttbench.settings import Settings
 from ttbench_worker.devices.specs import resolve
-from ttbench_worker.executor.supervisor import Station, StationOptions
-from ttbench_worker.probe import spatter_request
+from ttbench_worker.executor.supervisor import Station, StationOptions, spatter_request
 
 KERNELS = ("gather", "scatter", "gs", "multigather", "multiscatter")
 _ALTERED = Path(__file__).with_name("altered_backend.py")

@@ -10,12 +10,11 @@ from ttbench.hardware import Description
 from ttbench.models.users import NewUser
 from ttbench.submission.planning import plan_job
 from ttbench_backend.protocol import Outcome
-from ttbench_store import attempts, claims, workers
+from ttbench_store import attempts, workers
 from ttbench_store.database import now
 from ttbench_store.devices import reservations
 from ttbench_store.devices import service as devices
 from ttbench_store.jobs import service as jobs
-from ttbench_store.jobs import submissions
 from ttbench_store.tables.devices import DeviceRow
 from ttbench_store.tables.jobs import JobRow
 from ttbench_store.users import service as users
@@ -58,7 +57,7 @@ class Queue(Link):
         return plan_job(json.dumps(body).encode(), self.read(devices.all_devices))
 
     def submit(self, user="ann", cases=1, **job):
-        return self.write(submissions.submit, user, self.plan(cases, **job)).id
+        return self.write(jobs.submit, user, self.plan(cases, **job)).id
 
     def job(self, job_id):
         return self.read(jobs.get, job_id)
@@ -67,7 +66,7 @@ class Queue(Link):
         return self.read(devices.get, post.device)
 
     def claim(self, post):
-        return self.write(claims.claim, post)
+        return self.write(attempts.claim, post)
 
     def record(self, post, claim, number=0, *, verified=True, output=""):
         case = self.read(attempts.next_cases, claim, number)[0]

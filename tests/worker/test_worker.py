@@ -18,13 +18,13 @@ from ttbench_migrations import upgrade
 from ttbench_store.database import Database
 from ttbench_store.devices import reservations
 from ttbench_store.devices import service as devices
-from ttbench_store.jobs import job_logs
+from ttbench_store.jobs import lifecycle
 from ttbench_store.users import service as users
 from ttbench_worker.devices.specs import resolve
 from ttbench_worker.errors import DeviceBusy, ExecutorFailed
 from ttbench_worker.executor.supervisor import Station
+from ttbench_worker.serve import take_post
 from ttbench_worker.settings import WorkerSettings
-from ttbench_worker.startup import take_post
 
 
 class Bench(Queue):
@@ -191,8 +191,7 @@ def test_a_simulators_fault_is_the_cases_error_and_the_job_goes_on(bench, statio
     bench.worker.look_for_work()
     job = bench.job(job_id)
     assert job.error.startswith("1 of 2 cases failed; case 0: MulticastOrderError: NoC1")
-    assert "\n" not in job.error
-    assert "stopping the tt-metal host" in bench.read(job_logs.read, job_id)
+    assert "\n" not in job.error and "Traceback" in bench.read(lifecycle.read_log, job_id)
     assert (job.progress.done, job.attempts, bench.state) == (2, 1, "idle")
 
 

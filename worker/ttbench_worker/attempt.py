@@ -11,8 +11,8 @@ from ttbench import arrays
 from ttbench.hardware import DEFAULT_RUNTIME, Description
 from ttbench.kinds import Case
 from ttbench_backend.protocol import Outcome, Request
-from ttbench_store import attempts, claims
-from ttbench_store.claims import Claim
+from ttbench_store import attempts
+from ttbench_store.attempts import Claim
 from ttbench_store.jobs import storage
 from ttbench_store.workers import Post
 from ttbench_worker.errors import CaseTimedOut, DeviceBusy, ExecutorFailed, Interrupted
@@ -68,7 +68,7 @@ class Attempt:
             elif not trouble and time.monotonic() - checked_at > _YIELD_CHECK_S:
                 checked_at = time.monotonic()
                 trouble = self.link.read(
-                    claims.reason_to_yield, self.post, self.claim, self.time_slice_s
+                    attempts.reason_to_yield, self.post, self.claim, self.time_slice_s
                 )
             if trouble:
                 self._hand_back(trouble)

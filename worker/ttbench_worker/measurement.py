@@ -10,7 +10,7 @@ from ttbench.kinds import Case
 from ttbench.models.results import Measurement, ResultDevice, verification_of
 from ttbench.text import printable
 from ttbench_backend.protocol import Outcome
-from ttbench_store.claims import Claim
+from ttbench_store.attempts import Claim
 
 _DEVICE_KEYS = ("backend", "arch", "card", "mesh")
 

@@ -11,21 +11,24 @@ from celery import Celery
 
 from ttbench import wakeups
 from ttbench.errors import TTBenchError, Unavailable
+from ttbench.hardware import Description
 from ttbench_migrations import require_current
 from ttbench_store import workers
 from ttbench_store.database import Database
 from ttbench_store.upkeep import Janitor
 from ttbench_worker.devices.device import Device
+from ttbench_worker.errors import DeviceBusy, DiskFull, ExecutorFailed
 from ttbench_worker.executor.supervisor import Station
 from ttbench_worker.link import Link
 from ttbench_worker.settings import WorkerSettings
-from ttbench_worker.startup import take_post
 from ttbench_worker.worker import Worker
 
 log = logging.getLogger(__name__)
 
 _STALL_S = 5  # its transactions take milliseconds, and one of them holds up every claim
 _LEAVING_S = 100  # longer than the signals that stop a card's executor take
+
+_BUSY_RETRY_S = 5
 
 
 def serve(
@@ -124,3 +127,50 @@ class _Threads:
                 self.finish.wait(pause_s)
 
         Thread(target=loop, daemon=True).start()
+
+
+# Taking a device into service.
+
+
+def take_post(
+    link: Link, station: Station, settings: WorkerSettings
+) -> tuple[Worker, workers.Post]:
+    """Describe the device and register it. The caller holds its locks."""
+    device = station.device
+    runtimes, doubt = _describe(link, station, settings.require_open)
+    post = link.write(
+        workers.register,
+        name=device.name,
+        identity=device.identity,
+        spec=device.spec,
+        aliases=device.aliases,
+        runtimes=runtimes,
+        lease_s=settings.lease_s,
+        doubt=doubt,
+    )
+    return Worker(link, post, station, runtimes, settings), post
+
+
+def _describe(
+    link: Link, station: Station, require_open: bool
+) -> tuple[dict[str, Description], str | None]:
+    """The device under each runtime. A known card that is lent out, quarantined, busy or broken
+    keeps its stored description, so that it is listed with its state; the text then says why
+    it needs a probe."""
+    stored, orders = link.read(workers.known, station.device.identity) or ({}, None)
+    stored = {name: stored[name] for name in station.runtimes if name in stored}
+    if orders and (orders.reserved or orders.condition == "quarantined"):
+        return stored, None
+    while True:
+        try:
+            # The default runtime is opened last, and stays open.
+            return {name: station.open(name) for name in reversed(station.runtimes)}, None
+        except (DeviceBusy, ExecutorFailed) as failure:
+            if require_open:
+                raise
+            if stored and (station.device.kind == "card" or isinstance(failure, DiskFull)):
+                return stored, str(failure)
+            if not isinstance(failure, DeviceBusy):
+                raise
+            log.warning("%s; waiting for it", failure)
+            time.sleep(_BUSY_RETRY_S)

@@ -7,9 +7,8 @@ from threading import Event, Lock
 
 from ttbench.hardware import Description
 from ttbench.logs import current_job
-from ttbench_store import attempts, claims, workers
-from ttbench_store.attempts import ClaimLost
-from ttbench_store.claims import Claim
+from ttbench_store import attempts, workers
+from ttbench_store.attempts import Claim, ClaimLost
 from ttbench_store.devices import reservations
 from ttbench_store.workers import Post
 from ttbench_worker.attempt import Attempt
@@ -52,7 +51,7 @@ class Worker:
         """Called on a wake-up, and by the timer. Calling it once too often does no harm."""
         with self._device_lock:
             while not (self._stopping.is_set() or self._link.database.full_disk()):
-                if claim := self._link.write(claims.claim, self._post):
+                if claim := self._link.write(attempts.claim, self._post):
                     self._run(claim)
                 elif not self._tend():
                     return
@@ -62,7 +61,7 @@ class Worker:
             if self._stopping.is_set():
                 return
             self._tend()
-        if self._link.read(claims.has_work, self._post):
+        if self._link.read(attempts.has_work, self._post):
             self.look_for_work()
 
     def beat(self) -> None:

@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Depends, Request, Response
 
 from ttbench.errors import Unauthorized
-from ttbench_api import cookies
+from ttbench_api import auth
 from ttbench_api.auth import Bearer, authenticate
 from ttbench_api.dashboard.rendering import render
 from ttbench_api.dependencies import Store
@@ -27,15 +27,15 @@ def log_in(request: Request, response: Response, bearer: Bearer, database: Store
     """The secret comes in a header, which no other site can make a browser send."""
     if bearer is None:
         raise Unauthorized("paste a token")
-    key, cookie = cookies.new_login()
+    key, cookie = auth.new_login()
     with database.write() as session:
         logins.log_in(session, bearer.credentials, cookie)
-    cookies.give(request, response, cookie)
+    auth.set_login_cookie(request, response, cookie)
     return {"key": key}
 
 
 @router.post("/logout", status_code=204, dependencies=[Depends(authenticate)])
 def log_out(request: Request, response: Response, database: Store) -> None:
     with database.write() as session:
-        logins.log_out(session, cookies.presented(request))
-    cookies.take_back(request, response)
+        logins.log_out(session, auth.presented_cookies(request))
+    auth.delete_login_cookie(request, response)

@@ -14,7 +14,7 @@ from typing import TypeVar
 from ttbench.hardware import DEFAULT_RUNTIME
 from ttbench.history.lines import LineKey
 from ttbench.models.results import SERVICE, Result
-from ttbench.spatter.sizes import DELTA_OF, moving_patterns, sizes_of
+from ttbench.spatter.workload import DELTA_OF, moving_patterns, sizes_of
 from ttbench_api.dashboard import formatting
 
 T = TypeVar("T")

@@ -1,25 +1,30 @@
-"""Submitting, following and cancelling jobs."""
+"""Submitting, checking, following and cancelling jobs."""
 
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
+from tempfile import SpooledTemporaryFile
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import PlainTextResponse, StreamingResponse
 
+from ttbench.errors import Unavailable
 from ttbench.models.common import Page, Text
-from ttbench.models.jobs import Job, JobFilter, QueueEntry
+from ttbench.models.jobs import Check, Job, JobFilter, QueueEntry
 from ttbench_api.auth import Caller
 from ttbench_api.dependencies import BodyIntake, Cursor, JobWaker, JobWatcher, Limit, RowId, Store
-from ttbench_api.intake import OPENAPI_BODY
-from ttbench_api.transactions import ask
-from ttbench_store.jobs import job_logs, queue
+from ttbench_api.intake import OPENAPI_BODY, room_on_disk
+from ttbench_api.transactions import ask, tell
+from ttbench_store.jobs import lifecycle, queue
 from ttbench_store.jobs import service as jobs
 
 log = logging.getLogger(__name__)
 router = APIRouter(tags=["jobs"])
 
 _KEEP_ALIVE_S = 15
+
+_MOCK_WAIT_S = 100
+_CHUNK_BYTES = 2**20
 
 
 @router.post("/jobs", status_code=202, openapi_extra=OPENAPI_BODY)
@@ -83,7 +88,7 @@ async def job_events(id: RowId, database: Store, watcher: JobWatcher) -> Streami
 @router.get("/jobs/{id}/log", response_class=PlainTextResponse)
 def job_log(id: RowId, database: Store) -> PlainTextResponse:
     with database.read() as session:
-        text = job_logs.read(session, jobs.get(session, id).id)
+        text = lifecycle.read_log(session, jobs.get(session, id).id)
     return PlainTextResponse(text, headers={"X-Content-Type-Options": "nosniff"})
 
 
@@ -99,3 +104,49 @@ def list_queue(database: Store, limit: Limit = 50, cursor: Cursor = None) -> Pag
     """Waiting jobs, the next to start first."""
     with database.read() as session:
         return queue.page(session, limit, cursor)
+
+
+# What a job would need, without running it.
+
+
+@router.post("/check", response_model=Check, openapi_extra=OPENAPI_BODY)
+async def check(
+    request: Request,
+    caller: Caller,
+    database: Store,
+    intake: BodyIntake,
+    waker: JobWaker,
+    watcher: JobWatcher,
+) -> Check | StreamingResponse:
+    """The expanded cases, whether each fits each class of device, and an op's constraints."""
+    inquiry = await intake.check(request)
+    if isinstance(inquiry, bytes):
+        return _spooled(inquiry)
+    known = await ask(database, jobs.cached_answers, inquiry.keys)
+    if unknown := inquiry.unknown(known):
+        job = await tell(database, jobs.submit_check, caller.name, inquiry.plan(unknown))
+        waker.wake_for(job.id)
+        await watcher.until_ended(job, _MOCK_WAIT_S)
+        known |= await tell(database, jobs.collect_answers, job.id, list(unknown))
+    if left := inquiry.unknown(known):
+        assert inquiry.mock is not None
+        raise Unavailable(
+            f"{inquiry.mock.name} has yet to answer for {len(left)} cases; "
+            "the other answers are kept, so ask again"
+        )
+    return inquiry.answered(known)
+
+
+def _spooled(reply: bytes) -> StreamingResponse:
+    """A large reply waits on disk, so that slow clients hold no memory."""
+    with room_on_disk():
+        file = SpooledTemporaryFile(_CHUNK_BYTES)  # noqa: SIM115 - `chunks` closes it
+        file.write(reply)
+        file.seek(0)
+
+    def chunks() -> Iterator[bytes]:
+        with file:
+            while chunk := file.read(_CHUNK_BYTES):
+                yield chunk
+
+    return StreamingResponse(chunks(), media_type="application/json")

@@ -1,20 +1,17 @@
-"""The ops that can run, and how the chips are wired."""
+"""How the chips are wired."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 
 from ttbench.errors import NotFound
-from ttbench.models.common import Page, Text
-from ttbench.models.ops import OpInfo
+from ttbench.models.common import Text
 from ttbench.models.topology import Topology
-from ttbench.ops.listing import list_ops
 from ttbench.topology import descriptor
 from ttbench.topology.drawing import draw
 from ttbench_api.auth import Admin
-from ttbench_api.dependencies import Cursor, Limit, Store
+from ttbench_api.dependencies import Store
 from ttbench_store.devices import topology
-from ttbench_store.paging import slice_page
 
 router = APIRouter(tags=["hardware"])
 
@@ -34,13 +31,6 @@ class _YamlResponse(Response):
 
 async def _body(request: Request) -> bytes:
     return await request.body()
-
-
-@router.get("/ops")
-def get_ops(limit: Limit = 1000, cursor: Cursor = None) -> Page[OpInfo]:
-    """List every op that a job may name, by name."""
-    items, following = slice_page(list_ops(), limit, cursor)
-    return Page(items=items, next=following)
 
 
 @router.get("/topology")

@@ -1,13 +1,15 @@
-"""Users, their tokens, and the record of what admins did."""
+"""Users, their tokens and login links, and the record of what admins did."""
 
 from fastapi import APIRouter
 
+from ttbench.errors import Forbidden
 from ttbench.models.common import Page, Text
+from ttbench.models.logins import LoginLink
 from ttbench.models.users import AuditEntry, IssuedToken, NewUser, Token, User, UserChange
-from ttbench_api.auth import Admin, Caller
+from ttbench_api.auth import Admin, Bearer, Caller
 from ttbench_api.dependencies import Cursor, Limit, RowId, Store
 from ttbench_store.paging import slice_page
-from ttbench_store.users import audit, disabling
+from ttbench_store.users import audit, disabling, logins
 from ttbench_store.users import service as users
 
 router = APIRouter(tags=["users"])
@@ -89,3 +91,17 @@ def list_audit(
 ) -> Page[AuditEntry]:
     with database.read() as session:
         return audit.page(session, limit, cursor)
+
+
+# Links that log in to the dashboard.
+
+
+@router.post("/login-links", status_code=201)
+def add_login_link(bearer: Bearer, database: Store) -> LoginLink:
+    """Make a link that logs a browser in. The login ends if this token is revoked."""
+    if bearer is None:
+        raise Forbidden("a link is made with a token, not with a login")
+    with database.write() as session:
+        code, expires_at = logins.issue_code(session, bearer.credentials)
+    # Browsers do not send a fragment, so neither a proxy's log nor a link's preview gets the code.
+    return LoginLink(path=f"/login#{code}", expires_at=expires_at)

@@ -1,23 +1,40 @@
 """The open device that runners work on."""
 
+import hashlib
 import os
+import re
+import shutil
+import subprocess
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
+from importlib.metadata import PackageNotFoundError, distributions, version
 from pathlib import Path
 
 import ttnn
 import yaml
 
+from ttbench.hardware import Description
 from ttbench.ops.mesh import Mesh
-from ttbench_backend.protocol import DeviceLost, Opening
-from ttbench_backend.tenstorrent.caches import CacheWatch, KernelCache
-from ttbench_backend.tenstorrent.facts import describe
+from ttbench_backend.host import memory_bytes
+from ttbench_backend.protocol import Cache, DeviceLost, Opening
 
 MAX_PROGRAMS = 1024
-TRACE_REGION_BYTES = 64 * 2**20
-L1_SMALL_BYTES = 16_384  # of each core, for convolutions' tables and collectives' semaphores
+_TRACE_REGION_BYTES = 64 * 2**20
+_L1_SMALL_BYTES = 16_384  # of each core, for convolutions' tables and collectives' semaphores
+
+_WHEEL = Path(ttnn.__file__).parent
+_COMPILER_HOMES = (_WHEEL / "runtime/sfpi", Path("/opt/tenstorrent/sfpi"))
+_BUFFER_COUNTS = "tt_metal/api/tt-metalium/circular_buffer_constants.h"
+
+_MAX_KERNEL_CACHE_BYTES = 2 * 2**30
+
+
+@dataclass
+class CacheWatch:
+    state: Cache = "warm"
 
 
 class Chip:
@@ -75,7 +92,7 @@ class Chip:
     def trim_caches(self) -> None:
         # A cached program keeps what it took of the small region of L1.
         small = (ttnn.get_memory_view(each, ttnn.BufferType.L1_SMALL) for each in self._devices())
-        crowded = any(view.total_bytes_allocated_per_bank > L1_SMALL_BYTES // 2 for view in small)
+        crowded = any(view.total_bytes_allocated_per_bank > _L1_SMALL_BYTES // 2 for view in small)
         if crowded or self._programs() >= MAX_PROGRAMS:
             for device in self._devices():
                 device.clear_program_cache()
@@ -112,8 +129,8 @@ class Chip:
 
     def _open(self) -> None:
         settings = {
-            "trace_region_size": TRACE_REGION_BYTES if self.fast_dispatch else 0,
-            "l1_small_size": L1_SMALL_BYTES,
+            "trace_region_size": _TRACE_REGION_BYTES if self.fast_dispatch else 0,
+            "l1_small_size": _L1_SMALL_BYTES,
         }
         if self._mock:  # ttnn holds a mock's programs to the grid that this kind of dispatch leaves
             settings["dispatch_core_config"] = ttnn.DispatchCoreConfig(ttnn.DispatchCoreType.WORKER)
@@ -158,3 +175,121 @@ def _is_torus(descriptor: str) -> bool:
         neighbours[one["chip"]].add(other["chip"])
         neighbours[other["chip"]].add(one["chip"])
     return all(len(neighbours[chip]) == 4 for chip in cluster["arch"])
+
+
+# Asking an open chip what it is.
+
+
+def describe(mesh: ttnn.MeshDevice, device: ttnn.MeshDevice, opening: Opening) -> Description:
+    arch = ttnn.get_arch_name().removesuffix("_b0")
+    grid = device.compute_with_storage_grid_size()
+    dram = ttnn.get_memory_view(device, ttnn.BufferType.DRAM)
+    cluster = _cluster()
+    rows, columns = mesh.shape
+    return Description(
+        backend="tenstorrent",
+        arch=arch,
+        card=opening.card or _board_type(cluster),
+        fidelity=opening.fidelity,
+        cores=grid.x * grid.y,
+        host_memory_bytes=memory_bytes(),
+        mesh=(rows, columns),
+        grid=(grid.x, grid.y),
+        dram_bytes=dram.num_banks * dram.total_bytes_per_bank,
+        dram_banks=dram.num_banks,
+        l1_bytes=ttnn.get_memory_view(device, ttnn.BufferType.L1).total_bytes_per_bank,
+        dram_alignment=ttnn.get_dram_alignment(),
+        l1_alignment=ttnn.get_l1_alignment(),
+        circular_buffers=_circular_buffers(arch),
+        software=_software(),
+        cluster=cluster,
+    )
+
+
+def _cluster() -> str:
+    path = Path(ttnn.cluster.serialize_cluster_descriptor())
+    text = path.read_text()
+    if path.parent.name.startswith("umd_"):  # a temporary folder, made for this call
+        shutil.rmtree(path.parent)
+    return text
+
+
+def _board_type(cluster: str) -> str:
+    found = re.search(r"board_type: (\S+)", cluster)
+    return found[1] if found else "unknown"
+
+
+def _circular_buffers(arch: str) -> int:
+    """No query gives this. The header has one count for Wormhole, then one for the rest."""
+    header = (_WHEEL / _BUFFER_COUNTS).read_text()
+    counts = re.findall(r"NUM_CIRCULAR_BUFFERS = (\d+);", header)
+    return int(counts[0 if arch == "wormhole" else -1])
+
+
+def _software() -> dict[str, str]:
+    found = {"ttnn": _ttnn_version(), "compiler": _compiler(), "simulator": _simulator()}
+    return {name: text for name, text in found.items() if text}
+
+
+def _ttnn_version() -> str:
+    try:
+        return version("ttnn")
+    except PackageNotFoundError:
+        return "source build"
+
+
+def _compiler() -> str | None:
+    for home in _COMPILER_HOMES:
+        compiler = home / "compiler/bin/riscv-tt-elf-g++"
+        if compiler.exists():
+            return subprocess.check_output([compiler, "--version"], text=True).splitlines()[0]
+    return None
+
+
+def _simulator() -> str | None:
+    """ttsim's library does not state its version, so its digest stands for one."""
+    path = os.environ.get("TT_METAL_SIMULATOR")
+    if not path:
+        return None
+    if Path(path).is_dir():
+        # This Python may have only ttnn: Wolfpine is installed around its simulator's folder.
+        found = distributions(name="wolfpine", path=[str(Path(path).parents[2])])
+        return " ".join(["wolfpine", *(each.version for each in found)])
+    return f"ttsim {hashlib.sha256(Path(path).read_bytes()).hexdigest()[:12]}"
+
+
+# ttnn's compiled kernels on disk: seeing them change, and keeping them within bounds.
+
+
+@dataclass(frozen=True)
+class KernelCache:
+    """The folder that `TT_METAL_CACHE` names. Each build of a kernel has a folder in it."""
+
+    folder: Path
+    max_bytes: int = _MAX_KERNEL_CACHE_BYTES
+
+    def binaries(self) -> set[tuple[Path, int]]:
+        """Each binary with its time of writing. Loading rewrites `.xip.elf`, so it is left out."""
+        return {
+            (path, path.stat().st_mtime_ns)
+            for build in self._builds()
+            for path in build.glob("*/*.elf")
+            if not path.name.endswith(".xip.elf")
+        }
+
+    def trim(self) -> None:
+        """Delete the builds loaded longest ago, until the rest are within the bound."""
+        builds = [(*_last_use_and_size(build), build) for build in self._builds()]
+        kept = 0
+        for _, size, build in sorted(builds, reverse=True):
+            kept += size
+            if kept > self.max_bytes:
+                shutil.rmtree(build)
+
+    def _builds(self) -> list[Path]:
+        return [path for path in self.folder.glob("tt-metal-cache*/kernels/*/*") if path.is_dir()]
+
+
+def _last_use_and_size(build: Path) -> tuple[float, int]:
+    files = [path.stat() for path in build.rglob("*") if path.is_file()]
+    return max((file.st_mtime for file in files), default=0), sum(file.st_size for file in files)

@@ -65,7 +65,7 @@ def _compiler_problem(*, fix: bool) -> str | None:
 
 
 def _run_everywhere(client: "Client") -> bool:
-    from ttbench_cli.progress import follow
+    from ttbench_cli.job_tables import follow
     from ttbench_cli.result_table import print_results
 
     succeeded = True

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ttbench_cli.durations import parse_duration
-from ttbench_cli.options import AsJson
+from ttbench_cli.options import AsJson, parse_duration
 from ttbench_cli.terminal import complain, print_json, print_table, say
 
 if TYPE_CHECKING:

@@ -160,8 +160,7 @@ def cancel(
 
 
 def _report(client: "Client", job: "Job", *, wait: bool, as_json: bool) -> None:
-    from ttbench_cli.job_tables import print_job
-    from ttbench_cli.progress import follow
+    from ttbench_cli.job_tables import follow, print_job
 
     if wait:
         try:

@@ -8,8 +8,7 @@ from typing import Annotated
 
 import typer
 
-from ttbench_cli.durations import parse_duration
-from ttbench_cli.options import parse_pairs
+from ttbench_cli.options import parse_duration, parse_pairs
 from ttbench_cli.terminal import say
 
 app = typer.Typer()

@@ -1,6 +1,5 @@
-"""`ttbench ops` and `ttbench topology`."""
+"""`ttbench topology`."""
 
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,23 +10,9 @@ from ttbench_cli.options import AsJson
 from ttbench_cli.terminal import print_json, print_table, say
 
 if TYPE_CHECKING:
-    from ttbench.models.ops import OpInfo
     from ttbench.models.topology import Topology
 
 app = typer.Typer()
-
-
-@app.command()
-def ops(as_json: AsJson = False) -> None:
-    """List the ops that a job may name."""
-    from ttbench_cli.service import connect
-
-    with connect() as client:
-        found = client.ops()
-    if as_json:
-        print_json(found)
-    else:
-        print_table(("op", "inputs", "args", "what it is"), map(_op_row, found), "No ops.")
 
 
 @app.command()
@@ -76,16 +61,6 @@ def topology(
         _print_topology(found)
 
 
-def _op_row(op: "OpInfo") -> tuple[str, ...]:
-    inputs = [f"[{each.name}]" if each.optional else each.name for each in op.inputs]
-    args = [
-        arg.name if arg.required else f"{arg.name}={json.dumps(arg.default)}"
-        for arg in op.args
-        if arg.name != "memory"
-    ]
-    return op.name, " ".join(inputs) + "..." * op.variadic, " ".join(args), op.summary
-
-
 def _print_topology(found: "Topology") -> None:
     from ttbench.topology.drawing import caption
 
@@ -112,7 +87,7 @@ def _print_topology(found: "Topology") -> None:
 
 
 def _print_links(found: "Topology") -> None:
-    from ttbench.topology.links import bundles
+    from ttbench.topology.descriptor import bundles
 
     say("")
     print_table(

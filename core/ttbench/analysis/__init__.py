@@ -1,9 +1,8 @@
 """Statistics on benchmark figures, as pure functions. docs/statistics.md gives the methods."""
 
 from ttbench.analysis.changes import Change, detect_changes
-from ttbench.analysis.comparison import CaseSamples, Estimate, Verdict, compare_cases
+from ttbench.analysis.comparison import HISTORY_RUNS, CaseSamples, Estimate, Verdict, compare_cases
 from ttbench.analysis.lines import LineChange, detect_line_changes
-from ttbench.analysis.margins import HISTORY_RUNS
 from ttbench.analysis.slow_chips import SlowChip, find_slow_chips
 
 __all__ = [

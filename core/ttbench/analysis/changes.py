@@ -9,10 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ttbench.analysis.evidence import step_evidence
-from ttbench.analysis.outliers import clip_outliers
-from ttbench.analysis.proposals import MIN_END_LENGTH, MIN_LENGTH, propose_steps
-from ttbench.analysis.robust import Floats, Indexes, deviation, median
+from ttbench.analysis.robust import Floats, Indexes, deviation, median, running_quantile
 from ttbench.errors import InvalidInput
 
 REQUIRED_EVIDENCE = 21.0
@@ -27,6 +24,24 @@ LARGEST = 1e300  # beyond it, sums overflow
 _REACH = 200  # points on each side of a step that its test reads
 _NEARBY = 15  # points past each end of those that help to gauge the noise
 _LEVEL_POINTS = 50  # points on each side of a step that give its levels
+
+MIN_LENGTH = 5
+"""The points that a level must last."""
+MIN_END_LENGTH = 3
+"""The same for a series' first and last levels, which may go on beyond it."""
+
+_PENALTY = 10.0
+_BLOCK = 300  # PELT is quadratic where nothing changes, so it sees one block at a time
+_CONTEXT = 50
+
+_LEVEL_WINDOW = 2 * MIN_LENGTH - 1  # the widest running median that keeps every lasting level
+_NOISE_WINDOW = 51
+_UPPER_QUARTILES = 2.0
+
+_CORRELATIONS = np.array([0, 0.15, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.97])
+_SLOPE_PRICE = 12.0
+_LEAST_VARIANCE = 1e-12
+_LEVEL, _SLOPE, _STEP, _SIGNAL = range(4)
 
 
 @dataclass(frozen=True)
@@ -118,7 +133,7 @@ def convincing_steps(
     `noise` is a standard deviation known from other series, which helps where this one is short.
     """
     known = np.empty(0) if noise is None else np.full(2 * _NEARBY, noise)
-    steps = propose_steps(signal)
+    steps = _propose_steps(signal)
     jitter = np.diff(signal, prepend=signal[0]) / math.sqrt(2)
     jitter[steps] = 0
 
@@ -129,7 +144,7 @@ def convincing_steps(
         earlier, later = jitter[max(start - _NEARBY, 0) : start], jitter[end : end + _NEARBY]
         nearby = np.concatenate([earlier, later, known])
         price = _BRIEF_LEVEL_PRICE / min(step - start, end - step)
-        return step_evidence(signal[start:end], step - start, nearby) - price
+        return _step_evidence(signal[start:end], step - start, nearby) - price
 
     return prune(steps, len(signal), evidence, required)
 
@@ -213,3 +228,104 @@ def stands_out(old: Floats, new: Floats) -> bool:
     error = math.hypot(old_noise / math.sqrt(len(old)), new_noise / math.sqrt(len(new)))
     slight = min(_SLIGHT_SHARE * level, _SLIGHT_DEVIATIONS * max(old_noise, new_noise))
     return bool(size > max(_STANDARD_ERRORS * error, slight, _ROUNDING * level))
+
+
+# Where a series may have a step: too many places rather than too few.
+
+
+def _propose_steps(signal: Floats) -> list[int]:
+    """Indexes in order, far enough from each other and from the ends for every level to last."""
+    pad = MIN_LENGTH - MIN_END_LENGTH
+    padded = np.pad(signal, pad, mode="reflect")
+    proposed = _exact_steps(padded)
+    for start in range(0, len(padded), _BLOCK):
+        first = max(start - _CONTEXT, 0)
+        found = (first + step for step in _pelt(padded[first : start + _BLOCK + _CONTEXT]))
+        proposed += [step for step in found if start <= step < start + _BLOCK]
+    steps = [0]
+    for step in sorted(proposed):
+        if step - steps[-1] >= MIN_LENGTH:
+            steps.append(step)
+    return [step - pad for step in steps[1:]]
+
+
+def _pelt(block: Floats) -> list[int]:
+    from ruptures import KernelCPD  # takes about a second, so not at the top
+
+    size = np.ptp(block)
+    if size == 0:
+        return []
+    scaled = (block - block[0]) / size
+    noise = max(np.median(np.abs(np.diff(scaled))), 1e-4)
+    search = KernelCPD(kernel="linear", min_size=MIN_LENGTH)
+    return [int(end) for end in search.fit_predict(scaled / noise, pen=_PENALTY)[:-1]]
+
+
+def _exact_steps(signal: Floats) -> list[int]:
+    """Where one repeated value gives way to another, by however little."""
+    moves = np.flatnonzero(np.diff(signal)) + 1
+    lasting = np.diff([0, *moves, len(signal)]) >= MIN_LENGTH
+    return [int(move) for move in moves[lasting[:-1] & lasting[1:]]]
+
+
+# Tames the brief spikes of a series, and leaves its steps sharp.
+
+
+def clip_outliers(signal: Floats) -> Floats:
+    """Pulls each point to within about two deviations of the running median."""
+    level = running_quantile(signal, _LEVEL_WINDOW, 0.5)
+    distances = np.abs(signal - level)
+    usual = running_quantile(distances, _NOISE_WINDOW, 0.75)
+    limit = np.maximum(_UPPER_QUARTILES * usual, _tick(distances))
+    return np.clip(signal, level - limit, level + limit)
+
+
+def _tick(distances: Floats) -> float:
+    """The resolution of a coarse timer, whose flicker is noise though most points repeat."""
+    moved = distances[distances > 0]
+    return float(moved.min()) if len(moved) >= max(4, len(distances) / 25) else 0.0
+
+
+# How much better a step explains a stretch of a series than noise or drift does.
+
+
+def _step_evidence(stretch: Floats, split: int, nearby_noise: Floats) -> float:
+    """Twice the log likelihood ratio of a step at `split` to no step.
+
+    Each side of the ratio takes the correlation between neighbours (AR(1)) that suits it best, and
+    may buy a slope. `nearby_noise` steadies the variance of a short stretch.
+    """
+    size = np.ptp(stretch)
+    if size == 0:
+        return 0.0
+    count = len(stretch)
+    outside = np.sum(np.square(nearby_noise / size)) + _LEAST_VARIANCE
+
+    def misfit(products: Floats) -> float:
+        squares = np.maximum(products[:, _SIGNAL, _SIGNAL], 0) + outside
+        freedom = count + len(nearby_noise) - 2
+        return float(np.min(freedom * np.log(squares) - np.log1p(-(_CORRELATIONS**2))))
+
+    def best_misfit(products: Floats) -> float:
+        return min(misfit(products), misfit(_fit(products, _SLOPE)) + _SLOPE_PRICE)
+
+    time = np.arange(count)
+    columns = [np.ones(count), time / count, time >= split, (stretch - stretch[0]) / size]
+    flat = _fit(_whitened_products(np.array(columns)), _LEVEL)
+    return best_misfit(flat) - best_misfit(_fit(flat, _STEP))
+
+
+def _whitened_products(columns: Floats) -> Floats:
+    """For each correlation, the columns' inner products after the Prais-Winsten transform."""
+    rho = _CORRELATIONS[:, None, None]
+    lagged = columns[:, 1:] @ columns[:, :-1].T
+    inner = columns[:, 1:-1] @ columns[:, 1:-1].T
+    products: Floats = columns @ columns.T - rho * (lagged + lagged.T) + rho**2 * inner
+    return products
+
+
+def _fit(products: Floats, column: int) -> Floats:
+    """The inner products of what is left once least squares has taken out one column."""
+    shared = products[:, column]
+    explained: Floats = shared[:, :, None] * shared[:, None, :] / shared[:, column, None, None]
+    return products - explained

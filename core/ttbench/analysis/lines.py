@@ -14,10 +14,13 @@ import numpy as np
 
 from ttbench.analysis.changes import (
     LARGEST,
+    MIN_END_LENGTH,
+    MIN_LENGTH,
     REQUIRED_EVIDENCE,
     Step,
     additive,
     between,
+    clip_outliers,
     convincing_steps,
     credible,
     find_steps,
@@ -29,9 +32,6 @@ from ttbench.analysis.changes import (
     with_levels,
     without_gaps,
 )
-from ttbench.analysis.offsets import fit, split_evidence, witnesses
-from ttbench.analysis.outliers import clip_outliers
-from ttbench.analysis.proposals import MIN_END_LENGTH, MIN_LENGTH
 from ttbench.analysis.robust import Floats, Indexes, deviation, median, row_medians
 from ttbench.errors import InvalidInput
 
@@ -41,6 +41,10 @@ _WITNESS_POINTS = 20  # of each chip, on each side of a step
 _FEWEST_WITNESSES = 1.0  # as two chips with a run on each side: one pair may hold an outlier
 _MEDIAN_VARIANCE = math.pi / 2  # over that of a mean
 _OUTLIER = 4.0  # deviations; one point so far out is too little evidence, and two are enough
+
+_VARIANCE_RATIOS = np.array([0, *4.0 ** np.arange(-1, 6), 1e5, 1e8])[:, None]  # offsets to noise
+_ROUNDING = 1e-12
+_LEAST_SHRINKAGE = 1e-9  # keeps the fit solvable where a step coincides with a move
 
 
 @dataclass(frozen=True)
@@ -265,14 +269,14 @@ def _fit_line(signal: Floats, chips: Indexes, hosts: Indexes) -> _Fit:
     starts = _rough_steps(signal, chips, places)
     calm, steps = signal, []
     for _ in range(2):  # the second time, offsets owe nothing to outliers or to steps first missed
-        offsets = fit(calm, chips, starts)[1]
+        offsets = _fit_offsets(calm, chips, starts)[1]
         adjusted = clip_outliers(signal - offsets)
         calm = adjusted + offsets
         steps = _confirm(calm, chips, convincing_steps(adjusted), places)
         earlier, starts = starts, [step.start for step in steps]
         if starts == earlier:
             break
-    levels, offsets = fit(calm, chips, starts)
+    levels, offsets = _fit_offsets(calm, chips, starts)
     # Clipping hides the doubt that an outlier beside a step casts on its place.
     unclipped = sharpen(signal - offsets, starts)
     steps = [
@@ -288,9 +292,9 @@ def _rough_steps(signal: Floats, chips: Indexes, places: Indexes | None) -> list
     while stretches:
         start, end = stretches.pop()
         if end - start >= 2 * MIN_END_LENGTH:
-            evidence = split_evidence(signal[start:end], chips[start:end])
+            evidence = _split_evidence(signal[start:end], chips[start:end])
             if places is not None:
-                evidence[witnesses(places[start:end]) < _FEWEST_WITNESSES] = 0
+                evidence[_witnesses(places[start:end]) < _FEWEST_WITNESSES] = 0
             split = MIN_END_LENGTH + int(np.argmax(evidence[MIN_END_LENGTH : 1 - MIN_END_LENGTH]))
             if evidence[split] > _ROUGH_EVIDENCE:
                 steps.append(start + split)
@@ -307,7 +311,7 @@ def _confirm(
         stretch = signal[start:end], chips[start:end]
         if places is not None and not _witnessed(*stretch, places[start:end], step - start):
             return 0.0
-        return float(split_evidence(*stretch)[step - start])
+        return float(_split_evidence(*stretch)[step - start])
 
     steps: list[Step] = []
     kept = prune(starts, len(signal), evidence, REQUIRED_EVIDENCE)
@@ -315,18 +319,104 @@ def _confirm(
         start = steps[-1].start if steps else 0
         first = min(step, start + (MIN_LENGTH if steps else MIN_END_LENGTH))
         last = max(step, end - (MIN_LENGTH if end < len(signal) else MIN_END_LENGTH))
-        doubled = split_evidence(signal[start:end], chips[start:end])
+        doubled = _split_evidence(signal[start:end], chips[start:end])
         steps.append(credible(doubled[first - start : last - start + 1] / 2, first))
     return steps
 
 
 def _witnessed(stretch: Floats, chips: Indexes, places: Indexes, split: int) -> bool:
     """Some chips, or hosts, ran on both sides of a step, and moved by over half of its size."""
-    if (weight := witnesses(places)[split]) < _FEWEST_WITNESSES:
+    if (weight := _witnesses(places)[split]) < _FEWEST_WITNESSES:
         return False
     is_new = np.arange(len(stretch)) >= split
     contrast = is_new - (np.bincount(places, is_new) / np.maximum(np.bincount(places), 1))[places]
     moved = contrast @ (stretch - stretch[0]) / weight
-    levels = fit(stretch, np.unique(chips, return_inverse=True)[1], [split])[0]
+    levels = _fit_offsets(stretch, np.unique(chips, return_inverse=True)[1], [split])[0]
     size = levels[-1] - levels[0]
     return bool(moved * size > size**2 / 2)
+
+
+# A mixed model of a line: each point is the line's level, plus its chip's offset, plus noise.
+#
+# The offsets are random effects. So a chip with many points has the offset that they show, and a
+# chip with few is taken to be much like the others. Chips are numbered from 0.
+
+
+def _split_evidence(stretch: Floats, chips: Indexes) -> Floats:
+    """For a step at each index, twice the log likelihood ratio to no step.
+
+    Each side of the ratio takes the variance of the offsets that suits it best.
+    """
+    count, size = len(stretch), np.ptp(stretch)
+    if size == 0:
+        return np.zeros(count)
+    signal = (stretch - stretch.mean()) / size
+    runs = np.bincount(chips)
+    # Generalised least squares takes this share of a chip's sum from each of its points.
+    shares = (_VARIANCE_RATIOS / (1 + _VARIANCE_RATIOS * runs))[:, chips]
+    level, left = 1 - shares * runs[chips], signal - shares * np.bincount(chips, signal)[chips]
+    weight = level.sum(axis=1, keepdims=True)
+    left -= level * left.sum(axis=1, keepdims=True) / weight
+    squares = (left * signal).sum(axis=1, keepdims=True)
+
+    def before(terms: Floats) -> Floats:
+        sums: Floats = np.cumsum(terms, axis=1) - terms
+        return sums
+
+    information = before(1 - shares * (2 * _earlier_runs(chips) + 1)) - before(level) ** 2 / weight
+    explained = before(left) ** 2 / np.maximum(information, _ROUNDING)
+    price = np.log1p(_VARIANCE_RATIOS * runs).sum(axis=1, keepdims=True)
+
+    def misfit(squares: Floats) -> Floats:
+        least: Floats = np.min((count - 2) * np.log(np.maximum(squares, _ROUNDING)) + price, axis=0)
+        return least
+
+    return misfit(squares) - misfit(squares - explained)
+
+
+def _witnesses(chips: Indexes) -> Floats:
+    """For a step at each index, the weight of the chips that ran on both sides of it.
+
+    A chip with `a` runs before and `b` after weighs `a * b / (a + b)`.
+    """
+    runs = np.bincount(chips)[chips]
+    gains = (runs - 2 * _earlier_runs(chips) - 1) / runs
+    weights: Floats = np.round(np.cumsum(gains) - gains, 9)
+    return weights
+
+
+def _fit_offsets(signal: Floats, chips: Indexes, steps: list[int]) -> tuple[Floats, Floats]:
+    """Each point's level and offset, for a line that has these steps."""
+    segments: Indexes = np.searchsorted(steps, np.arange(len(signal)), side="right")
+    middles: Floats = np.array([median(part) for part in np.split(signal, steps)])
+    signal = signal - middles[segments]
+    cells = np.unique(segments * len(signal) + chips, return_inverse=True)[1]
+    noise = _variance_within(signal, cells)
+    spread = _variance_within(signal, segments) - noise
+    if spread <= _ROUNDING * noise:
+        return middles[segments], np.zeros(len(signal))
+    runs = np.zeros((len(middles), chips.max() + 1))
+    np.add.at(runs, (segments, chips), 1)
+    shares = 1 / (runs.sum(axis=0) + max(noise / spread, _LEAST_SHRINKAGE))
+    sums = np.bincount(chips, signal)
+    # Henderson's equations, with the offsets eliminated.
+    levels = np.linalg.solve(
+        np.diag(runs.sum(axis=1)) - (runs * shares) @ runs.T,
+        np.bincount(segments, signal) - runs @ (shares * sums),
+    )
+    # The offset of a lone run would only copy its noise, and make any step look clean.
+    offsets = np.where(runs.sum(axis=0) > 1, shares * (sums - levels @ runs), 0)
+    return (middles + levels)[segments], offsets[chips]
+
+
+def _variance_within(signal: Floats, groups: Indexes) -> float:
+    means = np.bincount(groups, signal) / np.bincount(groups)
+    return float(np.sum((signal - means[groups]) ** 2)) / max(len(signal) - len(means), 1)
+
+
+def _earlier_runs(chips: Indexes) -> Indexes:
+    """For each point, how many of its chip's come before it."""
+    order = np.argsort(chips, kind="stable")
+    earlier = np.empty_like(order)
+    earlier[order] = np.arange(len(chips)) - np.searchsorted(chips[order], chips[order])
+    return earlier

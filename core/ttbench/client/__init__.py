@@ -1,19 +1,393 @@
 """The Python client."""
 
-from ttbench.client.admin import AdminCalls
-from ttbench.client.hardware import HardwareCalls
-from ttbench.client.history import HistoryCalls
-from ttbench.client.jobs import JobCalls
-from ttbench.client.logins import LoginCalls
+import json
+import math
+import os
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, BinaryIO, Literal
+from urllib.parse import quote
+
+from ttbench.client.history import Results
+from ttbench.client.http import Connection
+from ttbench.errors import LimitReached, Unavailable
+from ttbench.history.lines import spell_option
+from ttbench.models.devices import Device
+from ttbench.models.history import (
+    Change,
+    ChangePage,
+    Comparison,
+    ImportReport,
+    Mark,
+    RetractReport,
+    Series,
+    SeriesHistory,
+)
+from ttbench.models.jobs import Check, Job, QueueEntry
+from ttbench.models.logins import LoginLink
+from ttbench.models.ops import OpInfo
+from ttbench.models.results import Result
+from ttbench.models.topology import Topology
+from ttbench.models.users import AuditEntry, IssuedToken, Token, User
 
 __all__ = ["Client"]
 
+JobBody = dict[str, Any] | list[Any] | bytes
 
-class Client(JobCalls, HistoryCalls, HardwareCalls, AdminCalls, LoginCalls):
+_LONG_POLL_S = 30
+_OUTAGE_S = 60
+_JSON = {"Content-Type": "application/json"}
+
+
+class Client(Connection):
     """A connection to a ttbench service. Calls raise the errors of `ttbench.errors`.
 
     with Client() as client:
         job = client.wait(client.submit([{"pattern": "UNIFORM:8:1"}]).id)
         for result in client.results(job_id=job.id):
             print(result.verified, result.bandwidth_mb_s)
+
+    `filters` are those of `GET /results`, with `labels` and `options` as dictionaries. With
+    `include_all`, a list also has the kinds, units and backends that older programs lack.
     """
+
+    # Jobs
+
+    def submit(self, body: JobBody, *, idempotency_key: str | None = None) -> Job:
+        """Queue a job or a bare Spatter suite, given as data or as the bytes of its JSON."""
+        key = {"Idempotency-Key": idempotency_key.encode()} if idempotency_key else {}
+        reply = self._request("POST", "/jobs", content=_encode(body), headers={**_JSON, **key})
+        return Job.model_validate_json(reply.content)
+
+    def check(self, body: JobBody) -> Check:
+        """What the job would need. Nothing is run."""
+        reply = self._request("POST", "/check", content=_encode(body), headers=_JSON)
+        return Check.model_validate_json(reply.content)
+
+    def job(self, job_id: int, *, wait: float | None = None) -> Job:
+        """The job as it is when it ends or after `wait` seconds, whichever is first."""
+        patience = {"timeout": wait + _LONG_POLL_S} if wait else {}
+        reply = self._request("GET", f"/jobs/{job_id}", {"wait": wait}, **patience)
+        return Job.model_validate_json(reply.content)
+
+    def jobs(
+        self,
+        *,
+        user: str | None = None,
+        state: str | None = None,
+        kind: str | None = None,
+        device: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        limit: int | None = None,
+        places: bool = False,
+    ) -> Iterator[Job]:
+        """The jobs that meet every condition given, newest first. With `places`, each that waits
+        has its place and estimates in `queue`."""
+        pairs = [f"{key}={value}" for key, value in (labels or {}).items()]
+        wanted = {"user": user, "state": state, "kind": kind, "device": device, "label": pairs}
+        return self._items(Job, "/jobs", {**wanted, "places": places or None}, limit)
+
+    def queue(self, *, limit: int | None = None) -> Iterator[QueueEntry]:
+        """Waiting jobs, the next to start first."""
+        return self._items(QueueEntry, "/queue", {}, limit)
+
+    def wait(self, job_id: int, *, timeout: float | None = None) -> Job:
+        """The job once it has ended, or `TimeoutError`. An outage of a minute is ridden out."""
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        outage = _Outage()
+        while True:
+            left = max(deadline - time.monotonic(), 0)
+            try:
+                job = self.job(job_id, wait=min(left, _LONG_POLL_S))
+            except Unavailable as error:
+                outage.bear(error, deadline)
+                continue
+            outage = _Outage()
+            if job.ended:
+                return job
+            if not left:
+                raise TimeoutError(f"job {job_id} is still {job.state}")
+
+    def events(self, job_id: int) -> Iterator[Job]:
+        """The job now and at each change, until it ends. An outage of a minute is ridden out."""
+        outage = _Outage()
+        while True:
+            try:
+                with self._stream("GET", f"/jobs/{job_id}/events") as reply:
+                    for line in _lines(reply.iter_bytes()):
+                        outage = _Outage()
+                        if line.startswith(b"data:"):
+                            yield (job := Job.model_validate_json(line.removeprefix(b"data:")))
+                            if job.ended:
+                                return
+            except LimitReached as limit:
+                time.sleep(limit.retry_after)
+            except Unavailable as error:
+                outage.bear(error)
+
+    def cancel(self, job_id: int) -> Job:
+        """A running job stays `running`, with `cancel_requested`, until its worker stops it."""
+        return Job.model_validate_json(self._request("POST", f"/jobs/{job_id}/cancel").content)
+
+    def log(self, job_id: int) -> str:
+        return self._request("GET", f"/jobs/{job_id}/log").text
+
+    # Results and their history
+
+    def results(
+        self, *, limit: int | None = None, include_all: bool = False, **filters: Any
+    ) -> Results:
+        return Results(self._items(Result, "/results", _query(filters, include_all), limit))
+
+    def labels(self) -> dict[str, list[str]]:
+        """The values that results have for each label."""
+        known: dict[str, list[str]] = self._request("GET", "/labels").json()
+        return known
+
+    def retract(
+        self,
+        result_ids: Iterable[int] = (),
+        *,
+        job_id: int | None = None,
+        note: str = "",
+        undo: bool = False,
+    ) -> RetractReport:
+        """Take results, or a job's, out of every line, comparison and flag. They stay stored."""
+        body = {"result_ids": list(result_ids), "job_id": job_id, "note": note, "undo": undo}
+        response = self._request("POST", "/retractions", json=body)
+        return RetractReport.model_validate_json(response.content)
+
+    def series(
+        self, *, limit: int | None = None, include_all: bool = False, **filters: Any
+    ) -> Iterator[Series]:
+        """The series that have a matching result, those that grew last first."""
+        return self._items(Series, "/series", _query(filters, include_all), limit)
+
+    def history(self, series: str, *, max_points: int = 1000, **filters: Any) -> SeriesHistory:
+        """A series with its lines, points and changes. `line` takes the ids of some lines."""
+        query = _query(filters) | {"max_points": max_points}
+        response = self._request("GET", f"/series/{quote(series, safe='')}", query)
+        return SeriesHistory.model_validate_json(response.content)
+
+    def compare(
+        self,
+        base: int | str,
+        head: int | str,
+        *,
+        threshold: float = 0.05,
+        confidence: float = 0.95,
+        across: bool = False,
+    ) -> Comparison:
+        """Each side is a job's id, `label:KEY=VALUE` or `previous`."""
+        query = {"threshold": threshold, "confidence": confidence, "across": across}
+        sides = {"base": base, "head": head, "include": "all"}  # a gate must miss no metric
+        response = self._request("GET", "/compare", query | sides)
+        return Comparison.model_validate_json(response.content)
+
+    def changes(
+        self,
+        *,
+        expected: bool | None = None,
+        limit: int | None = None,
+        include_all: bool = False,
+        **filters: Any,
+    ) -> Iterator[Change]:
+        """Lasting steps, newest first, once the service has analysed the lines that grew."""
+        query = _query(filters, include_all) | {"expected": expected}
+        pending = math.inf
+        while True:  # until none is left, or lines grow as fast as they are analysed
+            response = self._request("GET", "/changes", query | {"limit": 1})
+            before, pending = pending, ChangePage.model_validate_json(response.content).pending
+            if not 0 < pending < before:
+                return self._items(Change, "/changes", query, limit)
+
+    def change(self, change_id: int) -> Change:
+        return Change.model_validate_json(self._request("GET", f"/changes/{change_id}").content)
+
+    def mark_change(self, change_id: int, note: str = "") -> Change:
+        """Record that a change is expected, or add a note to one that is marked."""
+        response = self._request("POST", f"/changes/{change_id}/expected", json={"note": note})
+        return Change.model_validate_json(response.content)
+
+    def mark_job(self, job_id: int, note: str = "") -> Mark:
+        """Record that every change that starts at this job is expected."""
+        response = self._request("POST", f"/jobs/{job_id}/expected", json={"note": note})
+        return Mark.model_validate_json(response.content)
+
+    def unmark_change(self, change_id: int) -> None:
+        self._request("DELETE", f"/changes/{change_id}/expected")
+
+    def unmark_job(self, job_id: int) -> None:
+        self._request("DELETE", f"/jobs/{job_id}/expected")
+
+    def export(
+        self, *, format: Literal["jsonl", "csv"] = "jsonl", **filters: Any
+    ) -> Iterator[bytes]:
+        """The matching results, oldest first, as the chunks of a file."""
+        with self._stream("GET", "/export", _query(filters) | {"format": format}) as response:
+            yield from response.iter_bytes()
+
+    def import_results(
+        self, lines: bytes | os.PathLike[str] | BinaryIO | Iterable[bytes], *, as_me: bool = False
+    ) -> ImportReport:
+        """Import JSON Lines. Only an admin can keep other users' names; `as_me` replaces them."""
+        if isinstance(lines, os.PathLike):
+            with Path(lines).open("rb") as file:
+                return self._import(file, {"as_me": as_me})
+        return self._import(lines, {"as_me": as_me})
+
+    def import_table(self, table: Iterable[str], suite: bytes, **origin: Any) -> ImportReport:
+        """Import the lines that Spatter printed when it ran `suite`.
+
+        `origin` may give `device`, `arch`, `card`, `backend`, `threads`, `created_at` and `labels`.
+        """
+        # It imports NumPy, which would slow the start of every command.
+        from ttbench.history.spatter_table import TableOrigin, table_lines
+
+        lines, warnings = table_lines(table, suite, TableOrigin(**origin))
+        report = self._import(lines, {"undated": True})
+        return report.model_copy(update={"warnings": warnings + report.warnings})
+
+    def _import(self, lines: object, query: Mapping[str, bool]) -> ImportReport:
+        headers = {"Content-Type": "application/jsonl"}
+        response = self._request(
+            "POST", "/import", query, content=lines, headers=headers, timeout=3600
+        )
+        return ImportReport.model_validate_json(response.content)
+
+    # Ops and the topology
+
+    def ops(self) -> list[OpInfo]:
+        """Every op that a job may name."""
+        return [OpInfo.model_validate(op) for op in self._request("GET", "/ops").json()["items"]]
+
+    def topology(self, cluster: str | None = None) -> Topology:
+        """The chips and links of the cards, or of one of its `other_clusters`."""
+        response = self._request("GET", "/topology", {"cluster": cluster})
+        return Topology.model_validate(response.json())
+
+    def cluster_descriptor(self, cluster: str | None = None) -> str:
+        """The topology as YAML that a mock worker can open."""
+        return self._request("GET", "/topology.yaml", {"cluster": cluster}).text
+
+    def set_topology(self, descriptor: str | bytes) -> Topology:
+        """Describe the cards by this YAML, in place of what workers report. Admins only."""
+        headers = {"Content-Type": "application/yaml"}
+        response = self._request("PUT", "/topology", content=descriptor, headers=headers)
+        return Topology.model_validate(response.json())
+
+    def unset_topology(self) -> None:
+        """Go back to what workers report. Admins only."""
+        self._request("DELETE", "/topology")
+
+    # Devices and users
+
+    def devices(self) -> list[Device]:
+        return list(self._items(Device, "/devices", {}))
+
+    def device(self, name: str) -> Device:
+        """By its name, or by a SPEC that only one device has."""
+        return self._device("GET", name)
+
+    def reserve_device(self, name: str, seconds: float) -> Device:
+        """The device is yours once its `reservation.since` is set. Its `warnings` say if you got
+        less time than you asked for."""
+        return self._device("POST", name, "/reserve", json={"seconds": seconds})
+
+    def release_device(self, name: str) -> Device:
+        return self._device("POST", name, "/release")
+
+    def drain_device(self, name: str) -> Device:
+        return self._device("POST", name, "/drain")
+
+    def resume_device(self, name: str) -> Device:
+        return self._device("POST", name, "/resume")
+
+    def remove_device(self, name: str) -> None:
+        self._request("DELETE", f"/devices/{_segment(name)}")
+
+    def me(self) -> User:
+        return User.model_validate_json(self._request("GET", "/me").content)
+
+    def users(self) -> list[User]:
+        return list(self._items(User, "/users", {}))
+
+    def add_user(self, name: str, **settings: Any) -> IssuedToken:
+        """`settings` are `admin`, `weight`, `max_queued` and `max_devices`."""
+        reply = self._request("POST", "/users", json={"name": name, **settings})
+        return IssuedToken.model_validate_json(reply.content)
+
+    def change_user(self, name: str, **settings: Any) -> User:
+        reply = self._request("PATCH", f"/users/{_segment(name)}", json=settings)
+        return User.model_validate_json(reply.content)
+
+    def disable_user(self, name: str) -> User:
+        """End the user's jobs and reservations, and refuse their tokens. Their results stay."""
+        reply = self._request("POST", f"/users/{_segment(name)}/disable")
+        return User.model_validate_json(reply.content)
+
+    def enable_user(self, name: str) -> User:
+        reply = self._request("POST", f"/users/{_segment(name)}/enable")
+        return User.model_validate_json(reply.content)
+
+    def tokens(self, user: str) -> list[Token]:
+        return list(self._items(Token, f"/users/{_segment(user)}/tokens", {}))
+
+    def add_token(self, user: str, *, rotate: bool = False) -> IssuedToken:
+        """With `rotate`, the user's other tokens stop working."""
+        reply = self._request("POST", f"/users/{_segment(user)}/tokens", {"rotate": rotate})
+        return IssuedToken.model_validate_json(reply.content)
+
+    def revoke_tokens(self, user: str, token_id: int | None = None) -> None:
+        """Revoke one of the user's tokens, or all."""
+        which = "" if token_id is None else f"/{token_id}"
+        self._request("DELETE", f"/users/{_segment(user)}/tokens{which}")
+
+    def audit(self, *, limit: int | None = None) -> Iterator[AuditEntry]:
+        return self._items(AuditEntry, "/audit", {}, limit)
+
+    def _device(self, method: str, name: str, action: str = "", **request: Any) -> Device:
+        reply = self._request(method, f"/devices/{_segment(name)}{action}", **request)
+        return Device.model_validate_json(reply.content)
+
+    def login_link(self) -> str:
+        """A URL that logs a browser in as this user: once, and within 15 minutes."""
+        reply = self._request("POST", "/login-links")
+        return self.url + LoginLink.model_validate_json(reply.content).path
+
+
+class _Outage:
+    def __init__(self) -> None:
+        self._since: float | None = None
+
+    def bear(self, error: Unavailable, deadline: float = float("inf")) -> None:
+        self._since = self._since or time.monotonic()
+        if time.monotonic() > min(self._since + _OUTAGE_S, deadline):
+            raise error
+        time.sleep(0.5)
+
+
+def _lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """httpx's `iter_lines` would also break at a U+2028 in someone's label."""
+    rest = b""
+    for chunk in chunks:
+        *lines, rest = (rest + chunk).split(b"\n")
+        yield from lines
+
+
+def _encode(body: JobBody) -> bytes:
+    return body if isinstance(body, bytes) else json.dumps(body, separators=(",", ":")).encode()
+
+
+def _query(filters: Mapping[str, Any], include_all: bool = False) -> dict[str, Any]:
+    query: dict[str, Any] = {"include": "all" if include_all else None, **filters}
+    if labels := query.pop("labels", None):
+        query["label"] = [f"{key}={value}" for key, value in labels.items()]
+    if options := query.pop("options", None):
+        query["option"] = [f"{key}={spell_option(value)}" for key, value in options.items()]
+    return query
+
+
+def _segment(name: str) -> str:
+    return quote(name, safe="", errors="surrogateescape").replace(".", "%2E")

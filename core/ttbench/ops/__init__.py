@@ -3,8 +3,6 @@
 The executor imports the registry and what it rests on, so those modules cannot use Pydantic.
 """
 
-from ttbench.ops.call import Call
-from ttbench.ops.definition import Arg, Op, Operand
-from ttbench.ops.tolerance import Tolerance, copied, rounded
+from ttbench.ops.definition import Arg, Call, Op, Operand, Tolerance, copied, rounded
 
 __all__ = ["Arg", "Call", "Op", "Operand", "Tolerance", "copied", "rounded"]

@@ -1,23 +1,164 @@
-"""What the registry holds for an op."""
+"""What an op is: its definition in the registry, a call of it, and that call's tolerance."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from math import prod
-from typing import TYPE_CHECKING, Any, Literal
+from functools import cached_property
+from math import ceil, prod
+from typing import Any, Literal
 
 import numpy as np
 
 from ttbench.ops.dtypes import DTYPES, FLOATS
-from ttbench.ops.tolerance import Tolerance
+from ttbench.ops.mesh import Mesh, ShardDim, shard_shape
 
-if TYPE_CHECKING:
-    from ttbench.ops.call import Call
+Memory = str | dict[str, Any]  # dram, l1, or L1 sharded by {"strategy", "grid"}
+
+_NOT_FOR_NUMPY = ("dtype", "layout", "memory", "cluster_axis")
+
+TF32_STEP = 2**-10  # the source registers keep 10 bits of a mantissa
+# A multiplication reads those bits in up to four passes.
+_FIDELITY_STEP = {"LoFi": 2**-5, "HiFi2": 2**-7, "HiFi3": 2**-8, "HiFi4": 2**-9}
+_DEFAULT_FIDELITY = "HiFi2"  # the lowest that ttnn picks by itself for inputs wider than 8 bits
+_APPROXIMATE_STEP = 2**-6
 
 Shape = tuple[int, ...]
 ArgType = Literal["bool", "float", "int", "ints", "shape", "dim", "dims", "dtype", "layout"]
 REQUIRED: Any = object()
 MAX_INPUTS = 32
 COMPUTE = ("math_fidelity", "fp32_dest_acc_en", "math_approx_mode")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tensor:
+    """One chip's part of a tensor."""
+
+    shape: Shape
+    dtype: str
+    layout: str
+    memory: Memory | None  # None for an output that ttnn places
+    shard_dim: ShardDim = None
+
+
+@dataclass(frozen=True)
+class Call:
+    op: "Op"
+    config: Mapping[str, Any]
+
+    @cached_property
+    def mesh(self) -> Mesh:
+        rows, columns = self.config["mesh"]
+        return rows, columns
+
+    @cached_property
+    def inputs(self) -> list[Tensor]:
+        return [
+            Tensor(**given | {"shape": shard_shape(given["shape"], given["shard_dim"], self.mesh)})
+            for given in self.config["inputs"]
+        ]
+
+    @property
+    def operands(self) -> tuple["Operand", ...]:
+        return self.op.operands(len(self.inputs))
+
+    @property
+    def data(self) -> list[Tensor]:
+        """The inputs whose values reach the output, which leaves out indices."""
+        pairs = zip(self.inputs, self.operands, strict=True)
+        return [tensor for tensor, operand in pairs if operand.values != "indices"]
+
+    @property
+    def shapes(self) -> list[Shape]:
+        return [tensor.shape for tensor in self.inputs]
+
+    @cached_property
+    def args(self) -> dict[str, Any]:
+        return {**self.config["args"], **self.op.fixed}
+
+    @property
+    def reference_args(self) -> dict[str, Any]:
+        return {key: value for key, value in self.args.items() if key not in _NOT_FOR_NUMPY}
+
+    @property
+    def compute(self) -> Mapping[str, Any]:
+        return self.config["compute"] or {}
+
+    @cached_property
+    def output_shape(self) -> Shape:
+        return tuple(self.op.shape(self))
+
+    @cached_property
+    def output(self) -> Tensor:
+        return Tensor(
+            shape=self.output_shape,
+            dtype=self.args.get("dtype") or self.data[0].dtype,
+            layout=self.args.get("layout") or self.data[0].layout,
+            memory=self.args["memory"],
+        )
+
+    @property
+    def group_size(self) -> int:
+        """How many chips a collective joins."""
+        return self.mesh[int(self.args["cluster_axis"])]
+
+    @property
+    def flops(self) -> int:
+        return self.op.flops(self) * prod(self.mesh)
+
+    def bytes_moved(self, element_size: int | None = None) -> int:
+        """Over all chips, with no padding. Sizes are the dtypes' own unless one is given."""
+        pairs = zip([*self.inputs, self.output], self.op.moved(self), strict=True)
+        sizes = (ceil(n * (element_size or DTYPES[tensor.dtype].size)) for tensor, n in pairs)
+        return sum(sizes) * prod(self.mesh)
+
+
+# How far an output may be from its reference, given the types and fidelity of the case.
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """The root-mean-square error allowed, as a share of the reference's. Zero means exact."""
+
+    relative: float
+    magnitude: float = 0  # the outputs' usual size, in case a few of them happen to be small
+
+
+def copied(call: Call) -> Tolerance:
+    """Values only move, so they are exact unless the output's type has to round them."""
+    output = DTYPES[call.output.dtype]
+    same = all(tensor.dtype == call.output.dtype for tensor in call.data)
+    return Tolerance(0 if same else output.step, 0.5)
+
+
+def rounded(steps: float, magnitude: float = 0.5) -> Callable[[Call], Tolerance]:
+    """Arithmetic that is good to so many steps of the case's precision."""
+    return lambda call: Tolerance(steps * precision(call), magnitude)
+
+
+def precision(call: Call) -> float:
+    """The coarsest rounding on the way through a Tensix core."""
+    steps = [DTYPES[call.output.dtype].step, TF32_STEP]
+    if "math_fidelity" in call.op.compute:
+        steps.append(_FIDELITY_STEP[call.compute.get("math_fidelity", _default_fidelity(call))])
+        if not call.compute.get("fp32_dest_acc_en"):
+            steps.append(DTYPES["bfloat16"].step)
+    if call.compute.get("math_approx_mode"):
+        steps.append(_APPROXIMATE_STEP)
+    return max(steps)
+
+
+def accumulated(call: Call, terms: int, magnitude: float) -> Tolerance:
+    """A sum of many terms: a 16-bit accumulator rounds again for each tile of them."""
+    accumulator = "float32" if call.compute.get("fp32_dest_acc_en") else "bfloat16"
+    drift = DTYPES[accumulator].step * (terms / 32) ** 0.5 / 2
+    return Tolerance(1.5 * precision(call) + drift, magnitude)
+
+
+def _default_fidelity(call: Call) -> str:
+    narrow = all(DTYPES[tensor.dtype].blocked for tensor in call.data[:2])
+    return "LoFi" if narrow else _DEFAULT_FIDELITY
+
+
+# What the registry holds for an op.
 
 
 @dataclass(frozen=True)
@@ -51,7 +192,7 @@ def broadcast_shapes(shapes: list[Shape]) -> Shape:
         raise ValueError(f"shapes {[list(shape) for shape in shapes]} do not broadcast") from None
 
 
-def every_element(call: "Call") -> list[int]:
+def _every_element(call: Call) -> list[int]:
     return [prod(shape) for shape in (*call.shapes, call.output_shape)]
 
 
@@ -64,12 +205,12 @@ class Op:
     # Takes the inputs, then the arguments but for dtype, layout and memory, by name. For a
     # collective it takes a list with each chip's input, and gives a list with each chip's output.
     reference: Callable[..., Any]
-    tolerance: Callable[["Call"], Tolerance]
-    flops: Callable[["Call"], int] = lambda call: 0
+    tolerance: Callable[[Call], Tolerance]
+    flops: Callable[[Call], int] = lambda call: 0
     # The elements read of each input, then those written. Their dtypes turn them into bytes.
-    moved: Callable[["Call"], list[int]] = every_element
+    moved: Callable[[Call], list[int]] = _every_element
     # The output's shape. Raises ValueError with the reason if the inputs do not suit the op.
-    shape: Callable[["Call"], Shape] = lambda call: broadcast_shapes(call.shapes)
+    shape: Callable[[Call], Shape] = lambda call: broadcast_shapes(call.shapes)
     inputs: tuple[Operand, ...] = (Operand(),)
     variadic: bool = False  # any number of the one operand, which ttnn takes as a list
     args: Mapping[str, Arg] = field(default_factory=dict)

@@ -1,6 +1,6 @@
 """The `op` kind of job. See `ttbench.kinds.Kind`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from math import isqrt, prod
 from typing import Any
@@ -8,11 +8,10 @@ from typing import Any
 from ttbench.errors import InvalidInput
 from ttbench.hardware import Description
 from ttbench.kinds import CASE_VALUES, MAX_CASES, Case, Fit, Suite
-from ttbench.ops import requirements, schema, sweep
+from ttbench.ops import parsing, requirements
 from ttbench.ops.mesh import Mesh, holds
 from ttbench.ops.parsing import resolve_case
 from ttbench.ops.registry import call_of
-from ttbench.ops.summary import summary
 
 __all__ = [
     "CHECKED_ON_MOCK",
@@ -36,14 +35,16 @@ LANDS_ON_CPU = (
 _CPU_ELEMENT_BYTES = 4  # NumPy has none of the narrow types
 _WORMHOLE_FAULT = "on Wormhole, HiFi4 with a float32 accumulator can give a few wrong elements"
 
+_USUAL = (None, "tile", "dram")
+
 
 def resolve(cases: Sequence[object], options: Mapping[str, object]) -> Suite:
     if options:
         raise InvalidInput("op jobs take none: each case has its own `compute`", field="options")
     resolved = []
     for field, given in _counted(cases).items():
-        for expanded in sweep.expand(given, field):
-            case = schema.validate(schema.CASE, expanded, field)
+        for expanded in parsing.expand(given, field):
+            case = parsing.validate(parsing.CASE, expanded, field)
             call = resolve_case(case, field)
             resolved.append(
                 Case(
@@ -58,7 +59,7 @@ def resolve(cases: Sequence[object], options: Mapping[str, object]) -> Suite:
 
 
 def expanded_size(cases: Sequence[object]) -> int:
-    return CASE_VALUES * sum(sweep.sweep_size(case, at) for at, case in _counted(cases).items())
+    return CASE_VALUES * sum(parsing.sweep_size(case, at) for at, case in _counted(cases).items())
 
 
 def settle(case: Case, device: Description) -> Case:
@@ -134,7 +135,7 @@ def _counted(cases: Sequence[object]) -> dict[str, dict[str, Any]]:
         field = f"cases[{index}]"
         if not isinstance(case, dict):
             raise InvalidInput('a case is an object, such as {"op": "clone", ...}', field=field)
-        total += sweep.sweep_size(case, field)
+        total += parsing.sweep_size(case, field)
         if total > MAX_CASES:
             raise InvalidInput(f"a job may expand to {MAX_CASES:,} cases at most", field="cases")
         by_field[field] = case
@@ -160,3 +161,45 @@ def _every_buffer(modes: str | dict[str, str] | list[str], buffers: int) -> list
         return [modes] * buffers
     length = max([buffers, *(int(index) + 1 for index in modes)])
     return [modes.get(str(index), "Default") for index in range(length)]
+
+
+# A case in a few words.
+
+
+def summary(config: Mapping[str, Any]) -> str:
+    inputs = ", ".join(" ".join(_tensor(each)) for each in config["inputs"])
+    words = [config["op"], inputs, *_args(config), *_compute(config["compute"] or {})]
+    if config["mesh"] != [1, 1]:
+        words.append(f"mesh={_spell(config['mesh'])}")
+    return " ".join(filter(None, [*words, config["timing"]]))
+
+
+def _tensor(tensor: Mapping[str, Any]) -> Iterator[str]:
+    for key in ("shape", "dtype", "layout", "memory"):
+        if tensor[key] not in _USUAL:
+            yield _spell(tensor[key])
+    if tensor["shard_dim"] is not None:
+        yield f"shard_dim={_spell(tensor['shard_dim'])}"
+
+
+def _args(config: Mapping[str, Any]) -> Iterator[str]:
+    for key, value in config["args"].items():
+        if value is not False and value not in _USUAL:
+            yield key if value is True else f"{key}={_spell(value)}"
+
+
+def _compute(compute: Mapping[str, Any]) -> Iterator[str]:
+    if compute:
+        yield compute.get("math_fidelity", "")
+    yield from (key for key, value in compute.items() if value is True)
+    modes = compute.get("unpack_to_dest_mode", [])
+    if isinstance(modes, str):
+        modes = [modes]
+    if "UnpackToDestFp32" in (modes.values() if isinstance(modes, dict) else modes):
+        yield "UnpackToDestFp32"
+
+
+def _spell(value: object) -> str:
+    if isinstance(value, dict):
+        return f"{value['strategy']}-sharded-{_spell(value['grid'])}"
+    return "x".join(map(str, value)) if isinstance(value, list) else str(value)

@@ -7,8 +7,7 @@ from importlib.metadata import entry_points
 from typing import Any
 
 from ttbench.ops.builtin import collectives, creation, elementwise, layers, movement, reductions
-from ttbench.ops.call import Call
-from ttbench.ops.definition import Op
+from ttbench.ops.definition import Call, Op
 
 ENTRY_POINT_GROUP = "ttbench.ops"
 

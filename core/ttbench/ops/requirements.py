@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from math import ceil, prod
 
 from ttbench.hardware import Description
-from ttbench.ops.call import Call, Tensor
+from ttbench.ops.definition import Call, Tensor
 from ttbench.ops.dtypes import DTYPES
 from ttbench.ops.mesh import holds, splits, turns_inside
 from ttbench.rounding import ceil_div, round_up

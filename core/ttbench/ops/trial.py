@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from ttbench.ops.call import Call
+from ttbench.ops.definition import Call
 from ttbench.ops.dtypes import DTYPES, Array, draw
 from ttbench.ops.mesh import distribute, groups
 

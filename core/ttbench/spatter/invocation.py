@@ -1,25 +1,29 @@
 """From the flags of `ttbench spatter` to the job that they ask for."""
 
 import re
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ttbench.errors import InvalidInput
 from ttbench.kinds import Suite
 from ttbench.models.jobs import JobRequest
-from ttbench.spatter.case_flags import case_from_flags
 from ttbench.spatter.flags import CASE_FLAGS, Flag, flag_for
 from ttbench.spatter.options import LAYOUTS, OPTIONS, read_options, read_scale
-from ttbench.spatter.resolve import resolve
+from ttbench.spatter.parsing import NUMBER_RANGES, read_kernel, resolve
+from ttbench.spatter.patterns import read_pattern
 from ttbench.spatter.suites import read_suite
 from ttbench.spatter.values import choice, decimal, shown
-from ttbench.spatter.workload import PATTERN_KEYS
+from ttbench.spatter.workload import DELTA_OF, PATTERN_KEYS
 from ttbench.submission.body import Tally, decode_job
 from ttbench.validation import validate
 
 _BACKENDS = {"serial": "cpu", "openmp": "cpu", "tenstorrent": "tenstorrent"}
 _LEAST = {"--omp-threads": 1, "--verbosity": 0, "-q": 0, "--shared-memory": 0, "--op": 0}
+
+_MAX_SEED = 2**31 - 1
+_RENAMED = {"--runs": "nruns", "--random": "seed"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +42,7 @@ def read_invocation(
 ) -> Invocation:
     flags = [_modern(flag) for flag in flags]
     case_flags = [flag for flag in flags if flag.name in CASE_FLAGS]
-    case = case_from_flags(case_flags)
+    case = _case_from_flags(case_flags)
     given = {flag.name: _value(flag) for flag in flags if flag.name not in CASE_FLAGS}
     warnings = []
     if "--file" in given:
@@ -140,3 +144,43 @@ def _options(
 def _default_threads(environment: Mapping[str, str]) -> int | str:
     outermost = environment.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     return decimal(outermost, "OMP_NUM_THREADS", 1) if outermost else "all"
+
+
+# The case that Spatter's flags describe, in the keys of a suite.
+
+
+def _case_from_flags(flags: Iterable[Flag]) -> dict[str, Any]:
+    """Each value is checked alone. Whether they make a case together is left to `resolve`."""
+    case: dict[str, Any] = {}
+    generated: dict[str, str] = {}  # for a delta that a generator sets, that generator's key
+    for flag in flags:
+        key = _RENAMED.get(flag.name, flag.name[2:].replace("-", "_"))
+        if key in DELTA_OF:
+            if key in case:
+                raise InvalidInput("is given twice; a case has one of each", field=flag.label)
+            pattern = read_pattern(flag.value, flag.label)
+            pattern.expand()  # a list's indices are checked only here
+            if pattern.delta is not None:
+                case.pop(DELTA_OF[key], None)
+                generated[DELTA_OF[key]] = key
+        elif pattern_key := generated.pop(key, None):
+            case[pattern_key] = _without_delta(case[pattern_key])
+        case[key] = _case_value(key, flag)
+    return case
+
+
+def _case_value(key: str, flag: Flag) -> object:
+    if flag.value is None:  # only the seed may be left out
+        return int(time.time())
+    if key == "seed":
+        return decimal(flag.value, flag.label, 0, _MAX_SEED)
+    if key in NUMBER_RANGES:
+        return decimal(flag.value, flag.label, *NUMBER_RANGES[key])
+    return read_kernel(flag.value, flag.label) if key == "kernel" else flag.value
+
+
+def _without_delta(generator: str) -> str | list[int]:
+    """Among flags a later delta beats a generator's, but in a suite the generator always wins."""
+    if generator.startswith("UNIFORM"):
+        return generator.rpartition(":")[0]
+    return list(read_pattern(generator, "pattern").expand().tolist())

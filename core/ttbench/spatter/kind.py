@@ -8,10 +8,10 @@ from typing import Any
 from ttbench.hardware import Description
 from ttbench.kinds import Case
 from ttbench.spatter.options import settle_options
+from ttbench.spatter.parsing import expanded_size, resolve
 from ttbench.spatter.patterns import read_pattern
 from ttbench.spatter.requirements import fit
-from ttbench.spatter.resolve import expanded_size, resolve
-from ttbench.spatter.sizes import DELTA_OF, KERNEL_PATTERNS, moving_patterns, pattern_length
+from ttbench.spatter.workload import DELTA_OF, KERNEL_PATTERNS, moving_patterns, pattern_length
 
 __all__ = ["expanded_size", "fit", "identity", "kernel", "resolve", "settle", "summary", "warnings"]
 

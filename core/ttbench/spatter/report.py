@@ -10,8 +10,8 @@ from ttbench.spatter.flags import flag_for
 from ttbench.spatter.invocation import Invocation
 from ttbench.spatter.options import CHIP_DEFAULTS, CPU_DEFAULTS
 from ttbench.spatter.patterns import from_config
-from ttbench.spatter.sizes import DELTA_OF, sizes_of
 from ttbench.spatter.table import COLUMNS
+from ttbench.spatter.workload import DELTA_OF, sizes_of
 
 _SPATTER_VERSION = "2.1.0"  # the release whose input and output these are
 _COLUMN_WIDTH = 15

@@ -12,7 +12,7 @@ from ttbench.kinds import Case, Kind, Suite, content_digest, get_kind
 from ttbench.models.devices import Device
 from ttbench.models.jobs import Check, CheckedCase, JobRequest, MemoryNeed
 from ttbench.ops.mesh import holds
-from ttbench.submission import targets
+from ttbench.submission import planning
 from ttbench.submission.body import Body
 from ttbench.submission.planning import (
     Plan,
@@ -66,12 +66,12 @@ class Inquiry:
 def check_job(body: Body, devices: Sequence[Device], max_timeout_s: float = math.inf) -> Inquiry:
     request, suite = resolve(body)
     kind = get_kind(request.kind)
-    runners = targets.by_class(device for device in devices if device.fidelity != "mock")
-    classes = [targets.smallest(siblings) for siblings in runners]
+    runners = planning.by_class(device for device in devices if device.fidelity != "mock")
+    classes = [planning.smallest(siblings) for siblings in runners]
     cases = [_check_case(kind, case, classes, request.timeout_s) for case in suite.cases]
     warnings = brief(suite.warnings) + timeout_warnings(request, max_timeout_s)
     with suppress(InvalidInput):  # a check needs no device
-        found = targets.by_class(targets.matching(request.target, suite.mesh, devices))
+        found = planning.by_class(planning.matching_devices(request.target, suite.mesh, devices))
         warnings += device_warnings(request, suite, [each[0].description for each in found])
     request = request.model_copy(update={"timeout_s": min(request.timeout_s, max_timeout_s)})
     inquiry = Inquiry(Check(kind=request.kind, cases=cases, warnings=warnings), request)
@@ -110,7 +110,7 @@ def _choose_mock(request: JobRequest, suite: Suite, devices: Sequence[Device]) -
     """The smallest that holds the mesh; or else the largest, which then gives the reason."""
     target = request.target.model_copy(update={"fidelity": None})
     mocks = [d for d in devices if d.fidelity == "mock" and d.takes_work]
-    mocks = [mock for mock in mocks if targets.matches(target, mock)]
-    mocks.sort(key=lambda mock: (targets.chips(mock.description), mock.name))
+    mocks = [mock for mock in mocks if planning.matches(target, mock)]
+    mocks.sort(key=lambda mock: (planning.chips(mock.description), mock.name))
     roomy = [mock for mock in mocks if holds(mock.description.mesh, suite.mesh)]
     return next(iter(roomy or mocks[-1:]), None)

@@ -1,6 +1,7 @@
 """The cluster descriptor: the YAML that tt-umd writes, and ttnn takes as a mock cluster."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,13 +9,12 @@ import yaml
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from ttbench.errors import InvalidInput, TooLarge
-from ttbench.models.topology import Chip, Coordinates, OutsideLink, Topology
+from ttbench.models.topology import Chip, Coordinates, Link, OutsideLink, Topology
 from ttbench.text import printable
-from ttbench.topology.links import NOMINAL_GBIT_S, wire
 
 MAX_BYTES = 2**20
-MAX_CHIPS = 1024
-MAX_NESTING = 8
+_MAX_CHIPS = 1024
+_MAX_NESTING = 8
 
 # Every scalar stays a string: other loaders read the address 0000:01:00.0 as a number in base 60.
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
@@ -69,7 +69,7 @@ class Board(BaseModel):
 class Descriptor(BaseModel):
     """The keys that give the topology, and those that a mock cluster needs besides."""
 
-    arch: Annotated[dict[_Number, _Word], Field(min_length=1, max_length=MAX_CHIPS)]
+    arch: Annotated[dict[_Number, _Word], Field(min_length=1, max_length=_MAX_CHIPS)]
     chips: dict[_Number, tuple[_Number, _Number, _Number, _Number]] = {}
     chip_unique_ids: dict[_Number, _LongId] = {}
     chip_pci_bdfs: dict[_Number, _Address] = {}
@@ -114,7 +114,7 @@ def dump(descriptor: Descriptor) -> str:
 
 def topology_of(descriptor: Descriptor) -> Topology:
     chips = _chips(descriptor)
-    rates = {chip.id: NOMINAL_GBIT_S.get(chip.arch) for chip in chips}
+    rates = {chip.id: _NOMINAL_GBIT_S.get(chip.arch) for chip in chips}
     cables = [((a.chip, a.chan), (b.chip, b.chan)) for a, b in descriptor.ethernet_connections]
     outside = [
         OutsideLink(
@@ -150,8 +150,8 @@ def _check_structure(data: str | bytes) -> None:
             raise InvalidInput("a cluster descriptor cannot use YAML aliases")
         depth += isinstance(event, yaml.CollectionStartEvent)
         depth -= isinstance(event, yaml.CollectionEndEvent)
-        if depth > MAX_NESTING:
-            raise InvalidInput(f"a cluster descriptor may nest {MAX_NESTING} levels at most")
+        if depth > _MAX_NESTING:
+            raise InvalidInput(f"a cluster descriptor may nest {_MAX_NESTING} levels at most")
 
 
 def _check_wiring(descriptor: Descriptor) -> None:
@@ -191,3 +191,42 @@ def _chips(descriptor: Descriptor) -> list[Chip]:
 def _hex(number: int) -> str:
     """As the driver prints ids. JSON readers would round a 64-bit number."""
     return f"{number:016X}"
+
+
+# What links carry, and which of them dispatch is expected to take.
+
+
+_NOMINAL_GBIT_S = {"wormhole": 100, "blackhole": 400}
+
+End = tuple[int, int]  # a chip and one of its channels
+
+
+def wire(
+    chips: list[Chip], cables: Iterable[tuple[End, End]], outside: list[OutsideLink]
+) -> Topology:
+    """The topology of these chips. A cable may be given from either end, or from both."""
+    by_id = {chip.id: chip for chip in chips}
+    links = [
+        Link(
+            chips=(a, b), channels=(a_channel, b_channel), gbit_s=_NOMINAL_GBIT_S.get(by_id[a].arch)
+        )
+        for (a, a_channel), (b, b_channel) in sorted({(min(ends), max(ends)) for ends in cables})
+    ]
+    for (a, b), bundle in bundles(links).items():
+        if _carries_dispatch(by_id[a], by_id[b]):
+            bundle[-1].reserved = True
+    usable = sum(not link.reserved for link in links)
+    return Topology(chips=chips, links=links, outside_links=outside, usable_links=usable)
+
+
+def bundles(links: Iterable[Link]) -> dict[tuple[int, int], list[Link]]:
+    """The links of each pair of chips."""
+    grouped = defaultdict(list)
+    for link in links:
+        grouped[link.chips].append(link)
+    return grouped
+
+
+def _carries_dispatch(a: Chip, b: Chip) -> bool:
+    """Commands reach a chip with no PCIe through the other chip of its board."""
+    return a.pcie != b.pcie and a.board_id == b.board_id

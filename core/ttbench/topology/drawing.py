@@ -8,7 +8,7 @@ from math import ceil, cos, isqrt, pi, sin
 
 from ttbench.models.topology import Chip, Link, Topology
 from ttbench.text import displayable
-from ttbench.topology.links import bundles
+from ttbench.topology.descriptor import bundles
 
 Point = tuple[float, float]
 Cell = tuple[int, int]  # a column and a row

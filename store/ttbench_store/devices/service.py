@@ -4,10 +4,10 @@ from datetime import datetime
 
 from sqlalchemy import select
 
+from ttbench import scheduling
 from ttbench.errors import Conflict, InvalidInput, NotFound
 from ttbench.models.devices import Device, DeviceState, Reservation
-from ttbench.scheduling import lanes
-from ttbench.submission.targets import is_called
+from ttbench.submission.planning import is_called
 from ttbench_store.database import Session, full_disk, now
 from ttbench_store.jobs import lifecycle
 from ttbench_store.tables.devices import DeviceRow
@@ -81,7 +81,7 @@ def remove(session: Session, name: str, actor: str) -> None:
 
 
 def lanes_of(row: DeviceRow) -> list[str]:
-    return lanes.served_by(row.name, row.device_class, row.runtimes)
+    return scheduling.lanes_served_by(row.name, row.device_class, row.runtimes)
 
 
 def is_withheld(row: DeviceRow) -> bool:

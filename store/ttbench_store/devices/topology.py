@@ -17,8 +17,7 @@ from ttbench.topology import descriptor
 from ttbench.topology.descriptor import Descriptor
 from ttbench.topology.merge import Report, merge
 from ttbench_store.database import Session, insert
-from ttbench_store.tables.devices import DeviceRow
-from ttbench_store.tables.topology import ClusterRow
+from ttbench_store.tables.devices import ClusterRow, DeviceRow
 from ttbench_store.users import audit
 
 CARDS = "cards"

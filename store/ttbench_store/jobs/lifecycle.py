@@ -1,26 +1,30 @@
-"""How a job changes state. The caller holds the lock on its row."""
+"""How a job changes state, and its log. The caller holds the lock on the job's row."""
 
 from datetime import datetime
 
-from sqlalchemy import select, update
+from sqlalchemy import delete, select, update
 
+from ttbench import scheduling
+from ttbench.models.common import format_time
 from ttbench.models.jobs import FINAL_STATES
-from ttbench.scheduling import lanes
 from ttbench.text import printable
 from ttbench_store.database import Session
-from ttbench_store.jobs import job_logs, storage
+from ttbench_store.jobs import storage
 from ttbench_store.tables.devices import DeviceRow
-from ttbench_store.tables.jobs import JobRow
+from ttbench_store.tables.jobs import JobRow, LogRow
 from ttbench_store.users import shares
 
-MAX_CRASHES = 3
-MAX_LOST_LEASES = 10
+_MAX_CRASHES = 3
+_MAX_LOST_LEASES = 10
+
+MAX_OUTPUT_LENGTH = 2**20
+_PRUNE_BATCH = 5000
 
 
 def lane_of(job: JobRow) -> str:
     if device := job.pinned_device or job.resumes_on:
-        return lanes.of_device(device, job.runtime)
-    return lanes.of_class(job.device_class, job.runtime)
+        return scheduling.device_lane(device, job.runtime)
+    return scheduling.class_lane(job.device_class, job.runtime)
 
 
 def end(
@@ -29,7 +33,7 @@ def end(
     _release(session, job, time)
     job.state, job.lane, job.resumes_on, job.finished_at = state, None, None, time
     job.error = error and printable(error)
-    job_logs.note(session, job, time, f"{state}: {error}" if error else state)
+    log(session, job, time, f"{state}: {error}" if error else state)
     if job.role == "run" and job.parent_id is None:
         storage.release(session, job.id, [job.id], job.cases_done)
     update_parent(session, job, time)
@@ -48,7 +52,7 @@ def crash(session: Session, job: JobRow, time: datetime, cause: str) -> None:
     """The job's executor died under a live worker. A case that crashes again is recorded as
     failed instead, so only a runtime that does not start reaches the bound."""
     job.crashes += 1
-    if job.crashes >= MAX_CRASHES and not job.cancel_requested:
+    if job.crashes >= _MAX_CRASHES and not job.cancel_requested:
         end(session, job, time, "failed", f"{cause} ({job.crashes} executors died in a row)")
     else:
         requeue(session, job, time, yielded=False)
@@ -57,8 +61,8 @@ def crash(session: Session, job: JobRow, time: datetime, cause: str) -> None:
 def lose_lease(session: Session, job: JobRow, time: datetime) -> None:
     """The job's worker died, froze or was cut off, perhaps leaving its chip in mid-work."""
     job.lost_leases += 1
-    job_logs.note(session, job, time, f"lost the worker on {job.device}")
-    if job.lost_leases >= MAX_LOST_LEASES and not job.cancel_requested:
+    log(session, job, time, f"lost the worker on {job.device}")
+    if job.lost_leases >= _MAX_LOST_LEASES and not job.cancel_requested:
         cause = f"lost its worker {job.lost_leases} times in case {job.cases_done}"
         end(session, job, time, "failed", cause)
     else:
@@ -105,3 +109,29 @@ def _release(session: Session, job: JobRow, time: datetime) -> None:
     job.run_s += held_s
     if job.role == "run":
         shares.charge(session, job.user, held_s, time)
+
+
+# A job's log: what its worker noted, and what its executor printed.
+
+
+def log(session: Session, job: JobRow, time: datetime, line: str, output: str = "") -> None:
+    """Add a line, after the executor's output that led up to it. Only the output is bounded."""
+    room = MAX_OUTPUT_LENGTH - job.log_length
+    kept = output[: max(room, 0)].rstrip("\n")
+    if 0 < room <= len(output):
+        kept += "\n[the rest of the executor's output is left out]"
+    job.log_length += len(output)
+    lines = filter(None, [kept, f"{format_time(time)} {line}"])
+    session.add(LogRow(job_id=job.id, at=time, text=printable("\n".join(lines)) + "\n"))
+
+
+def read_log(session: Session, job_id: int) -> str:
+    """A parent's log is its children's, one after another."""
+    children = session.scalars(select(JobRow.id).where(JobRow.parent_id == job_id)).all()
+    query = select(LogRow.text).where(LogRow.job_id.in_([job_id, *children]))
+    return "".join(session.scalars(query.order_by(LogRow.job_id, LogRow.id)))
+
+
+def prune_logs(session: Session, before: datetime) -> None:
+    old = select(LogRow.id).where(LogRow.at < before).limit(_PRUNE_BATCH)
+    session.execute(delete(LogRow).where(LogRow.id.in_(old)))

@@ -1,26 +1,100 @@
-"""The queue as people see it. A request makes one forecast, and describes only the jobs shown."""
+"""The queue: when each waiting job should start, and which idle devices could take it.
+
+A request makes one forecast, and describes only the jobs that it shows.
+"""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 from functools import cache
 from itertools import islice
-from typing import NamedTuple
+from statistics import median
+from typing import Any, NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import BindParameter, bindparam, or_, select
+from sqlalchemy.orm import aliased
 
+from ttbench import scheduling
 from ttbench.models.common import Page
 from ttbench.models.devices import Device
 from ttbench.models.jobs import Job, QueueEntry
-from ttbench.scheduling.forecast import Slot, Start, Waiting, forecast
-from ttbench.scheduling.policy import Head
-from ttbench.scheduling.reasons import lanes_of, why_waiting
+from ttbench.scheduling import Head, Slot, Start, Waiting, forecast, lanes_of, why_waiting
 from ttbench_store.database import Session, now
 from ttbench_store.devices import service as devices
-from ttbench_store.jobs.estimates import UNENDED, Estimator
 from ttbench_store.paging import slice_page
+from ttbench_store.tables.devices import WITHHELD, DeviceRow
 from ttbench_store.tables.jobs import JobRow
 from ttbench_store.users import shares
+
+_ALIKE = 5
+_RECENT = 200
+
+_UNENDED = JobRow.state.in_(["queued", "running"]) & (JobRow.role == "run")
+
+_SHAPES = select(JobRow.shape).where(_UNENDED).distinct().subquery()
+_PAST = aliased(JobRow)
+_NEWEST_RUN = (
+    select(_PAST.run_s)
+    .where(_PAST.shape == _SHAPES.c.shape, _PAST.state == "succeeded")
+    .order_by(_PAST.id.desc())
+    .limit(1)
+)
+# A few probes of the index for each shape in the queue, however long its history is.
+_LAST_RUNS = select(
+    _SHAPES.c.shape, *(_NEWEST_RUN.offset(back).scalar_subquery() for back in range(_ALIKE))
+)
+
+_IDS: BindParameter[list[int]] = bindparam("ids", expanding=True)
+_WAITING = select(JobRow.lane, JobRow.programs).where(
+    or_(JobRow.id.in_(_IDS), JobRow.parent_id.in_(_IDS))
+)
+_IDLE = select(
+    DeviceRow.name, DeviceRow.identity, DeviceRow.device_class, DeviceRow.runtimes, DeviceRow.warm
+).where(
+    DeviceRow.alive_until > bindparam("now"),
+    DeviceRow.condition == "ready",
+    ~WITHHELD,
+    ~select(JobRow.id).where(JobRow.state == "running", JobRow.device == DeviceRow.name).exists(),
+)
+
+
+class Estimate(NamedTuple):
+    remaining_s: float | None
+    rough: bool = False
+
+
+class Estimator:
+    """For jobs that have not ended. Goes by the same job's last runs, else by its own cases so
+    far, else roughly by its user's recent jobs."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._by_shape = {
+            shape: median(run_s for run_s in runs if run_s is not None)
+            for shape, *runs in session.execute(_LAST_RUNS)
+            if runs[0] is not None
+        }
+        self._by_user = cache(self._recent_case_s)
+
+    def estimate(self, job: Any, running_s: float = 0) -> Estimate:
+        spent_s, rough = job.run_s + running_s, False
+        total_s = self._by_shape.get(job.shape)
+        if total_s is None and job.cases_done:
+            total_s = spent_s / job.cases_done * job.cases_total
+        if total_s is None and (case_s := self._by_user(job.user, job.device_class)) is not None:
+            total_s, rough = case_s * job.cases_total, True
+        return Estimate(None if total_s is None else max(total_s - spent_s, 0.0), rough)
+
+    def _recent_case_s(self, user: str, device_class: str) -> float | None:
+        query = select(JobRow.device_class, JobRow.run_s, JobRow.cases_total).where(
+            JobRow.user == user, JobRow.state == "succeeded"
+        )
+        jobs = self._session.execute(query.order_by(JobRow.id.desc()).limit(_RECENT))
+        times = [run_s / cases for where, run_s, cases in jobs if where == device_class and run_s]
+        return median(times) if times else None
+
+
+# The queue as people see it. A request makes one forecast, and describes only the jobs shown.
 
 
 class _Unended(NamedTuple):
@@ -39,7 +113,7 @@ class _Unended(NamedTuple):
     held_until: datetime | None
 
 
-_JOBS = select(*(getattr(JobRow, name) for name in _Unended._fields)).where(UNENDED)
+_JOBS = select(*(getattr(JobRow, name) for name in _Unended._fields)).where(_UNENDED)
 
 Place = tuple[Start, int]  # with the job's position in its class
 
@@ -114,3 +188,29 @@ class _Queue:
             return Slot(lanes_of(device))
         running_s = shares.held_s(job.claimed_at, self._time, job.held_until)
         return Slot(lanes_of(device), job.user, *self._estimator.estimate(job, running_s))
+
+
+# The idle devices that could run waiting jobs.
+
+
+def idle_devices_for(session: Session, job_ids: Collection[int]) -> list[list[str]]:
+    """For each of these jobs or their children that still waits, the identities of the idle
+    devices that could run it, those with more of its programs warm first."""
+    jobs = [job for job in session.execute(_WAITING, {"ids": list(job_ids)}) if job.lane]
+    if not jobs:
+        return []
+    idle = [
+        (
+            row.identity,
+            scheduling.lanes_served_by(row.name, row.device_class, row.runtimes),
+            set(row.warm),
+        )
+        for row in session.execute(_IDLE, {"now": now(session)})
+    ]
+    choices = []
+    for lane, programs in jobs:
+        warmth = {
+            who: len(warm.intersection(programs)) for who, served, warm in idle if lane in served
+        }
+        choices.append(sorted(warmth, key=warmth.__getitem__, reverse=True))
+    return choices

@@ -1,33 +1,170 @@
-"""Reading and cancelling jobs."""
+"""Submitting, reading and cancelling jobs."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Exists, exists, func, select
+from pydantic_core import to_json
+from sqlalchemy import ColumnElement, Exists, bindparam, delete, exists, func, select
 
-from ttbench.errors import NotFound
+from ttbench import arrays
+from ttbench.errors import InvalidInput, LimitReached, NotFound
 from ttbench.models.common import Page
 from ttbench.models.devices import Device
 from ttbench.models.jobs import Job, JobFilter, Progress
 from ttbench.models.users import User
-from ttbench.scheduling.reasons import why_waiting
-from ttbench_store.database import Session, is_sqlite, now
+from ttbench.scheduling import why_waiting
+from ttbench.submission.planning import Placement, Plan
+from ttbench_store.database import Session, insert, is_sqlite, now
 from ttbench_store.devices import service as devices
-from ttbench_store.jobs import lifecycle, queue
+from ttbench_store.jobs import lifecycle, queue, storage
 from ttbench_store.paging import newest_first
-from ttbench_store.tables.jobs import JobRow
+from ttbench_store.tables.jobs import AnswerRow, CaseRow, JobRow, LogRow
 from ttbench_store.users import audit
 from ttbench_store.users import service as users
 
+_RETRY_AFTER_S = 10
+_QUEUED = select(func.count()).where(
+    JobRow.user == bindparam("user"), JobRow.state == "queued", JobRow.role == "run"
+)
+
 Mark = tuple[str, int, bool]  # changes whenever there is news of a job
+
+Answer = dict[str, Any]
+
+
+class Idempotency(NamedTuple):
+    key: str
+    body_digest: str
+
+
+def repeated(session: Session, user: str, idempotency: Idempotency) -> Job | None:
+    """The job that this user already sent under this key."""
+    job = session.scalar(
+        select(JobRow).where(JobRow.user == user, JobRow.idempotency_key == idempotency.key)
+    )
+    if job and job.body_digest != idempotency.body_digest:
+        raise InvalidInput(f"job {job.id} used it with another body", field="Idempotency-Key")
+    return _to_models(session, [job])[0] if job else None
+
+
+def submit(
+    session: Session,
+    user: str,
+    plan: Plan,
+    idempotency: Idempotency | None = None,
+    fleet: Sequence[Device] | None = None,
+    quota: int | None = None,
+) -> Job:
+    """`quota` is the bytes that a user who is no admin may have stored."""
+    owner = users.locked(session, user)  # one submission of a user's at a time
+    if idempotency and (earlier := repeated(session, user, idempotency)):
+        return earlier
+    _require_room(session, user, owner.max_queued, len(plan.placements))
+    shared = _shared_columns(user, plan, now(session))
+    if plan.request.target.each:
+        job = _enqueue_family(session, plan.placements, shared)
+    else:
+        job = _enqueue(session, plan.placements[0], role="run", **shared)
+    _hold(session, job, plan, None if owner.admin else quota)
+    if idempotency:
+        job.idempotency_key, job.body_digest = idempotency
+    return _to_models(session, [job], fleet)[0]
+
+
+def submit_check(session: Session, user: str, plan: Plan) -> Job:
+    shared = _shared_columns(user, plan, now(session))
+    job = _enqueue(session, plan.placements[0], role="check", **shared)
+    return _to_models(session, [job])[0]
+
+
+def _require_room(session: Session, user: str, limit: int, adding: int) -> None:
+    queued = session.execute(_QUEUED, {"user": user}).scalar_one()
+    if queued + adding > limit:
+        raise LimitReached(
+            f"{user} has {queued} jobs queued, and {adding} more would pass the limit of {limit}",
+            retry_after=_RETRY_AFTER_S,
+            field="max_queued",
+        )
+
+
+def _hold(session: Session, job: JobRow, plan: Plan, quota: int | None) -> None:
+    distinct = {placement.shape: placement.cases for placement in plan.placements}
+    size = sum(len(to_json(vars(case))) for cases in distinct.values() for case in cases)
+    first_cases: dict[str, int] = {}
+    for number, case in enumerate(plan.placements[0].cases):
+        for digest in arrays.references(case.config).values():
+            first_cases.setdefault(digest, number)
+    storage.hold(
+        session, job.user, size, plan.blobs, quota=quota, job_id=job.id, first_cases=first_cases
+    )
+
+
+def _shared_columns(user: str, plan: Plan, time: datetime) -> dict[str, Any]:
+    request = plan.request
+    return {
+        "user": user,
+        "kind": request.kind,
+        "labels": request.labels,
+        "rank": -request.priority,
+        "timeout_s": request.timeout_s,
+        "runtime": request.target.runtime,
+        "warnings": plan.warnings,
+        "submitted_at": time,
+        "queued_at": time,
+    }
+
+
+def _enqueue_family(
+    session: Session, placements: list[Placement], shared: dict[str, Any]
+) -> JobRow:
+    parent = JobRow(
+        role="parent",
+        device_class=", ".join(sorted({each.device_class for each in placements})),
+        cases_total=sum(len(each.cases) for each in placements),
+        **shared,
+    )
+    session.add(parent)
+    session.flush()
+    holders: dict[str, int] = {}  # the first child of each shape stores the cases for all
+    for placement in placements:
+        family = {"parent_id": parent.id, "cases_of": holders.get(placement.shape)}
+        child = _enqueue(session, placement, role="run", **family, **shared)
+        holders.setdefault(placement.shape, child.id)
+    return parent
+
+
+def _enqueue(session: Session, placement: Placement, **columns: Any) -> JobRow:
+    job = JobRow(
+        device_class=placement.device_class,
+        pinned_device=placement.device,
+        shape=placement.shape,
+        programs=placement.programs,
+        cases_total=len(placement.cases),
+        **columns,
+    )
+    job.lane = lifecycle.lane_of(job)
+    session.add(job)
+    session.flush()
+    if job.cases_of is None:
+        cases = [
+            {"job_id": job.id, "number": number, "case": vars(case)}
+            for number, case in enumerate(placement.cases)
+        ]
+        session.connection().execute(insert(session, CaseRow), cases)
+    return job
+
+
+# Reading and cancelling jobs.
 
 
 def get(session: Session, job_id: int) -> Job:
-    return to_models(session, [_listed(session, job_id)])[0]
+    return _to_models(session, [_listed(session, job_id)])[0]
 
 
 def get_many(session: Session, ids: Collection[int]) -> list[Job]:
-    return to_models(session, session.scalars(select(JobRow).where(JobRow.id.in_(ids))).all())
+    return _to_models(session, session.scalars(select(JobRow).where(JobRow.id.in_(ids))).all())
 
 
 def page(session: Session, wanted: JobFilter) -> Page[Job]:
@@ -43,7 +180,7 @@ def page(session: Session, wanted: JobFilter) -> Page[Job]:
         *(_has_label(session, label) for label in wanted.label),
     )
     rows, following = newest_first(session, query, JobRow.id, wanted.limit, wanted.cursor)
-    listed = to_models(session, rows)
+    listed = _to_models(session, rows)
     if wanted.places:
         queue.add_places(session, listed)
     return Page(items=listed, next=following)
@@ -69,7 +206,7 @@ def cancel(session: Session, job_id: int, caller: User) -> Job:
     job.cancel_requested |= bool(unended)
     if unended and caller.name != job.user:
         audit.record(session, caller.name, "job.cancel", str(job_id), owner=job.user)
-    return to_models(session, [job])[0]
+    return _to_models(session, [job])[0]
 
 
 def lock_unended(session: Session, which: ColumnElement[bool]) -> Sequence[JobRow]:
@@ -90,7 +227,7 @@ def cancel_locked(session: Session, unended: Sequence[JobRow]) -> None:
             lifecycle.end(session, job, time, "cancelled")
 
 
-def to_models(
+def _to_models(
     session: Session, rows: Sequence[JobRow], fleet: Sequence[Device] | None = None
 ) -> list[Job]:
     """`fleet` saves reading the devices again, for a caller that has them."""
@@ -133,3 +270,25 @@ def _job(row: JobRow, children: list[int], waiting: str | None) -> Job:
     }
     stored = {name: getattr(row, name) for name in Job.model_fields if name not in derived}
     return Job.model_validate(stored | derived)
+
+
+# What mock clusters have said of cases, and the unlisted jobs that asked them.
+
+
+def cached_answers(session: Session, keys: Collection[str]) -> dict[str, Answer]:
+    query = select(AnswerRow.key, AnswerRow.answer).where(AnswerRow.key.in_(keys))
+    return {row.key: row.answer for row in session.execute(query)}
+
+
+def collect_answers(session: Session, job_id: int, keys: Sequence[str]) -> dict[str, Answer]:
+    """Take the answers that a check has so far, cache those that are no errors, and delete it."""
+    session.get(JobRow, job_id, with_for_update=True)
+    query = select(CaseRow.answer).where(CaseRow.job_id == job_id).order_by(CaseRow.number)
+    found = {key: each for key, each in zip(keys, session.scalars(query), strict=True) if each}
+    lasting = [{"key": k, "answer": found[k]} for k in sorted(found) if "error" not in found[k]]
+    if lasting:
+        session.execute(insert(session, AnswerRow).on_conflict_do_nothing(), lasting)
+    session.execute(delete(CaseRow).where(CaseRow.job_id == job_id))
+    session.execute(delete(LogRow).where(LogRow.job_id == job_id))
+    session.execute(delete(JobRow).where(JobRow.id == job_id))
+    return found

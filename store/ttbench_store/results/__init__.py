@@ -1,7 +1,7 @@
 """Results: storing them, finding them, and what their history shows."""
 
 from ttbench_store.results.queries import page
+from ttbench_store.results.rows import add
 from ttbench_store.results.slow_chips import recent_slow_devices
-from ttbench_store.results.writing import add
 
 __all__ = ["add", "page", "recent_slow_devices"]

@@ -7,18 +7,31 @@ from sqlalchemy import func, select
 
 from ttbench.analysis import HISTORY_RUNS
 from ttbench.errors import Conflict, InvalidInput, NotFound
-from ttbench.history.comparison import count_cases, judge
+from ttbench.history.comparison import (
+    Pair,
+    Pairing,
+    count_cases,
+    judge,
+    one_per_case,
+    pair,
+    stand_in_rank,
+)
 from ttbench.history.lines import STALE, LineKey, is_main
-from ttbench.history.pairing import Pair, Pairing, one_per_case, pair, stand_in_rank
 from ttbench.history.runs import Run, RunId
 from ttbench.models.filters import CompareQuery
 from ttbench.models.history import Comparison
 from ttbench.models.results import SERVICE
 from ttbench_store.database import Session, is_sqlite
 from ttbench_store.results import labels
-from ttbench_store.results.lines import Before, last_verified, lines_of, values_before
 from ttbench_store.results.queries import FIRST_KINDS, family
-from ttbench_store.results.runs import runs_by_id, runs_where
+from ttbench_store.results.runs import (
+    Before,
+    last_verified,
+    lines_of,
+    runs_by_id,
+    runs_where,
+    values_before,
+)
 from ttbench_store.tables.jobs import JobRow
 from ttbench_store.tables.results import ResultRow
 

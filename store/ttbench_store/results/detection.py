@@ -14,8 +14,8 @@ from ttbench.models.filters import ResultFilter
 from ttbench_store.database import Database, Session, serialise
 from ttbench_store.results import marks
 from ttbench_store.results.queries import family, series_conditions
+from ttbench_store.results.rows import new_ids
 from ttbench_store.results.runs import OF_ITS_RESULT, figures_where, runs_by_id
-from ttbench_store.results.writing import new_ids
 from ttbench_store.tables.results import (
     UNANALYSED,
     ChangeRow,

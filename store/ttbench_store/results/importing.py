@@ -23,9 +23,8 @@ from ttbench.models.results import Measurement
 from ttbench.models.users import User
 from ttbench_store.database import Database, Session, insert, is_sqlite, now, serialise
 from ttbench_store.jobs import storage
-from ttbench_store.results.rows import Batch, Packer
+from ttbench_store.results.rows import Batch, Packer, store
 from ttbench_store.results.sql import chunks
-from ttbench_store.results.writing import store
 from ttbench_store.tables.results import ResultRow, SeriesRow, UndatedImportRow
 from ttbench_store.users import audit
 

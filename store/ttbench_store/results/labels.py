@@ -8,18 +8,16 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Select, func, select
 
+from ttbench.history.comparison import kinship
 from ttbench.history.lines import STALE
-from ttbench.history.pairing import kinship
 from ttbench.history.report import unknown_label
 from ttbench.history.runs import Run, RunId
 from ttbench.models.filters import ResultFilter
 from ttbench.models.results import SERVICE
 from ttbench_store.database import Session
-from ttbench_store.results.lines import Before, last_verified
-from ttbench_store.results.queries import conditions, in_order
-from ttbench_store.results.runs import OF_ITS_RESULT, runs_by_id
+from ttbench_store.results.queries import LATEST, conditions, in_order
+from ttbench_store.results.runs import OF_ITS_RESULT, Before, last_verified, runs_by_id
 from ttbench_store.results.sql import among, as_time, chunks, tuples
-from ttbench_store.results.walks import LATEST
 from ttbench_store.tables.results import LineRow, MetricRow, ResultLabelRow, ResultRow, SeriesRow
 
 _LATEST_CARRIERS = 20_000

@@ -1,11 +1,14 @@
-"""Finding results, newest first."""
+"""Finding results: by filter and newest first, or one job's in the order of its cases."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import TypeAdapter
-from sqlalchemy import ColumnElement, Select, case, select
+from sqlalchemy import ColumnElement, Select, case, func, select, tuple_
 from sqlalchemy.orm import aliased
+from typing_extensions import Unpack
 
 from ttbench.history.lines import branch_tag, option_tag
 from ttbench.models.common import Id, Page, Time
@@ -13,12 +16,12 @@ from ttbench.models.filters import ResultFilter
 from ttbench.models.results import Result
 from ttbench_store.database import Database, Session
 from ttbench_store.paging import cut_page, read_cursor
+from ttbench_store.results.rows import read_results
 from ttbench_store.results.sql import among, unindexed
-from ttbench_store.results.unpacking import read_results
-from ttbench_store.results.walks import BESIDE, EARLIEST, LATEST, Position, Query, Term, Walk
 from ttbench_store.tables.jobs import JobRow
-from ttbench_store.tables.results import ResultRow, SeriesRow
+from ttbench_store.tables.results import MetricRow, ResultLabelRow, ResultRow, SeriesRow
 
+Position = tuple[datetime, int]
 POSITION: TypeAdapter[Position] = TypeAdapter(tuple[Time, Id])
 _EXPORT_PAGE = 500
 _WHOLE = select(ResultRow.__table__)
@@ -29,6 +32,17 @@ _FILTERS = (
 )  # fmt: skip
 # The first client has closed sets of these, and fails on a list that holds any other.
 FIRST_KINDS, _FIRST_BACKENDS = ("spatter", "op"), ("cpu", "tenstorrent")
+
+Term = tuple[str, Any]  # a filter's name and value
+Query = TypeVar("Query", bound="Select[Unpack[tuple[Any, ...]]]")
+
+EARLIEST = datetime.min.replace(tzinfo=timezone.utc)
+LATEST = datetime.max.replace(tzinfo=timezone.utc)
+_TRIAL_STEPS = 2000
+# A result has several labels and may be in several series, so those are indexed beside it.
+_BESIDE: dict[str, Any] = {"label": ResultLabelRow, "series": MetricRow}
+
+_ORDER = ResultRow.job_id, ResultRow.case
 
 
 def page(
@@ -158,8 +172,8 @@ def _readable(
 def _condition(name: str, value: Any) -> ColumnElement[bool]:
     if name == "job_id":
         return ResultRow.job_id.in_(family(value))
-    if name in BESIDE:
-        row = aliased(BESIDE[name])
+    if name in _BESIDE:
+        row = aliased(_BESIDE[name])
         entry = select(row.result_id).where(
             getattr(row, name) == value,
             row.created_at == ResultRow.created_at,
@@ -168,3 +182,82 @@ def _condition(name: str, value: Any) -> ColumnElement[bool]:
         # PostgreSQL would make a join of EXISTS, and might read all of the label's results.
         return entry.scalar_subquery().is_not(None)
     return unindexed(ResultRow.__table__.c[name]) == str(value)
+
+
+# Going through results in the order of time, along an index that we choose.
+#
+# Given a plain equality, a planner may walk all results by time in the hope of early matches, which
+# takes seconds for a chip that was retired last year. So the leading filter is spelled as a range
+# of its own index.
+
+
+@dataclass(frozen=True)
+class Walk:
+    """The results between two positions, leaving out both."""
+
+    start: Position
+    end: Position
+    oldest_first: bool
+
+    def by_time(self, query: Query) -> Query:
+        return self._over(query, [ResultRow.created_at, ResultRow.id])
+
+    def sorted(self, query: Query) -> Query:
+        """With no index, for results that the query reaches by another way."""
+        return self._over(query, [unindexed(ResultRow.created_at), ResultRow.id])
+
+    def along(self, query: Query, term: Term) -> Query:
+        name, value = term
+        if table := _BESIDE.get(name):
+            query = query.join_from(table, ResultRow, ResultRow.id == table.result_id)
+        return self._over(query, _index_of(name), value)
+
+    def sparsest(self, session: Session, terms: Sequence[Term]) -> Term:
+        """The term whose index gets furthest in a short trial. Of equals, the first."""
+        if len(terms) == 1:
+            return terms[0]
+        furthest, finish = (max, LATEST) if self.oldest_first else (min, EARLIEST)
+
+        def reach(term: Term) -> datetime:
+            keys = _index_of(term[0])
+            times = self._over(select(keys[1]), keys, term[1])
+            return session.scalar(times.offset(_TRIAL_STEPS).limit(1)) or finish
+
+        return furthest(terms, key=reach)
+
+    def _over(self, query: Query, keys: Sequence[Any], *prefix: object) -> Query:
+        return query.where(
+            tuple_(*keys) > (*prefix, *self.start), tuple_(*keys) < (*prefix, *self.end)
+        ).order_by(*(key if self.oldest_first else key.desc() for key in keys))
+
+
+def _index_of(name: str) -> list[Any]:
+    if table := _BESIDE.get(name):
+        return [getattr(table, name), table.created_at, table.result_id]
+    return [getattr(ResultRow, name), ResultRow.created_at, ResultRow.id]
+
+
+# One job's results, in the order of its cases.
+
+
+class Counts(NamedTuple):
+    total: int
+    failed: int
+    retracted: int
+
+
+def count_of_job(session: Session, job_id: int) -> Counts:
+    query = select(
+        func.count(), func.count().filter(~ResultRow.verified), func.count(ResultRow.retracted)
+    )
+    return Counts(*session.execute(query.where(*conditions(ResultFilter(job_id=job_id)))).one())
+
+
+def cases_of_job(
+    session: Session, job_id: int, *, verified: bool | None, limit: int, offset: int = 0
+) -> list[Result]:
+    """Of a job that was sent to several devices, one device's cases follow another's."""
+    wanted = conditions(ResultFilter(job_id=job_id, verified=verified))
+    ids = select(ResultRow.id).where(*wanted).order_by(*_ORDER).offset(offset).limit(limit)
+    rows = select(ResultRow.__table__).where(among(session, ResultRow.id, session.scalars(ids)))
+    return read_results(session, rows.order_by(*_ORDER))

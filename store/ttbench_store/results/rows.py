@@ -1,32 +1,54 @@
-"""From results to the rows that hold them."""
+"""Results as rows: packing them, storing them, and reading them back."""
 
 import hashlib
 import math
 import struct
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
+from functools import cache
 from operator import attrgetter
 from typing import Any
 
+from pydantic import TypeAdapter
 from pydantic_core import to_json
+from sqlalchemy import Select, func, select
 
 from ttbench.hardware import device_class
 from ttbench.history import lines
-from ttbench.history.lines import LineKey
+from ttbench.history.lines import LineKey, line_key
 from ttbench.history.metrics import first_metric, first_value, metric_series_id, named_metrics
 from ttbench.kinds import content_digest, get_kind, series_id
-from ttbench.models.results import Measurement, Metric, ResultDevice
+from ttbench.models.results import Measurement, Metric, Result, ResultDevice, verification_of
 from ttbench.text import printable
-from ttbench_store.results.sql import spell_time
+from ttbench_store.database import Session, insert, is_sqlite
+from ttbench_store.results.sql import (
+    Columns,
+    among,
+    chunks,
+    dictionaries,
+    insert_columns,
+    spell_time,
+    upsert_rows,
+)
+from ttbench_store.tables.results import (
+    ChangeRow,
+    DocumentRow,
+    LineRow,
+    MetricRow,
+    ResultLabelRow,
+    ResultRow,
+    SeriesRow,
+)
 
-SENSORS = ("clock_mhz", "temperature_c", "power_w", "neighbours")
-METRIC_COLUMNS = ("number", "series", "line", "ordered_at", "commit", "value", "better", "samples")
+_SENSORS = ("clock_mhz", "temperature_c", "power_w", "neighbours")
+_METRIC_COLUMNS = ("number", "series", "line", "ordered_at", "commit", "value", "better", "samples")
 
 _REMEMBERED = 20_000
 _YEAR_ONE = datetime(1, 1, 1, tzinfo=timezone.utc)
 _MICROSECOND = timedelta(microseconds=1)
-_FIXTURES = [name for name in ResultDevice.model_fields if name not in SENSORS]
+_FIXTURES = [name for name in ResultDevice.model_fields if name not in _SENSORS]
 # A row's columns, in groups. Stored fingerprints depend on the first three, and on their order.
 _FIGURES = (
     "time_s", "bandwidth_mb_s", "max_abs_error", "pcc", "flops", "peak_share", "clock_mhz",
@@ -42,10 +64,25 @@ _REST = (
     "arch", "card", "retracted", "metrics",
 )  # fmt: skip
 _figures_of, _facts_of = (
-    attrgetter(*(f"device.{name}" if name in SENSORS else name for name in names))
+    attrgetter(*(f"device.{name}" if name in _SENSORS else name for name in names))
     for names in (_FIGURES, _FACTS)
 )
 _fixtures_of = attrgetter(*_FIXTURES)
+
+_GROW = """ON CONFLICT (id) DO UPDATE SET {count} = {table}.{count} + excluded.{count}, last_at =
+CASE WHEN excluded.last_at > {table}.last_at THEN excluded.last_at ELSE {table}.last_at END"""
+
+_RESULTS = TypeAdapter(list[Result])
+_NAMED_METRICS = (
+    select(
+        *MetricRow.__table__.c["result_id", "value", "better", "samples", "series"],
+        SeriesRow.metric.label("name"),
+        SeriesRow.unit,
+    )
+    .join_from(MetricRow, SeriesRow, SeriesRow.id == MetricRow.series)
+    .where(MetricRow.number > 0)
+    .order_by(MetricRow.result_id, MetricRow.number)
+)
 
 
 @dataclass
@@ -236,3 +273,152 @@ def _fingerprint(
         content += to_json([(m.name, m.value, m.unit, m.better, m.samples) for m in named])
     microseconds = (time - _YEAR_ONE) // _MICROSECOND
     return microseconds.to_bytes(8, "big") + hashlib.sha256(content).digest()[:12]
+
+
+# Storing results.
+
+
+def add(session: Session, measurements: Sequence[Measurement]) -> int:
+    packer = Packer()
+    for measurement in measurements:
+        packer.add(measurement)
+    return store(session, packer.take())
+
+
+def store(session: Session, batch: Batch) -> int:
+    """Store the batch, and return the bytes of the configurations and labels that were new.
+
+    Shared rows are written in the order of their keys, so that writers cannot deadlock.
+    """
+    new: Iterable[bytes] = ()
+    if documents := [{"digest": d, "body": batch.documents[d]} for d in sorted(batch.documents)]:
+        statement = insert(session, DocumentRow).on_conflict_do_nothing()
+        new = session.connection().scalars(statement.returning(DocumentRow.digest), documents).all()
+    if len(batch):
+        columns: dict[str, Sequence[Any]] = {"id": new_ids(session, len(batch)), **batch.columns}
+        metrics = _metric_columns(columns, columns.pop("metrics"))
+        insert_columns(session, ResultRow, columns)
+        insert_columns(session, MetricRow, metrics)
+        _index_tags(session, batch, columns)
+        _grow(session, batch, metrics)  # last, as other writers wait for these rows
+    return sum(len(to_json(batch.documents[digest])) for digest in new)
+
+
+def new_ids(session: Session, count: int) -> Sequence[int]:
+    """Numbers that no result and no change has."""
+    if is_sqlite(session):  # this transaction is the only writer
+        highest = (select(func.max(table.id)).scalar_subquery() for table in (ResultRow, ChangeRow))
+        last = max(each or 0 for each in session.execute(select(*highest)).one())
+        return range(last + 1, last + 1 + count)
+    numbers = select(func.nextval("results_id_seq")).select_from(func.generate_series(1, count))
+    return session.connection().scalars(numbers).all()
+
+
+def _metric_columns(results: Columns, metrics: Sequence[Sequence[tuple[Any, ...]]]) -> Columns:
+    each = zip(results["id"], results["created_at"], results["device"], metrics, strict=True)
+    rows = [(number, time, device, *row) for number, time, device, own in each for row in own]
+    return _by_column(("result_id", "created_at", "device", *_METRIC_COLUMNS), rows)
+
+
+def _index_tags(session: Session, batch: Batch, results: Columns) -> None:
+    each = zip(*(results[name] for name in ("labels", "setup", "created_at", "id")), strict=True)
+    rows = [
+        (tag, time, number)
+        for labels, setup, time, number in each
+        for tag in batch.tags[labels] + batch.tags[setup]
+    ]
+    if rows:
+        insert_columns(
+            session, ResultLabelRow, _by_column(("label", "created_at", "result_id"), rows)
+        )
+
+
+def _by_column(names: Iterable[str], rows: Iterable[Sequence[Any]]) -> Columns:
+    return dict(zip(names, zip(*rows, strict=True), strict=True))
+
+
+def _grow(session: Session, batch: Batch, metrics: Columns) -> None:
+    """Count the new metrics in their series and lines. A retracted one counts in neither."""
+    entries = sorted(zip(metrics["created_at"], metrics["series"], strict=True))
+    last_at = {series: time for time, series in entries}
+    places = zip(metrics["created_at"], metrics["series"], metrics["line"], strict=True)
+    counted = sorted(place for place in places if place[2])
+    last_at |= {line: time for time, _, line in counted}
+    counts = Counter(key for _, series, line in counted for key in (series, line))
+    series = [
+        batch.series[key] | {"results": counts[key], "last_at": last_at[key]}
+        for key in sorted(set(metrics["series"]))
+    ]
+    upsert_rows(session, SeriesRow, series, _GROW.format(table="series", count="results"))
+    lines = [
+        line | {"revision": counts[key], "analysed": 0, "last_at": last_at.get(key, when)}
+        for key, line in sorted(batch.lines.items())
+        if (when := last_at.get(line["series"]))
+    ]
+    upsert_rows(session, LineRow, lines, _GROW.format(table="lines", count="revision"))
+
+
+# From rows to the results that they hold.
+
+
+def read_results(session: Session, query: Select[Any]) -> list[Result]:
+    """The query selects whole rows of the table."""
+    rows = dictionaries(session, query)
+    documents = read_documents(
+        session, (row[key] for row in rows for key in ("setup", "platform", "labels"))
+    )
+    named = _named_metrics(session, [row["id"] for row in rows])
+
+    @cache
+    def summary(kind: str, setup: bytes) -> str:
+        return get_kind(kind).summary(documents[setup]["config"])
+
+    for row in rows:
+        _fill_in(row, documents, named[row["id"]], summary(row["kind"], row["setup"]))
+    return _RESULTS.validate_python(rows)
+
+
+def read_documents(session: Session, digests: Iterable[bytes]) -> dict[bytes, dict[str, Any]]:
+    query = select(DocumentRow.digest, DocumentRow.body)
+    return {
+        digest: body
+        for some in chunks(set(digests))
+        for digest, body in session.connection().execute(query.where(DocumentRow.digest.in_(some)))
+    }
+
+
+def unpack_samples(samples: bytes) -> tuple[float, ...]:
+    return struct.unpack(f"<{len(samples) // 8}d", samples)
+
+
+def _named_metrics(session: Session, ids: list[int]) -> dict[int, list[dict[str, Any]]]:
+    found, query = defaultdict(list), _NAMED_METRICS.where(among(session, MetricRow.result_id, ids))
+    for row in dictionaries(session, query):
+        found[row["result_id"]].append(row | {"samples": unpack_samples(row["samples"])})
+    return found
+
+
+def _fill_in(
+    row: dict[str, Any],
+    documents: Mapping[bytes, dict[str, Any]],
+    metrics: list[dict[str, Any]],
+    summary: str,
+) -> None:
+    """Add the fields of a result that its row holds only by reference."""
+    platform, labels = documents[row["platform"]], documents[row["labels"]]
+    samples = unpack_samples(row["samples"])
+    name, unit = first_metric(row["fidelity"])
+    if (value := row["time_s" if unit == "s" else "device_cycles"]) is not None:
+        first = {"name": name, "value": value, "unit": unit, "better": "lower"}
+        metrics = [first | {"samples": samples, "series": row["series"]}, *metrics]
+    row.update(
+        documents[row["setup"]],
+        **line_key(labels, platform["software"], row["user"], imported=row["imported"])._asdict(),
+        labels=labels,
+        samples_s=samples,
+        device=platform["device"] | {key: row[key] for key in _SENSORS},
+        software=platform["software"],
+        metrics=metrics,
+        summary=summary,
+        verification=verification_of(row["kind"], row["backend"], imported=row["imported"]),
+    )

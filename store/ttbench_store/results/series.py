@@ -11,8 +11,7 @@ from pydantic import TypeAdapter
 from sqlalchemy import ColumnElement, Select, func, select, tuple_
 
 from ttbench.errors import NotFound
-from ttbench.history.lines import Figure, is_main, points_of, value_of
-from ttbench.history.thinning import thin
+from ttbench.history.lines import Figure, is_main, points_of, thin, value_of
 from ttbench.models.common import Page, Text, Time
 from ttbench.models.filters import PagedFilter, PointFilter, ResultFilter
 from ttbench.models.history import Line, Point, Series, SeriesHistory
@@ -21,9 +20,9 @@ from ttbench_store.database import Database, Session
 from ttbench_store.paging import cut_page, read_cursor
 from ttbench_store.results import changes, detection
 from ttbench_store.results.queries import conditions, in_order, series_conditions
+from ttbench_store.results.rows import read_documents, read_results, unpack_samples
 from ttbench_store.results.runs import OF_ITS_RESULT, figures_where
 from ttbench_store.results.sql import among, dictionaries, tuples, unindexed
-from ttbench_store.results.unpacking import read_documents, read_results, unpack_samples
 from ttbench_store.tables.results import LineRow, MetricRow, ResultRow, SeriesRow
 
 _POSITION: TypeAdapter[tuple[datetime, str]] = TypeAdapter(tuple[Time, Text])

@@ -1,4 +1,4 @@
-"""Devices, and the workers that serve them."""
+"""Devices, the workers that serve them, and how they are wired."""
 
 from datetime import datetime
 from typing import Any
@@ -52,3 +52,13 @@ class TurnRow(Table):
 
 # People have taken the device out of service.
 WITHHELD = DeviceRow.drained | DeviceRow.reserved_by.is_not(None)
+
+
+# An operator's cluster descriptor.
+
+
+class ClusterRow(Table):
+    __tablename__ = "clusters"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    descriptor: Mapped[str]  # YAML

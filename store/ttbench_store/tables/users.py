@@ -1,4 +1,4 @@
-"""People, their tokens, and what admins did."""
+"""People, their tokens and logins, and what admins did."""
 
 from datetime import datetime
 from typing import Any
@@ -43,3 +43,17 @@ class AuditRow(Table):
     action: Mapped[str]
     subject: Mapped[str]
     details: Mapped[dict[str, Any]]
+
+
+# Logins to the dashboard.
+
+
+class LoginRow(Table):
+    """A secret that stands in for a token, until either ends."""
+
+    __tablename__ = "logins"
+
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    kind: Mapped[str]  # "code", of a link, or "cookie"
+    token_id: Mapped[int] = mapped_column(ForeignKey("tokens.id", ondelete="CASCADE"))
+    expires_at: Mapped[datetime] = mapped_column(index=True)

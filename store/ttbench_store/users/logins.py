@@ -9,8 +9,7 @@ from sqlalchemy import delete, select
 from ttbench.errors import Unauthorized
 from ttbench.models.users import User
 from ttbench_store.database import Session, now
-from ttbench_store.tables.logins import LoginRow
-from ttbench_store.tables.users import TokenRow, UserRow
+from ttbench_store.tables.users import LoginRow, TokenRow, UserRow
 from ttbench_store.users.service import USABLE_TOKEN, digest_of, to_model
 
 CODE_LIFE = timedelta(minutes=15)

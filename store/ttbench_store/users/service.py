@@ -9,7 +9,7 @@ from sqlalchemy import bindparam, select, update
 
 from ttbench.errors import Conflict, Forbidden, NotFound
 from ttbench.models.users import IssuedToken, NewUser, Token, User, UserChange
-from ttbench.scheduling.policy import decayed
+from ttbench.scheduling import decayed
 from ttbench_store.database import Session, now, serialise
 from ttbench_store.tables.users import TokenRow, UserRow
 from ttbench_store.users import audit, shares

@@ -11,7 +11,7 @@ from time import monotonic
 
 from sqlalchemy import bindparam, select
 
-from ttbench.scheduling.policy import Share, decayed
+from ttbench.scheduling import Share, decayed
 from ttbench_store.database import Session, now
 from ttbench_store.tables.devices import DeviceRow
 from ttbench_store.tables.jobs import JobRow

@@ -8,9 +8,9 @@ from sqlalchemy import select
 from tests.support.servers import free_port
 from tests.support.stack import cli, environment
 from ttbench import Client
-from ttbench_api.cookies import KEY_HEADER
+from ttbench_api.auth import KEY_HEADER
 from ttbench_api.dashboard import pages
-from ttbench_store.tables.logins import LoginRow
+from ttbench_store.tables.users import LoginRow
 from ttbench_store.users import logins
 
 NEW_USER = {"name": "eve"}

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 
 from tests.support.cpu import KERNELS, case, cases
-from ttbench.spatter import cpu_needs, kind
+from ttbench.spatter import kind, requirements
 from ttbench_backend.cpu.device import open_device
 from ttbench_backend.cpu.memory import Arena
 from ttbench_backend.protocol import Opening
@@ -93,7 +93,7 @@ def test_a_case_is_refused_by_the_memory_that_it_would_take(cpu):
 def test_each_busy_thread_needs_a_dense_buffer():
     def needed(**keys):
         request = case("gather", count=3, wrap=1000, **keys)
-        return cpu_needs.host_bytes(request.config, request.options)
+        return requirements.cpu_host_bytes(request.config, request.options)
 
     assert needed(threads=8, dense_buffers=True) - needed(threads=8) == 2 * 4 * 1000 * 8
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import clusters
 from tests.support.chip import KERNELS, altered, random_case
-from ttbench.spatter.chip_needs import device_bytes
+from ttbench.spatter.requirements import chip_dram_bytes
 
 PATTERN = [0, 2, 4, 6, 7]
 GS = {"kernel": "gs", "pattern_gather": PATTERN, "pattern_scatter": PATTERN, "count": 8}
@@ -123,7 +123,7 @@ def test_offsets_past_4_gib(chip, keys):
 def test_a_case_takes_no_more_dram_than_was_allowed_for(chip, seed):
     keys, options = random_case(seed, cores=[1, 8, 130], moves=2000)
     request = chip.request(keys, alter="weighed_and_not_run", **options)
-    allowed = device_bytes(request.config, request.options, chip.station.open())
+    allowed = chip_dram_bytes(request.config, request.options, chip.station.open())
     assert 0 < max(chip.station.check(request, timeout_s=280)["taken"]) <= allowed
 
 

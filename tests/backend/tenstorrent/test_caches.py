@@ -1,6 +1,6 @@
 import os
 
-from ttbench_backend.tenstorrent.caches import KernelCache
+from ttbench_backend.tenstorrent.chip import KernelCache
 
 
 def add_build(folder, name, last_loaded):

@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 
 from ttbench.rounding import ceil_div
 from ttbench.spatter.workload import Access
-from ttbench_backend.tenstorrent.spatter.paging import choose_paging
-from ttbench_backend.tenstorrent.spatter.pieces import MAX_RUN, cut_pattern
+from ttbench_backend.tenstorrent.spatter.dram import choose_paging
 from ttbench_backend.tenstorrent.spatter.plan import (
+    MAX_RUN,
     Walk,
     choose_tiling,
+    cut_pattern,
     share_by_address,
     share_evenly,
     stagger,

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from ttbench.analysis import CaseSamples, Estimate, compare_cases, margins, ranges
+from ttbench.analysis import CaseSamples, Estimate, compare_cases, comparison
 from ttbench.errors import InvalidInput
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -136,7 +136,9 @@ def test_the_caution_constants_are_frozen():
     def constants(module):
         return {name: x for name, x in vars(module).items() if isinstance(x, int | float)}
 
-    assert constants(margins) == {
+    assert constants(comparison) == {
+        "_RULED_OUT": 0.2,
+        "_LOG_LIMIT": 300.0,
         "HISTORY_RUNS": 50,
         "FEWEST_RUNS": 4,
         "MAD_TO_SIGMA": 1.4826,
@@ -149,11 +151,8 @@ def test_the_caution_constants_are_frozen():
         "_NEAREST_TO_SIGMA": 2.6,
         "_LEAST_DEVIATION": 0.003,
         "_SPIKE_ALLOWANCE": 1.5,
-    }
-    assert constants(ranges) == {
-        "FEWEST_RUNS": 4,
         "_RUNS_TO_NARROW": 8,
-        "_RESTLESS": 0.085,
+        "_RESTLESS_RUN": 0.085,
         "_NARROWEST": 0.5,
         "_WIDEST": 1.2,
     }

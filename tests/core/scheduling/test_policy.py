@@ -3,8 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.support.fair_share import simulate
-from ttbench.scheduling.forecast import Slot, Waiting, forecast
-from ttbench.scheduling.policy import HALF_LIFE_S, Head, Share, choose, decayed
+from ttbench.scheduling import HALF_LIFE_S, Head, Share, Slot, Waiting, choose, decayed, forecast
 
 USERS = st.sampled_from(["ann", "bob", "cat"])
 SHARES = st.fixed_dictionaries(

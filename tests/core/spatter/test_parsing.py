@@ -10,8 +10,7 @@ from ttbench.errors import InvalidInput, TTBenchError
 from ttbench.kinds import MAX_CASES
 from ttbench.spatter import kind
 from ttbench.spatter.patterns import from_config
-from ttbench.spatter.sizes import KERNEL_PATTERNS, sizes_of
-from ttbench.spatter.workload import Workload
+from ttbench.spatter.workload import KERNEL_PATTERNS, Workload, sizes_of
 
 PAIR = {"pattern": [0, 1]}
 

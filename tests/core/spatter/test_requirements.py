@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from tests.support.chip import random_case
 from ttbench.hardware import Description
-from ttbench.spatter import chip_needs, kind
+from ttbench.spatter import kind, requirements
 
 
 def blackhole(card):
@@ -32,7 +32,7 @@ def test_a_case_needs_little_more_than_its_array(kernel, layout, factor):
     card = blackhole("p150a")
     case = {"kernel": kernel, "pattern": "UNIFORM:8:1", "count": 2**20}
     array = factor * 8 * 8 * 2**20
-    needed = chip_needs.device_bytes(*settled(case, {"layout": layout}, card), card)
+    needed = requirements.chip_dram_bytes(*settled(case, {"layout": layout}, card), card)
     assert array < needed <= 1.05 * array
 
 
@@ -42,5 +42,9 @@ def test_needs_grow_with_the_count(seed, power, card):
     device = blackhole(card)
     config, options = settled(*random_case(seed, cores=[1, 130], moves=100), device)
     fewer, more = (config | {"count": count} for count in (2**power, 2**power * 3 // 2 + 1))
-    for need in (chip_needs.device_bytes, chip_needs.host_bytes, chip_needs.simulated_seconds):
+    for need in (
+        requirements.chip_dram_bytes,
+        requirements.chip_host_bytes,
+        requirements.simulated_seconds,
+    ):
         assert 0 < need(fewer, options, device) <= need(more, options, device)

@@ -14,9 +14,8 @@ from tests.support.needs import shared_file
 from ttbench.errors import InvalidInput, TooLarge
 from ttbench.models.topology import Chip
 from ttbench.topology import descriptor
-from ttbench.topology.descriptor import parse_descriptor, read_descriptor
+from ttbench.topology.descriptor import parse_descriptor, read_descriptor, wire
 from ttbench.topology.drawing import draw
-from ttbench.topology.links import wire
 
 ONE_CHIP = "arch: {0: Wormhole}\nchips_with_mmio: [0: 0]\n"
 SVG = "{http://www.w3.org/2000/svg}"

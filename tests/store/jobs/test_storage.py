@@ -11,7 +11,7 @@ from ttbench.models.filters import ExportFilter, ImportQuery
 from ttbench.spatter.workload import Workload
 from ttbench_store import attempts
 from ttbench_store.jobs import service as jobs
-from ttbench_store.jobs import storage, submissions
+from ttbench_store.jobs import storage
 from ttbench_store.results import exporting, importing
 from ttbench_store.tables.jobs import BlobRow, CaseRow
 from ttbench_store.upkeep import Janitor
@@ -90,7 +90,7 @@ def test_an_ended_job_keeps_only_the_patterns_that_results_or_other_jobs_need(qu
 def test_the_quota_counts_a_pattern_once_and_cases_until_their_job_ends(queue):
     def submit(user, *cases):
         plan = queue.plan(list(cases))
-        return queue.write(submissions.submit, user, plan, None, None, 30_000).id
+        return queue.write(jobs.submit, user, plan, None, None, 30_000).id
 
     queue.add_device()
     held = [submit("ann", listed(0)), submit("ann", listed(0))]

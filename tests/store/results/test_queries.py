@@ -7,7 +7,7 @@ from sqlalchemy.exc import IntegrityError
 from tests.support.results import CHIP, CPU, config, hour, measurement, store, store_job
 from ttbench.models.filters import PagedFilter, ResultFilter
 from ttbench_store import results
-from ttbench_store.results import queries, series, walks
+from ttbench_store.results import queries, series
 from ttbench_store.tables.results import DocumentRow, ResultRow
 
 
@@ -35,7 +35,7 @@ def varied(number):
 
 
 def test_every_filter_pages_through_its_matches_newest_first(database, monkeypatch):
-    monkeypatch.setattr(walks, "_TRIAL_STEPS", 3)
+    monkeypatch.setattr(queries, "_TRIAL_STEPS", 3)
     store(database, map(varied, range(120)))  # enough for the bulk path
     job = store_job(database, [varied(number) for number in range(8)])
     everything = listed(database, size=1000)
@@ -177,11 +177,11 @@ def test_each_filter_walks_its_own_index_with_no_sort(database):
 
 @pytest.mark.parametrize("oldest_first", [False, True])
 def test_of_several_filters_the_sparsest_leads(database, monkeypatch, oldest_first):
-    monkeypatch.setattr(walks, "_TRIAL_STEPS", 3)
+    monkeypatch.setattr(queries, "_TRIAL_STEPS", 3)
     devices = [CHIP if at % 5 else CPU for at in range(40)]
     labels = [{"branch": "main", "commit": str(at)} for at in range(40)]
     store(database, [measurement(at, device=devices[at], labels=labels[at]) for at in range(40)])
-    walk = walks.Walk((walks.EARLIEST, 0), (walks.LATEST, 0), oldest_first)
+    walk = queries.Walk((queries.EARLIEST, 0), (queries.LATEST, 0), oldest_first)
     terms = [("label", "branch=main"), ("backend", "cpu"), ("label", "commit=20")]
     with database.read() as session:
         assert walk.sparsest(session, terms[:2]) == terms[1]

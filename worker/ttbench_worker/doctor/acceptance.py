@@ -18,8 +18,7 @@ from ttbench_backend.protocol import NOT_COMPILED, Request
 from ttbench_worker.devices.device import Device
 from ttbench_worker.doctor.finding import Finding, fault, faults, ok, skipped
 from ttbench_worker.doctor.survey import Survey
-from ttbench_worker.executor.supervisor import Station, StationOptions
-from ttbench_worker.probe import spatter_request
+from ttbench_worker.executor.supervisor import Station, StationOptions, spatter_request
 
 _CASE_TIMEOUT_S = 300
 _OUTER, _INNER = [0, 1, 2, 3, 9, 17, 30, 45], [7, 0, 3, 5]

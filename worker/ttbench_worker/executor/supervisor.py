@@ -1,5 +1,6 @@
 """A device as its worker holds it: the locks, and an executor that is replaced when need be."""
 
+import secrets
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -8,8 +9,9 @@ from typing import Any
 from ttbench import __version__, disks
 from ttbench.errors import InvalidInput
 from ttbench.hardware import DEFAULT_RUNTIME, Description
+from ttbench.kinds import get_kind
 from ttbench.settings import Settings
-from ttbench_backend import host, wire
+from ttbench_backend import host, protocol
 from ttbench_backend.protocol import Opening, Outcome, Request
 from ttbench_worker.devices import builds, environment, locks, reset, sysfs
 from ttbench_worker.devices.cores import allowed_cores, executor_cores
@@ -17,14 +19,17 @@ from ttbench_worker.devices.device import Device, file_name
 from ttbench_worker.devices.kernel_cache import KernelCache
 from ttbench_worker.errors import CaseTimedOut, DiskFull, ExecutorFailed
 from ttbench_worker.executor.log import ExecutorLog
-from ttbench_worker.executor.process import Launch
-from ttbench_worker.executor.session import Session
-from ttbench_worker.probe import PROBE_CASES, spatter_request
+from ttbench_worker.executor.process import Launch, Session
 
 _CARD_WAITS_S = (60.0, 15.0)
 _OTHER_WAITS_S = (0.5, 0.5)
 _CARD_GRACE_S = 10
 _MEMORY_SHARE = 0.8
+
+_PROBE_CASES = [
+    {"kernel": kernel, "pattern": "UNIFORM:8:3", "delta": 24, "count": 4, "nruns": 1}
+    for kernel in ("gather", "scatter")
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,7 +138,7 @@ class Station:
         """Say why a small gather or scatter failed. A busy chip raises `DeviceBusy` instead."""
         try:
             description = self.open()
-            for case in PROBE_CASES if self.device.kind != "mock" else []:
+            for case in _PROBE_CASES if self.device.kind != "mock" else []:
                 request = spatter_request(case, description, {})
                 outcome = self.run(request, timeout_s=self._options.probe_timeout_s)
                 if not outcome.verified:
@@ -171,7 +176,7 @@ class Station:
         interrupted: Callable[[], bool],
         *,
         may_retry: bool = True,
-    ) -> wire.Message:
+    ) -> protocol.Message:
         """A failure is the case's own only if the disk has room and the kernel cache is sound."""
         opened = self._opened(runtime, interrupted)
         try:
@@ -272,3 +277,22 @@ class Station:
             cache.set_aside()
             self._log.note(f"the kernel cache is set aside and rebuilt, as {damaged} is damaged")
         return cache
+
+
+# Small cases that show whether a device gives right answers.
+
+
+def spatter_request(
+    case: Mapping[str, object], description: Description, options: Mapping[str, object]
+) -> Request:
+    """The case as a job would send it to this device."""
+    kind = get_kind("spatter")
+    suite = kind.resolve([case], options)
+    settled = kind.settle(suite.cases[0], description)
+    return Request(
+        kind="spatter",
+        config=settled.config,
+        options=settled.options,
+        seed=secrets.randbits(63),
+        blobs=suite.blobs,
+    )

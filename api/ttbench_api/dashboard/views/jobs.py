@@ -9,9 +9,9 @@ from ttbench.models.common import Id
 from ttbench.models.jobs import JobFilter
 from ttbench_api.dashboard.filters import Parameters, read, why_empty
 from ttbench_store.database import Database, Session
-from ttbench_store.jobs import job_logs, queue
+from ttbench_store.jobs import lifecycle, queue
 from ttbench_store.jobs import service as jobs
-from ttbench_store.results import cases
+from ttbench_store.results import queries
 
 _CASES_A_PAGE = 100
 _CASES_IN_SIGHT = 10  # a longer table has its first failures repeated above it
@@ -40,7 +40,7 @@ def show_one(database: Database, parameters: Parameters) -> dict[str, Any]:
     wanted = read(_OneJob, parameters)
     with database.read() as session:
         job = jobs.get(session, wanted.job_id)
-        log = job_logs.read(session, job.id).splitlines()
+        log = lifecycle.read_log(session, job.id).splitlines()
         children = jobs.get_many(session, job.children)
         queue.add_places(session, [job, *children])
         return {
@@ -54,18 +54,20 @@ def show_one(database: Database, parameters: Parameters) -> dict[str, Any]:
 
 
 def _cases(session: Session, wanted: _OneJob) -> dict[str, Any]:
-    counts = cases.count(session, wanted.job_id)
+    counts = queries.count_of_job(session, wanted.job_id)
     by_filter = {None: counts.total, False: counts.failed, True: counts.total - counts.failed}
     matching = by_filter[wanted.verified]
     pages = max(ceil(matching / _CASES_A_PAGE), 1)
     page = min(wanted.page, pages)
     offset = (page - 1) * _CASES_A_PAGE
-    shown = cases.read(
+    shown = queries.cases_of_job(
         session, wanted.job_id, verified=wanted.verified, limit=_CASES_A_PAGE, offset=offset
     )
     failures = []
     if counts.failed and counts.total > _CASES_IN_SIGHT and wanted.verified is None:
-        failures = cases.read(session, wanted.job_id, verified=False, limit=_FIRST_FAILURES)
+        failures = queries.cases_of_job(
+            session, wanted.job_id, verified=False, limit=_FIRST_FAILURES
+        )
     return {
         "cases": shown,
         "counts": counts,

@@ -5,7 +5,7 @@ from typing import Any
 import ttnn
 
 from ttbench.ops import requirements
-from ttbench.ops.call import Call
+from ttbench.ops.definition import Call
 from ttbench.ops.registry import call_of
 from ttbench_backend.protocol import Request
 from ttbench_backend.tenstorrent.chip import Chip

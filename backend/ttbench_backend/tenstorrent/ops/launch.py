@@ -9,7 +9,7 @@ from typing import Any
 
 import ttnn
 
-from ttbench.ops.call import Call
+from ttbench.ops.definition import Call
 from ttbench_backend.protocol import NOT_COMPILED
 from ttbench_backend.tenstorrent.chip import Chip
 from ttbench_backend.tenstorrent.ops import tensors

@@ -1,21 +1,28 @@
 """Running and verifying one op case."""
 
 from dataclasses import replace
+from time import perf_counter
 
 import ttnn
 
+from ttbench.hardware import Description
 from ttbench.ops import requirements
-from ttbench.ops.call import Call
+from ttbench.ops.definition import Call
 from ttbench.ops.registry import call_of
 from ttbench.ops.trial import Trial
 from ttbench_backend.op_outcome import judged
 from ttbench_backend.protocol import Outcome, Request
 from ttbench_backend.tenstorrent.chip import Chip
-from ttbench_backend.tenstorrent.ops import simulators, tensors, timing
+from ttbench_backend.tenstorrent.ops import tensors
 from ttbench_backend.tenstorrent.ops.launch import Launch, bind, function_of, mesh_of, reason
+from ttbench_backend.tenstorrent.ops.tensors import poison
 from ttbench_backend.tenstorrent.ops.tile_copy import TileCopy
 
-CALLS_A_TRACE = 16  # spreads the host's round trip, which would hide a small op's own time
+_CALLS_A_TRACE = 16  # spreads the host's round trip, which would hide a small op's own time
+
+Timed = tuple[ttnn.Tensor, list[float]]
+
+_CRASH_WOLFPINE = ("add", "subtract")
 
 
 def run(chip: Chip, request: Request) -> Outcome:
@@ -35,7 +42,7 @@ def run(chip: Chip, request: Request) -> Outcome:
 def _simulator_limit(chip: Chip, call: Call) -> str | None:
     if call.config["timing"] == "trace" and not chip.fast_dispatch:
         return "trace timing needs fast dispatch, which this device lacks; use eager"
-    return simulators.known_failure(call, chip.description)
+    return _known_failure(call, chip.description)
 
 
 def _measure(chip: Chip, mesh: ttnn.MeshDevice, trial: Trial) -> Outcome:
@@ -62,23 +69,96 @@ def _measure(chip: Chip, mesh: ttnn.MeshDevice, trial: Trial) -> Outcome:
     if call.op.collective and chip.fabric is not None:
         figures = replace(figures, software={"fabric": chip.fabric.name})
     outcome = judged(trial, tensors.download(output), figures)
-    if outcome.wrong_answer and (cause := simulators.known_wrong_answer(call, chip.description)):
+    if outcome.wrong_answer and (cause := _known_wrong_answer(call, chip.description)):
         return replace(outcome, error=f"{cause}; {outcome.error}")
     return outcome
 
 
 def _time(
     chip: Chip, mesh: ttnn.MeshDevice, call: Call, launch: Launch, output: ttnn.Tensor
-) -> timing.Timed:
+) -> Timed:
     """A simulator's time says nothing, so it runs only what the chosen timing cannot do without."""
     trace, runs = call.config["timing"] == "trace", call.config["nruns"]
     with chip.no_cache_misses():
         if not chip.measured:
-            return timing.traced(launch, output, mesh, 1, calls=1)[0] if trace else output, []
+            return traced(launch, output, mesh, 1, calls=1)[0] if trace else output, []
         if trace:
-            return timing.traced(launch, output, mesh, runs, CALLS_A_TRACE)
-        return timing.eager(launch, output, mesh, runs)
+            return traced(launch, output, mesh, runs, _CALLS_A_TRACE)
+        return eager(launch, output, mesh, runs)
 
 
 def _place(tensor: ttnn.Tensor) -> tuple[ttnn.BufferType, int]:
     return tensor.memory_config().buffer_type, tensor.buffer_address()
+
+
+# The two ways to time a launch. Both take the warm-up's output, and give the last run's.
+
+
+def eager(launch: Launch, output: ttnn.Tensor, mesh: ttnn.MeshDevice, runs: int) -> Timed:
+    """Each sample has one call's dispatch, output allocation and work."""
+    poison(output, mesh)  # the allocator gives the next output the same place
+    samples = []
+    for _ in range(runs):
+        output.deallocate()
+        ttnn.synchronize_device(mesh)
+        start = perf_counter()
+        output = launch()
+        ttnn.synchronize_device(mesh)
+        samples.append(perf_counter() - start)
+    return output, samples
+
+
+def traced(
+    launch: Launch, output: ttnn.Tensor, mesh: ttnn.MeshDevice, runs: int, calls: int
+) -> Timed:
+    """Each sample is one replay of `calls` calls, divided by their number."""
+    trace = ttnn.begin_trace_capture(mesh)
+    try:
+        try:
+            for _ in range(calls):
+                output.deallocate()
+                output = launch()
+        finally:
+            ttnn.end_trace_capture(mesh, trace)
+        poison(output, mesh)
+        samples = []
+        for _ in range(runs):
+            ttnn.synchronize_device(mesh)
+            start = perf_counter()
+            ttnn.execute_trace(mesh, trace, blocking=True)
+            samples.append((perf_counter() - start) / calls)
+    finally:
+        ttnn.release_trace(mesh, trace)
+    return output, samples
+
+
+# The cases that a simulator is known to crash on, hang on, or get wrong.
+
+
+def _known_failure(call: Call, device: Description) -> str | None:
+    """Why the case must not be launched."""
+    if device.fidelity != "simulated":
+        return None
+    if call.op.collective:
+        return f"{call.op.name} needs the fabric, which simulated chips lack; try `ttbench check`"
+    if device.card == "wolfpine" and call.op.name in _CRASH_WOLFPINE:
+        return f"{call.op.name} crashes or hangs the Wolfpine simulator; it runs on ttsim"
+    if (device.card, device.arch) == ("ttsim", "wormhole") and _unpacks_to_dest(call):
+        return "UnpackToDestFp32 aborts Wormhole's ttsim; it runs on Blackhole's, and on Wolfpine"
+    return None
+
+
+def _known_wrong_answer(call: Call, device: Description) -> str | None:
+    """The likely cause of a wrong output. Such cases still run, as many of them come out right."""
+    in_l1 = any(tensor.memory != "dram" for tensor in [*call.inputs, call.output])
+    if device.card == "wolfpine" and in_l1:
+        return (
+            "this case is known to go wrong on the Wolfpine simulator, which misroutes transfers "
+            "to some cores' L1: use dram, or ttsim"
+        )
+    return None
+
+
+def _unpacks_to_dest(call: Call) -> bool:
+    modes = call.compute.get("unpack_to_dest_mode", [])
+    return modes[:1] == ["UnpackToDestFp32"] and call.output.dtype == "float32"

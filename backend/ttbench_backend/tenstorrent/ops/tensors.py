@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import ttnn
 
-from ttbench.ops.call import Tensor
+from ttbench.ops.definition import Tensor
 from ttbench.ops.dtypes import DTYPES, Array
 from ttbench.ops.requirements import core_shard
 

@@ -10,15 +10,16 @@ from numpy.lib.recfunctions import structured_to_unstructured
 from numpy.typing import NDArray
 
 from ttbench.arrays import Indices
-from ttbench.spatter.chip_needs import RISCS, TILE_ELEMENTS
+from ttbench.spatter.requirements import RISCS, TILE_ELEMENTS
 from ttbench.spatter.workload import ELEMENT_BYTES, Access, Workload
 from ttbench_backend.tenstorrent.chip import Chip
 from ttbench_backend.tenstorrent.spatter.dram import Array, Table
-from ttbench_backend.tenstorrent.spatter.pieces import Pieces, cut_pattern
 from ttbench_backend.tenstorrent.spatter.plan import (
+    Pieces,
     Plan,
     Walk,
     choose_tiling,
+    cut_pattern,
     share_by_address,
     share_evenly,
     stagger,

@@ -16,8 +16,9 @@ from numpy.typing import NDArray
 from ttbench.arrays import Indices
 from ttbench.rounding import ceil_div, round_up
 from ttbench.spatter.workload import Access
-from ttbench_backend.tenstorrent.spatter.pieces import Pieces
 from ttbench_backend.verify import Words
+
+MAX_RUN = 512  # elements in one transfer; the kernel asserts that they fit a packet
 
 # The start of the kernel's `Task`.
 _FIELDS = ("piece", "columns", "first", "rows", "rounds", "dense_page", "owned_first", "owned_end")
@@ -29,6 +30,54 @@ _ALL_ELEMENTS = 2**32 - 1
 _ENOUGH_ROUNDS = 16
 # though not below the size at which starting each iteration costs more than packing does.
 _SMALL_TILE = 64
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """One row for each piece. An entry is an index, and a run's length too when coalescing."""
+
+    entries: NDArray[np.uint32]
+    entry_counts: Indices
+    lowest: Indices
+    ends: Indices  # one past the highest index
+
+    def summaries(self) -> Indices:
+        """The kernel's `Piece` for each."""
+        return np.column_stack([self.entry_counts, self.lowest, self.ends])
+
+
+def cut_pattern(stored: Indices, indices: Indices, columns: int, *, coalesce: bool) -> Pieces:
+    """`stored` is what the kernel loads: `indices`, or the inner pattern that leads to them."""
+    starts = np.arange(0, len(indices), columns)
+    if coalesce:
+        entries, counts = _runs(stored, indices, columns)
+    else:
+        entries = np.zeros((len(starts), columns), np.uint32)
+        entries.reshape(-1)[: len(stored)] = stored
+        counts = np.diff(starts, append=len(indices))
+    lowest, highest = np.minimum.reduceat(indices, starts), np.maximum.reduceat(indices, starts)
+    return Pieces(entries, counts, lowest, highest + 1)
+
+
+def _runs(stored: Indices, indices: Indices, columns: int) -> tuple[NDArray[np.uint32], Indices]:
+    begins = np.diff(indices, prepend=indices[0]) != 1
+    for column in range(0, columns, MAX_RUN):
+        begins[column::columns] = True
+    starts = np.flatnonzero(begins)
+    piece = starts // columns
+    counts = np.bincount(piece)
+    place = np.arange(len(starts)) - (np.cumsum(counts) - counts)[piece]
+    entries = np.zeros((len(counts), counts.max(), 2), np.uint32)
+    entries[piece, place, 0] = stored[starts]
+    entries[piece, place, 1] = np.diff(starts, append=len(indices))
+    return entries.reshape(len(counts), -1), counts
+
+
+# Dividing a run among the RISC-Vs, which are called workers here.
+#
+# The dense buffer, `wrap` rows of one element for each index, is cut into tiles that fit L1. A
+# round is one pass over the rows. A task is a tile for some rounds: the iterations `first + round *
+# wrap + row`.
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from typing import Any
 import ttnn
 
 from ttbench.hardware import Description
-from ttbench.spatter.chip_needs import RISCS, TILE_ELEMENTS, element_stride
+from ttbench.spatter.requirements import RISCS, TILE_ELEMENTS, element_stride
 from ttbench.spatter.workload import ELEMENT_BYTES
-from ttbench_backend.tenstorrent.spatter.pieces import MAX_RUN
+from ttbench_backend.tenstorrent.spatter.plan import MAX_RUN
 
 _KERNELS = Path(__file__).parents[1] / "kernels"
 

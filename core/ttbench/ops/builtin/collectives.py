@@ -4,9 +4,7 @@ from math import prod
 
 import numpy as np
 
-from ttbench.ops.call import Call
-from ttbench.ops.definition import ANY_TENSOR, Arg, Op, Shape
-from ttbench.ops.tolerance import Tolerance, copied, precision
+from ttbench.ops.definition import ANY_TENSOR, Arg, Call, Op, Shape, Tolerance, copied, precision
 from ttbench.rounding import ceil_div
 
 _AXIS = {"cluster_axis": Arg("int", None)}

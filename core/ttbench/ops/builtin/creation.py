@@ -4,10 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ttbench.ops.call import Call
-from ttbench.ops.definition import Arg, Op, Shape
+from ttbench.ops.definition import Arg, Call, Op, Shape, Tolerance
 from ttbench.ops.dtypes import DTYPES, Array
-from ttbench.ops.tolerance import Tolerance
 
 _TENSOR = {
     "shape": Arg("shape", positional=True),

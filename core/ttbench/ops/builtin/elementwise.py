@@ -5,9 +5,8 @@ from math import prod
 
 import numpy as np
 
-from ttbench.ops.definition import Op, Operand
+from ttbench.ops.definition import Op, Operand, rounded
 from ttbench.ops.dtypes import Array
-from ttbench.ops.tolerance import rounded
 
 _ANY, _POSITIVE = Operand(), Operand(values="positive")
 _OTHER, _DIVISOR = Operand("other"), Operand("other", values="positive")

@@ -4,10 +4,20 @@ from math import prod
 
 import numpy as np
 
-from ttbench.ops.call import Call
-from ttbench.ops.definition import COMPUTE, Arg, Op, Operand, Shape, broadcast_shapes
+from ttbench.ops.definition import (
+    COMPUTE,
+    Arg,
+    Call,
+    Op,
+    Operand,
+    Shape,
+    Tolerance,
+    accumulated,
+    broadcast_shapes,
+    copied,
+    rounded,
+)
 from ttbench.ops.dtypes import Array
-from ttbench.ops.tolerance import Tolerance, accumulated, copied, rounded
 
 _PRODUCT_ARGS = {
     "transpose_a": Arg("bool", False),

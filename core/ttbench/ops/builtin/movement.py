@@ -4,10 +4,19 @@ from math import prod
 
 import numpy as np
 
-from ttbench.ops.call import Call
-from ttbench.ops.definition import ANY_TENSOR, COMPUTE, Arg, Op, Operand, Shape
+from ttbench.ops.definition import (
+    ANY_TENSOR,
+    COMPUTE,
+    TF32_STEP,
+    Arg,
+    Call,
+    Op,
+    Operand,
+    Shape,
+    Tolerance,
+    copied,
+)
 from ttbench.ops.dtypes import DTYPES, Array
-from ttbench.ops.tolerance import TF32_STEP, Tolerance, copied
 
 
 def _rearranged(call: Call) -> Tolerance:

@@ -5,10 +5,8 @@ from math import prod
 
 import numpy as np
 
-from ttbench.ops.call import Call
-from ttbench.ops.definition import COMPUTE, Arg, Op, Shape
+from ttbench.ops.definition import COMPUTE, Arg, Call, Op, Shape, Tolerance, accumulated, rounded
 from ttbench.ops.dtypes import Array
-from ttbench.ops.tolerance import Tolerance, accumulated, rounded
 
 
 def _shape(call: Call) -> Shape:

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from ttbench.errors import InvalidInput, NotFound, TooLarge
-from ttbench.spatter.resolve import resolve
-from ttbench.spatter.sizes import sizes_of
+from ttbench.spatter.parsing import resolve
+from ttbench.spatter.workload import sizes_of
 from ttbench.submission.body import MAX_BODY_BYTES
 
 _SHIPPED = {

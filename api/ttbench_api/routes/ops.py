@@ -1,12 +1,23 @@
-"""The registry as users see it."""
+"""The ops that a job may name."""
 
+from fastapi import APIRouter
+
+from ttbench.models.common import Page
 from ttbench.models.ops import OpArgument, OpInfo, OpInput
 from ttbench.ops.definition import REQUIRED, Op
 from ttbench.ops.registry import registered
+from ttbench_api.dependencies import Cursor, Limit
+from ttbench_store.paging import slice_page
+
+router = APIRouter(tags=["hardware"])
 
 
-def list_ops() -> list[OpInfo]:
-    return [_info(op) for _, op in sorted(registered().items())]
+@router.get("/ops")
+def get_ops(limit: Limit = 1000, cursor: Cursor = None) -> Page[OpInfo]:
+    """List every op that a job may name, by name."""
+    ops = (_info(op) for _, op in sorted(registered().items()))
+    items, following = slice_page(ops, limit, cursor)
+    return Page(items=items, next=following)
 
 
 def _info(op: Op) -> OpInfo:

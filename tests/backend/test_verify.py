@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.cpu import case, cases, workload_of
-from ttbench_backend.verify import Share, Verifier, WrongAnswer, moves
+from ttbench_backend import verify
+from ttbench_backend.verify import Share, Verifier, WrongAnswer
 
 
 def addresses(w, i, j):
@@ -66,7 +67,7 @@ def part_of(whole, rng):
 
 
 @settings(max_examples=150)
-@given(cases(12), st.booleans(), st.sampled_from([5, 40, moves.BLOCK]), st.randoms())
+@given(cases(12), st.booleans(), st.sampled_from([5, 40, verify.BLOCK]), st.randoms())
 def test_exactly_the_allowed_values_are_accepted(request, ordered, block, rng):
     workload = workload_of(request)
     verifier = Verifier(workload, request.seed)
@@ -82,7 +83,7 @@ def test_exactly_the_allowed_values_are_accepted(request, ordered, block, rng):
     j = rng.choice(share.elements)
     misses = [source(verifier, addresses(workload, i, j)[0])[0] for i in range(workload.count + 2)]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(moves, "BLOCK", block)
+        patch.setattr(verify, "BLOCK", block)
         assert accepts(workload, verifier, output, share, ordered)
         for address in crowded, anywhere:
             written = writers[address] or [verifier.poison]

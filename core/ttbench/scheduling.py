@@ -1,14 +1,113 @@
-"""Playing the policy forward, to say in what order and when waiting jobs will start."""
+"""Who goes next, as pure functions.
+
+The policy is fair share: the next job goes to the user with the least recent use for their weight.
+"""
 
 import heapq
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ttbench.scheduling.policy import Head, Precedence, Share, precedence
+from ttbench.models.devices import Device
+
+HALF_LIFE_S = 7 * 86_400
+
+Precedence = tuple[int, float, float, int]
 
 _UNKNOWN_RUN_S = 1.0  # orders the jobs that history knows nothing of, and is never reported
+
+
+@dataclass(kw_only=True)
+class Share:
+    """A user's standing. Jobs that still run, and reservations, count in both figures."""
+
+    used_s: float
+    devices: int = 0
+    weight: float = 1
+    max_devices: int | None = None
+    admin: bool = False
+
+    @property
+    def at_limit(self) -> bool:
+        return self.max_devices is not None and self.devices >= self.max_devices
+
+
+class Head(NamedTuple):
+    """A job that a user would run next."""
+
+    job_id: int
+    user: str
+    priority: int = 0
+
+    @property
+    def own_order(self) -> tuple[int, int]:
+        """Its place among one user's jobs."""
+        return -self.priority, self.job_id
+
+
+def decayed(used_s: float, elapsed_s: float) -> float:
+    return float(used_s * 0.5 ** (max(elapsed_s, 0) / HALF_LIFE_S))
+
+
+def _precedence(head: Head, share: Share) -> Precedence:
+    """The order between different users' jobs. The lowest goes first."""
+    urgency = max(head.priority, 0) if share.admin else 0
+    return -urgency, share.used_s / share.weight, share.devices / share.weight, head.job_id
+
+
+def choose(heads: Iterable[Head], shares: Mapping[str, Share]) -> Head | None:
+    """The job with the best claim. A user may have several heads, one from each lane."""
+    firsts: dict[str, Head] = {}
+    for head in sorted(heads, key=lambda head: head.own_order):
+        if not shares[head.user].at_limit:
+            firsts.setdefault(head.user, head)
+    return min(firsts.values(), key=lambda head: _precedence(head, shares[head.user]), default=None)
+
+
+# A lane names the devices that may claim a waiting job. A job waits in exactly one.
+
+
+def class_lane(device_class: str, runtime: str) -> str:
+    return f"class {device_class} {runtime}"
+
+
+def device_lane(device: str, runtime: str) -> str:
+    return f"device {device} {runtime}"
+
+
+def lanes_served_by(device: str, device_class: str, runtimes: Iterable[str]) -> list[str]:
+    return [
+        lane
+        for runtime in runtimes
+        for lane in (class_lane(device_class, runtime), device_lane(device, runtime))
+    ]
+
+
+# Why a job waits.
+
+
+def lanes_of(device: Device) -> list[str]:
+    return lanes_served_by(device.name, device.device_class, device.runtimes)
+
+
+def why_waiting(lane: str, devices: Sequence[Device]) -> str:
+    able = [device for device in devices if lane in lanes_of(device)]
+    if not able:
+        return "no registered device can run it any more"
+    if any(device.state == "idle" for device in able):
+        return "a device is free, and takes it unless its user is at their limit of devices"
+    if len(able) == 1:
+        (device,) = able
+        detail = f" job {device.job_id}" if device.state == "running" else ""
+        return f"{device.name} is {device.state}{detail}" + (
+            f": {device.reason}" if device.reason else ""
+        )
+    counts = Counter(device.state for device in able)
+    return "no device is free: " + ", ".join(f"{n} {state}" for state, n in counts.most_common())
+
+
+# Playing the policy forward, to say in what order and when waiting jobs will start.
 
 
 class Waiting(NamedTuple):
@@ -33,7 +132,7 @@ class Start(NamedTuple):
     rough: bool  # whether the wait or the job's own length rests on a rough or unknown length
 
 
-Line = deque[Waiting]  # one user's jobs in one lane, in their order
+_UserQueue = deque[Waiting]  # one user's jobs in one lane, in their order
 
 
 def forecast(
@@ -78,20 +177,20 @@ class _Pool:
     """The jobs that some devices choose among. It gives what `policy.choose` would, but ranks a
     user again only after their jobs or share have changed."""
 
-    def __init__(self, lines: Iterable[Line]) -> None:
-        self.lines: dict[str, list[Line]] = defaultdict(list)
+    def __init__(self, lines: Iterable[_UserQueue]) -> None:
+        self.lines: dict[str, list[_UserQueue]] = defaultdict(list)
         for line in lines:
             self.lines[line[0].head.user].append(line)
         self.changed = set(self.lines)
-        self._ranked: dict[str, tuple[Precedence, Line]] = {}
+        self._ranked: dict[str, tuple[Precedence, _UserQueue]] = {}
 
-    def best_line(self, shares: Mapping[str, Share]) -> Line | None:
+    def best_line(self, shares: Mapping[str, Share]) -> _UserQueue | None:
         while self.changed:
             user = self.changed.pop()
             lines = [line for line in self.lines[user] if line]
             if lines and not shares[user].at_limit:
                 first = min(lines, key=lambda line: _own_order(line[0]))
-                self._ranked[user] = precedence(first[0].head, shares[user]), first
+                self._ranked[user] = _precedence(first[0].head, shares[user]), first
             else:
                 self._ranked.pop(user, None)
         return min(self._ranked.values())[1] if self._ranked else None
@@ -104,7 +203,7 @@ class _Queue:
         self, waiting: Iterable[Waiting], slots: Sequence[Slot], shares: Mapping[str, Share]
     ) -> None:
         self._shares = {user: replace(share) for user, share in shares.items()}
-        self._lanes: dict[str, dict[str, Line]] = defaultdict(lambda: defaultdict(deque))
+        self._lanes: dict[str, dict[str, _UserQueue]] = defaultdict(lambda: defaultdict(deque))
         for job in sorted(waiting, key=_own_order):
             self._lanes[job.lane][job.head.user].append(job)
         served = [frozenset(self._lanes.keys() & slot.lanes) for slot in slots]
