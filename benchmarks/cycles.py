@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from ttbench.settings import Settings
-from ttbench_backend.protocol import Opening
+from ttbench_backend.protocol import OpenRequest
 from ttbench_worker.devices import environment
 from ttbench_worker.devices.specs import resolve
 from ttbench_worker.doctor import simulator_problem
@@ -56,7 +56,9 @@ def open_chip(folder):
     from ttbench_backend.tenstorrent.chip import Chip  # ttnn reads the environment on import
 
     return Chip(
-        Opening(backend="tenstorrent", fidelity="simulated", card=device.card, cache_folder=folder)
+        OpenRequest(
+            backend="tenstorrent", fidelity="simulated", card=device.card, cache_folder=folder
+        )
     )
 
 

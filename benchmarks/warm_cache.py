@@ -12,7 +12,11 @@ from tests.support.stack import Cluster
 from ttbench.settings import Settings
 from ttbench_worker.devices.specs import resolve
 from ttbench_worker.doctor import simulator_problem
-from ttbench_worker.executor.supervisor import Station, StationOptions, spatter_request
+from ttbench_worker.executor.supervisor import (
+    ExecutorSupervisor,
+    SupervisorOptions,
+    spatter_request,
+)
 
 CASE = {"kernel": "gather", "pattern": "UNIFORM:8:4", "count": 8}
 OPTIONS = {"cores": 1}
@@ -28,11 +32,11 @@ def warm_s(stack):
 def fresh_s(spec, folder, cache):
     """An executor alone, with no service around it: from its start to its result."""
     settings = Settings(data=folder)
-    station = Station(*resolve(spec, settings), settings, StationOptions())
+    supervisor = ExecutorSupervisor(*resolve(spec, settings), settings, SupervisorOptions())
     began = time.perf_counter()
-    outcome = station.run(spatter_request(CASE, station.open(), OPTIONS), timeout_s=600)
+    outcome = supervisor.run(spatter_request(CASE, supervisor.open(), OPTIONS), timeout_s=600)
     took = time.perf_counter() - began
-    station.release()
+    supervisor.release()
     assert (outcome.verified, outcome.cache) == (True, cache)
     return took
 

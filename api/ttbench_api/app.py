@@ -26,7 +26,6 @@ from ttbench_api.routes import (
     users,
 )
 from ttbench_api.settings import ApiSettings
-from ttbench_api.transactions import ask
 from ttbench_api.waker import Waker
 from ttbench_api.watcher import Watcher
 from ttbench_store.database import Database
@@ -106,7 +105,7 @@ async def _keep_detecting(database: Database, child: Child, intake: Intake) -> N
     while True:
         await asyncio.sleep(_POLL_S)
         try:
-            left = await ask(database, detection.pending)
+            left = await database.read_async(detection.pending)
             while left and not intake.importing:
                 left = await child.run(detection.catch_up)
         except Unavailable as error:

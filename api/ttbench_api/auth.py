@@ -13,7 +13,6 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from ttbench.errors import Forbidden, LimitReached, Unauthorized
 from ttbench.models.users import User
 from ttbench_api.dependencies import Store
-from ttbench_api.transactions import ask
 from ttbench_store.users import logins
 from ttbench_store.users import service as users
 from ttbench_store.users.logins import COOKIE_LIFE
@@ -97,11 +96,11 @@ def _cookie_of(key: str) -> str:
 
 async def authenticate(request: Request, database: Store, bearer: Bearer) -> User:
     if bearer is not None:
-        user = await ask(database, users.authenticate, bearer.credentials)
+        user = await database.read_async(users.authenticate, bearer.credentials)
         refusal = "the token is unknown or revoked, or its user is disabled"
     else:
         held = presented_cookies(request)
-        user = await ask(database, logins.authenticate, held) if held else None
+        user = await database.read_async(logins.authenticate, held) if held else None
         refusal = "send `Authorization: Bearer TOKEN`; the CLI reads TTBENCH_TOKEN"
     if user is None:
         raise Unauthorized(refusal)

@@ -21,12 +21,11 @@ from ttbench.models.filters import ImportQuery
 from ttbench.models.history import ImportReport
 from ttbench.models.jobs import Job, JobRequest
 from ttbench.models.users import User
-from ttbench.submission.body import MAX_BODY_BYTES, Body, Tally
-from ttbench.submission.checking import Inquiry, check_job
-from ttbench.submission.planning import expands_far, plan_job
+from ttbench.submission.body import MAX_BODY_BYTES, Body, ValueCounter
+from ttbench.submission.checking import PendingCheck, check_job
+from ttbench.submission.planning import expands_to_large_job, plan_job
 from ttbench_api.child import STOPPED, Child
 from ttbench_api.settings import ApiSettings
-from ttbench_api.transactions import ask
 from ttbench_store.database import Database
 from ttbench_store.devices import service as devices
 from ttbench_store.jobs import service as jobs
@@ -114,12 +113,12 @@ class Intake:
         """The job, and whether it is new."""
         async with _receive_job(request) as (body, digest):
             once = Idempotency(key, digest) if key else None
-            if once and (job := await ask(self._database, jobs.repeated, user, once)):
+            if once and (job := await self._database.read_async(jobs.repeated, user, once)):
                 return job, False
             job = await self._read(_submit, body, user, once, self._max_timeout_s, self._quota)
             return job, True
 
-    async def check(self, request: Request) -> Inquiry | bytes:
+    async def check(self, request: Request) -> PendingCheck | bytes:
         """The reply as JSON, unless a mock cluster has yet to add to it."""
         async with _receive_job(request) as (body, _):
             return await self._read(_check, body, self._max_timeout_s)
@@ -146,7 +145,7 @@ class Intake:
         **kwargs: P.kwargs,
     ) -> T:
         def if_small() -> T | None:
-            small = isinstance(body, bytes) and not expands_far(body)
+            small = isinstance(body, bytes) and not expands_to_large_job(body)
             return task(self._database, body, *args, **kwargs) if small else None
 
         done = await to_thread.run_sync(if_small, limiter=self._threads)
@@ -157,11 +156,11 @@ class Intake:
 async def _receive_job(request: Request) -> AsyncIterator[tuple[Body, str]]:
     """The body, which is in a file if it is large, and its digest."""
     _allow_body(request, MAX_BODY_BYTES)
-    data, tally, digest = b"", Tally(), hashlib.sha256()
+    data, counter, digest = b"", ValueCounter(), hashlib.sha256()
     file: IO[bytes] | None = None
     with ExitStack() as files:
         async for chunk in request.stream():
-            tally.add(chunk)
+            counter.add(chunk)
             digest.update(chunk)
             data += chunk
             if file or len(data) > _SMALL_BYTES:
@@ -192,7 +191,7 @@ def room_on_disk() -> Iterator[None]:
 
 
 def _fleet(database: Database) -> Sequence[Device]:
-    with database.glance() as session:
+    with database.autocommit() as session:
         return devices.all_devices(session)
 
 
@@ -209,9 +208,9 @@ def _submit(
         return jobs.submit(session, user, plan, once, fleet, quota)
 
 
-def _check(database: Database, body: Body, max_timeout_s: float) -> Inquiry | bytes:
-    inquiry = check_job(body, _fleet(database), max_timeout_s)
-    return inquiry if inquiry.mock else to_json(inquiry.check)
+def _check(database: Database, body: Body, max_timeout_s: float) -> PendingCheck | bytes:
+    pending = check_job(body, _fleet(database), max_timeout_s)
+    return pending if pending.mock else to_json(pending.check)
 
 
 _steps: Iterator[ImportReport | None] = iter(())  # of the import that the child is at

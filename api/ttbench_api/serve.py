@@ -38,7 +38,7 @@ def make_server(settings: ApiSettings) -> uvicorn.Server:
     return uvicorn.Server(config)
 
 
-def calm_collector() -> None:
+def tune_garbage_collector() -> None:
     """Call it once the API is loaded: a pass over its libraries would stop requests for 0.1 s."""
     gc.freeze()
     gc.set_threshold(_YOUNG_OBJECTS)

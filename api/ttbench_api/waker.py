@@ -68,7 +68,7 @@ class Waker:
 
     def _choose(self, fresh: list[int], late: list[int]) -> set[str]:
         chosen: set[str] = set()
-        with self._database.glance() as session:
+        with self._database.autocommit() as session:
             for devices in queue.idle_devices_for(session, fresh) if fresh else []:
                 chosen.update([device for device in devices if device not in chosen][:1])
             for devices in queue.idle_devices_for(session, late) if late else []:

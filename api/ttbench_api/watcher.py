@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 _PAUSE_S = 0.02
 _PAUSES_PER_QUERY = 5  # so that a slow database is asked less often
 
-Waiters = dict[asyncio.Future[Job], jobs.Mark]  # those of one job, and what each has seen
+Waiters = dict[asyncio.Future[Job], jobs.Version]  # those of one job, and what each has seen
 
 
 class Watcher:
@@ -25,10 +25,10 @@ class Watcher:
         self._waiters: dict[int, Waiters] = defaultdict(dict)
         self._wanted = asyncio.Event()
 
-    async def news(self, job: Job, seconds: float) -> Job | None:
+    async def next_change(self, job: Job, seconds: float) -> Job | None:
         """The job, once it differs from this. None if it has not after `seconds`."""
         future: asyncio.Future[Job] = asyncio.get_running_loop().create_future()
-        self._waiters[job.id][future] = jobs.mark_of(job)
+        self._waiters[job.id][future] = jobs.version_of(job)
         self._wanted.set()
         try:
             await asyncio.wait([future], timeout=seconds)
@@ -41,7 +41,7 @@ class Watcher:
     async def until_ended(self, job: Job, seconds: float) -> Job:
         deadline = time.monotonic() + seconds
         while not job.ended and (left := deadline - time.monotonic()) > 0:
-            job = await self.news(job, left) or job
+            job = await self.next_change(job, left) or job
         return job
 
     async def run(self) -> None:
@@ -62,13 +62,15 @@ class Watcher:
 
     def _changed(self, asked: Mapping[int, Waiters]) -> list[Job]:
         with self._database.read() as session:
-            marks = jobs.marks(session, asked.keys())
-            changed = [key for key, mark in marks.items() if set(asked[key].values()) != {mark}]
+            versions = jobs.versions(session, asked.keys())
+            changed = [
+                key for key, version in versions.items() if set(asked[key].values()) != {version}
+            ]
             return jobs.get_many(session, changed) if changed else []
 
 
 def _deliver(asked: Mapping[int, Waiters], changed: list[Job]) -> None:
     for job in changed:
-        for future, mark in asked[job.id].items():
-            if mark != jobs.mark_of(job) and not future.done():
+        for future, version in asked[job.id].items():
+            if version != jobs.version_of(job) and not future.done():
                 future.set_result(job)

@@ -9,7 +9,7 @@ from multiprocessing.connection import Connection
 
 from ttbench.text import printable
 from ttbench_backend import protocol
-from ttbench_backend.protocol import Backend, DeviceLost, Opening, Request
+from ttbench_backend.protocol import Backend, DeviceLost, OpenRequest, Request
 
 _MAX_ERROR_CHARACTERS = 2000
 
@@ -19,19 +19,19 @@ _MODULES = {
 }
 
 
-def serve(link: Connection) -> None:
+def serve(connection: Connection) -> None:
     """Every reply is `{"value": ...}` or `{"error": text}`, the latter perhaps with `lost`."""
     with suppress(EOFError, ConnectionError, KeyboardInterrupt):
-        opening, _ = protocol.receive(link)
+        opening, _ = protocol.receive(connection)
         try:
-            backend = open_device(Opening(**opening))
+            backend = open_device(OpenRequest(**opening))
         except Exception as error:
-            protocol.send(link, _failure(error))
+            protocol.send(connection, _failure(error))
             return
         try:
-            protocol.send(link, {"value": vars(backend.describe())})
+            protocol.send(connection, {"value": vars(backend.describe())})
             while True:
-                protocol.send(link, _answer(backend, *protocol.receive(link)))
+                protocol.send(connection, _answer(backend, *protocol.receive(connection)))
         finally:
             signal.signal(signal.SIGINT, signal.SIG_IGN)  # it asks for just what comes next
             backend.close()
@@ -58,9 +58,9 @@ def _failure(error: Exception) -> protocol.Message:
     return {"error": printable(text[:_MAX_ERROR_CHARACTERS]) or type(error).__name__}
 
 
-# The backends. Each is a module with `open_device(Opening)`, and a line in `_MODULES`.
+# The backends. Each is a module with `open_device(OpenRequest)`, and a line in `_MODULES`.
 
 
-def open_device(opening: Opening) -> Backend:
+def open_device(opening: OpenRequest) -> Backend:
     backend: Backend = import_module(_MODULES[opening.backend]).open_device(opening)
     return backend

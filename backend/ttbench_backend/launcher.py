@@ -46,7 +46,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
-    for descriptor in (plan["link"], *plan["locks"]):
+    for descriptor in (plan["connection"], *plan["locks"]):
         os.set_inheritable(descriptor, False)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # ttnn may crash at every exit
     if plan["cores"]:
@@ -56,7 +56,7 @@ def main() -> None:
 
     from ttbench_backend.executor import serve
 
-    serve(Connection(plan["link"]))
+    serve(Connection(plan["connection"]))
 
 
 if __name__ == "__main__":

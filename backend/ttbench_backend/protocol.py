@@ -21,7 +21,7 @@ class DeviceLost(Exception):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Opening:
+class OpenRequest:
     """How to open a device. Which chips are visible is settled by the environment."""
 
     backend: BackendName
@@ -60,7 +60,7 @@ class Outcome:
 
 
 class Backend(Protocol):
-    """An open device. A backend's `device` module makes one with `open_device(Opening)`."""
+    """An open device. A backend's `device` module makes one with `open_device(OpenRequest)`."""
 
     def describe(self) -> Description: ...
 
@@ -76,16 +76,18 @@ class Backend(Protocol):
 # Messages between a worker and its executor: a JSON frame, then a binary frame for each blob.
 
 
-def send(link: Connection, message: Message, blobs: Mapping[str, bytes] | None = None) -> None:
+def send(
+    connection: Connection, message: Message, blobs: Mapping[str, bytes] | None = None
+) -> None:
     blobs = blobs or {}
-    link.send_bytes(json.dumps([message, list(blobs)], default=_plain).encode())
+    connection.send_bytes(json.dumps([message, list(blobs)], default=_plain).encode())
     for blob in blobs.values():
-        link.send_bytes(blob)
+        connection.send_bytes(blob)
 
 
-def receive(link: Connection) -> tuple[Message, dict[str, bytes]]:
-    message, digests = json.loads(link.recv_bytes())
-    return message, {digest: link.recv_bytes() for digest in digests}
+def receive(connection: Connection) -> tuple[Message, dict[str, bytes]]:
+    message, digests = json.loads(connection.recv_bytes())
+    return message, {digest: connection.recv_bytes() for digest in digests}
 
 
 def _plain(value: object) -> object:

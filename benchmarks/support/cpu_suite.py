@@ -13,11 +13,11 @@ import psutil
 
 from ttbench.spatter import kind
 from ttbench_backend.cpu.device import open_device
-from ttbench_backend.protocol import Opening, Request
+from ttbench_backend.protocol import OpenRequest, Request
 
 
 def open_cpu(cache_folder):
-    return open_device(Opening(backend="cpu", fidelity="measured", cache_folder=cache_folder))
+    return open_device(OpenRequest(backend="cpu", fidelity="measured", cache_folder=cache_folder))
 
 
 def run(device, cases, threads):

@@ -3,13 +3,13 @@
 import heapq
 from collections import deque, namedtuple
 
-from ttbench.scheduling import Head, choose, decayed
+from ttbench.scheduling import Candidate, choose, decayed
 
 Run = namedtuple("Run", "user arrival start length")
 
 
-def first_come(heads, _shares):
-    return min(heads, default=None)
+def first_come(candidates, _shares):
+    return min(candidates, default=None)
 
 
 def simulate(arrivals, shares, chips, policy=choose):
@@ -27,12 +27,12 @@ def simulate(arrivals, shares, chips, policy=choose):
             shares[heapq.heappop(endings)[1]].devices -= 1
         while coming and coming[0][1][0] <= clock:
             number, (arrival, user, length) = coming.popleft()
-            lines[user].append((Head(number, user), arrival, length))
+            lines[user].append((Candidate(number, user), arrival, length))
         while len(endings) < chips and (
-            head := policy([q[0][0] for q in lines.values() if q], shares)
+            candidate := policy([q[0][0] for q in lines.values() if q], shares)
         ):
-            _, arrival, length = lines[head.user].popleft()
-            shares[head.user].devices += 1
-            heapq.heappush(endings, (clock + length, head.user))
-            runs.append(Run(head.user, arrival, clock, length))
+            _, arrival, length = lines[candidate.user].popleft()
+            shares[candidate.user].devices += 1
+            heapq.heappush(endings, (clock + length, candidate.user))
+            runs.append(Run(candidate.user, arrival, clock, length))
     return runs

@@ -33,7 +33,7 @@ class Share:
         return self.max_devices is not None and self.devices >= self.max_devices
 
 
-class Head(NamedTuple):
+class Candidate(NamedTuple):
     """A job that a user would run next."""
 
     job_id: int
@@ -50,19 +50,23 @@ def decayed(used_s: float, elapsed_s: float) -> float:
     return float(used_s * 0.5 ** (max(elapsed_s, 0) / HALF_LIFE_S))
 
 
-def _precedence(head: Head, share: Share) -> Precedence:
+def _precedence(candidate: Candidate, share: Share) -> Precedence:
     """The order between different users' jobs. The lowest goes first."""
-    urgency = max(head.priority, 0) if share.admin else 0
-    return -urgency, share.used_s / share.weight, share.devices / share.weight, head.job_id
+    urgency = max(candidate.priority, 0) if share.admin else 0
+    return -urgency, share.used_s / share.weight, share.devices / share.weight, candidate.job_id
 
 
-def choose(heads: Iterable[Head], shares: Mapping[str, Share]) -> Head | None:
-    """The job with the best claim. A user may have several heads, one from each lane."""
-    firsts: dict[str, Head] = {}
-    for head in sorted(heads, key=lambda head: head.own_order):
-        if not shares[head.user].at_limit:
-            firsts.setdefault(head.user, head)
-    return min(firsts.values(), key=lambda head: _precedence(head, shares[head.user]), default=None)
+def choose(candidates: Iterable[Candidate], shares: Mapping[str, Share]) -> Candidate | None:
+    """The job with the best claim. A user may have several candidates, one from each lane."""
+    firsts: dict[str, Candidate] = {}
+    for candidate in sorted(candidates, key=lambda candidate: candidate.own_order):
+        if not shares[candidate.user].at_limit:
+            firsts.setdefault(candidate.user, candidate)
+    return min(
+        firsts.values(),
+        key=lambda candidate: _precedence(candidate, shares[candidate.user]),
+        default=None,
+    )
 
 
 # A lane names the devices that may claim a waiting job. A job waits in exactly one.
@@ -111,7 +115,7 @@ def why_waiting(lane: str, devices: Sequence[Device]) -> str:
 
 
 class Waiting(NamedTuple):
-    head: Head
+    candidate: Candidate
     lane: str
     run_s: float | None
     rough: bool = False  # whether `run_s` rests on jobs that did other work
@@ -167,7 +171,7 @@ def forecast(
             if rough or job.run_s is None:
                 rough_lanes.update(slots[number].lanes)
             known[number] = known[freed] and job.run_s is not None
-            holders[number] = job.head.user
+            holders[number] = job.candidate.user
             heapq.heappush(endings, (time + _or_guess(job.run_s), number))
 
     yield from (Start(job, None, job.rough) for job in queue.left())
@@ -180,7 +184,7 @@ class _Pool:
     def __init__(self, lines: Iterable[_UserQueue]) -> None:
         self.lines: dict[str, list[_UserQueue]] = defaultdict(list)
         for line in lines:
-            self.lines[line[0].head.user].append(line)
+            self.lines[line[0].candidate.user].append(line)
         self.changed = set(self.lines)
         self._ranked: dict[str, tuple[Precedence, _UserQueue]] = {}
 
@@ -190,7 +194,7 @@ class _Pool:
             lines = [line for line in self.lines[user] if line]
             if lines and not shares[user].at_limit:
                 first = min(lines, key=lambda line: _own_order(line[0]))
-                self._ranked[user] = _precedence(first[0].head, shares[user]), first
+                self._ranked[user] = _precedence(first[0].candidate, shares[user]), first
             else:
                 self._ranked.pop(user, None)
         return min(self._ranked.values())[1] if self._ranked else None
@@ -205,7 +209,7 @@ class _Queue:
         self._shares = {user: replace(share) for user, share in shares.items()}
         self._lanes: dict[str, dict[str, _UserQueue]] = defaultdict(lambda: defaultdict(deque))
         for job in sorted(waiting, key=_own_order):
-            self._lanes[job.lane][job.head.user].append(job)
+            self._lanes[job.lane][job.candidate.user].append(job)
         served = [frozenset(self._lanes.keys() & slot.lanes) for slot in slots]
         pools = {
             lanes: _Pool(line for lane in lanes for line in self._lanes[lane].values())
@@ -223,7 +227,7 @@ class _Queue:
         if (line := self._pool_of_slot[slot].best_line(self._shares)) is None:
             return None
         job = line.popleft()
-        self._count(job.head.user, 1, _or_guess(job.run_s))
+        self._count(job.candidate.user, 1, _or_guess(job.run_s))
         return job
 
     def finish(self, user: str) -> None:
@@ -241,7 +245,7 @@ class _Queue:
 
 
 def _own_order(job: Waiting) -> tuple[int, int]:
-    return job.head.own_order
+    return job.candidate.own_order
 
 
 def _or_guess(seconds: float | None) -> float:

@@ -11,7 +11,7 @@ from sqlalchemy import Select, bindparam, func, select
 
 from ttbench.kinds import Case
 from ttbench.models.results import Measurement
-from ttbench.scheduling import Head, Share, choose
+from ttbench.scheduling import Candidate, Share, choose
 from ttbench_store import results, workers
 from ttbench_store.database import Session, now, serialise
 from ttbench_store.devices import service as devices
@@ -20,7 +20,7 @@ from ttbench_store.tables.devices import DeviceRow
 from ttbench_store.tables.jobs import CaseRow, JobRow
 from ttbench_store.tables.users import UserRow
 from ttbench_store.users import shares
-from ttbench_store.workers import Post
+from ttbench_store.workers import Registration
 
 _WAITING = (
     select(JobRow)
@@ -73,70 +73,78 @@ class Claim:
     began: float  # by the worker's monotonic clock
 
 
-def has_work(session: Session, post: Post) -> bool:
+def has_work(session: Session, registration: Registration) -> bool:
     """A look that takes no lock, for the timers of idle workers."""
-    return bool(_head_ids(session, devices.lanes_of(workers.own_row(session, post))))
+    return bool(_candidate_ids(session, devices.lanes_of(workers.own_row(session, registration))))
 
 
-def claim(session: Session, post: Post) -> Claim | None:
+def claim(session: Session, registration: Registration) -> Claim | None:
     # One claim at a time, so that each sees what the others took, and limits hold.
     serialise(session, "claims")
-    device = workers.own_row(session, post)
-    workers.requeue_orphans(session, post.device)  # the reply to its last claim can get lost
+    device = workers.own_row(session, registration)
+    workers.requeue_orphans(
+        session, registration.device
+    )  # the reply to its last claim can get lost
     if device.condition != "ready" or devices.is_withheld(device):
         return None
-    if not (waiting := _lock_heads(session, devices.lanes_of(device))):
+    if not (waiting := _lock_candidates(session, devices.lanes_of(device))):
         return None
     time = now(session)
     standing = shares.of(session, {job.user for job in waiting.values()}, time)
     if device.description["fidelity"] == "mock":  # checks are outside fair share
         standing = {user: Share(used_s=0) for user in standing}
-    if (head := choose(waiting, standing)) is None:
+    if (candidate := choose(waiting, standing)) is None:
         return None
-    job = waiting[head]
-    job.state, job.lane, job.resumes_on, job.device = "running", None, None, post.device
+    job = waiting[candidate]
+    job.state, job.lane, job.resumes_on, job.device = "running", None, None, registration.device
     job.claims += 1
     job.attempts += not job.yielded
-    job.claimed_at, job.held_until = time, time + post.lease
+    job.claimed_at, job.held_until = time, time + registration.lease
     job.started_at = job.started_at or time
     verb = "resumed" if job.yielded else f"attempt {job.attempts} started"
-    lifecycle.log(session, job, time, f"{verb} on {post.device}")
+    lifecycle.log(session, job, time, f"{verb} on {registration.device}")
     lifecycle.update_parent(session, job, time)
     return _claim(job)
 
 
-def reason_to_yield(session: Session, post: Post, held: Claim, slice_s: float) -> str | None:
+def reason_to_yield(
+    session: Session, registration: Registration, held: Claim, slice_s: float
+) -> str | None:
     """Why the job should leave its device between two cases, if it should."""
-    device = workers.own_row(session, post)
+    device = workers.own_row(session, registration)
     if devices.is_withheld(device):
-        return f"{post.device} was {'drained' if device.drained else 'reserved'}"
+        return f"{registration.device} was {'drained' if device.drained else 'reserved'}"
     time = now(session)
-    heads = session.scalars(_WAITING, {"ids": _head_ids(session, devices.lanes_of(device))})
-    rivals = [_head(job) for job in heads if time - job.queued_at > timedelta(seconds=slice_s)]
+    candidates = session.scalars(
+        _WAITING, {"ids": _candidate_ids(session, devices.lanes_of(device))}
+    )
+    rivals = [
+        _candidate(job) for job in candidates if time - job.queued_at > timedelta(seconds=slice_s)
+    ]
     if not rivals:
         return None
-    own = Head(held.job_id, held.user, held.priority)
-    standing = shares.of(session, {head.user for head in [own, *rivals]}, time)
+    own = Candidate(held.job_id, held.user, held.priority)
+    standing = shares.of(session, {candidate.user for candidate in [own, *rivals]}, time)
     standing[held.user].devices -= 1  # as it would be after yielding
     best = choose([own, *rivals], standing)
     return f"job {best.job_id} has a better claim" if best and best != own else None
 
 
-def _lock_heads(session: Session, lanes: Sequence[str]) -> dict[Head, JobRow]:
-    while ids := _head_ids(session, lanes):
+def _lock_candidates(session: Session, lanes: Sequence[str]) -> dict[Candidate, JobRow]:
+    while ids := _candidate_ids(session, lanes):
         jobs = session.scalars(_WAITING_LOCKED, {"ids": ids}).all()
         if all(job.lane in lanes for job in jobs):  # else one was cancelled just now
-            return {_head(job): job for job in jobs}
+            return {_candidate(job): job for job in jobs}
     return {}
 
 
-def _head_ids(session: Session, lanes: Sequence[str]) -> list[int]:
-    rows = session.execute(_heads_query(tuple(lanes)))
+def _candidate_ids(session: Session, lanes: Sequence[str]) -> list[int]:
+    rows = session.execute(_candidates_query(tuple(lanes)))
     return [job_id for row in rows for job_id in row if job_id is not None]
 
 
 @lru_cache(maxsize=64)
-def _heads_query(lanes: tuple[str, ...]) -> Select[Any]:
+def _candidates_query(lanes: tuple[str, ...]) -> Select[Any]:
     """One probe of the index for each user and lane, however many jobs wait."""
     firsts = (
         select(JobRow.id)
@@ -149,8 +157,8 @@ def _heads_query(lanes: tuple[str, ...]) -> Select[Any]:
     return select(*firsts).select_from(UserRow)
 
 
-def _head(job: JobRow) -> Head:
-    return Head(job.id, job.user, job.priority)
+def _candidate(job: JobRow) -> Candidate:
+    return Candidate(job.id, job.user, job.priority)
 
 
 def _claim(job: JobRow) -> Claim:
@@ -182,10 +190,10 @@ def next_cases(session: Session, claim: Claim, first: int) -> list[Case]:
     return [Case(**case) for case in session.scalars(_CASES, {"job": claim.job_id, "first": first})]
 
 
-def renew(session: Session, post: Post, claim: Claim) -> bool:
+def renew(session: Session, registration: Registration, claim: Claim) -> bool:
     """Extend the lease, and say whether someone has asked to cancel the job."""
     job, time = _fenced(session, claim)
-    job.held_until = time + post.lease
+    job.held_until = time + registration.lease
     return job.cancel_requested
 
 

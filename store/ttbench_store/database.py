@@ -1,16 +1,19 @@
 """Connections and transactions, on PostgreSQL or SQLite."""
 
+import logging
 import math
 import sqlite3
 import zlib
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from datetime import datetime, timezone
+from functools import partial
 from pathlib import Path
-from time import monotonic
-from typing import Any
+from time import monotonic, sleep
+from typing import Any, Concatenate, ParamSpec, TypeVar
 from weakref import WeakKeyDictionary
 
+from anyio import to_thread
 from sqlalchemy import Connection, Engine, Pool, create_engine, event, exc, func, make_url, select
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import Session
@@ -20,8 +23,24 @@ from ttbench.errors import InvalidInput, Unavailable
 from ttbench.models.common import to_utc
 from ttbench_store.schema import Table
 
-__all__ = ["Database", "Session", "full_disk", "insert", "is_sqlite", "now", "serialise"]
+__all__ = [
+    "Database",
+    "RetryingStore",
+    "Session",
+    "full_disk",
+    "insert",
+    "is_sqlite",
+    "now",
+    "serialise",
+]
 
+log = logging.getLogger(__name__)
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Query = Callable[Concatenate[Session, P], T]  # a function of the store
+
+_RETRY_S = 0.5
 _POOL = {"pool_size": 10, "max_overflow": 10, "pool_timeout": 15}
 _WAL_BYTES = 8 << 20  # twice what it reaches between two checkpoints
 _SQLITE_FULL = ("database or disk is full", "disk I/O error")
@@ -36,9 +55,9 @@ class Database:
         process cannot keep its locks."""
         self.engine = _create_engine(url, stall_s)
         self._writer = self.engine.execution_options(writes=True)
-        self._glancer = self.engine
+        self._autocommit = self.engine
         if self.engine.dialect.name == "postgresql":
-            self._glancer = self.engine.execution_options(isolation_level="AUTOCOMMIT")
+            self._autocommit = self.engine.execution_options(isolation_level="AUTOCOMMIT")
 
     @contextmanager
     def read(self) -> Iterator[Session]:
@@ -46,9 +65,9 @@ class Database:
             yield session
 
     @contextmanager
-    def glance(self) -> Iterator[Session]:
-        """For short reads that someone waits for: on PostgreSQL, with no BEGIN or ROLLBACK."""
-        with _reachable(), Session(self._glancer) as session:
+    def autocommit(self) -> Iterator[Session]:
+        """For short reads, which PostgreSQL then answers with no BEGIN or ROLLBACK."""
+        with _reachable(), Session(self._autocommit) as session:
             yield session
 
     @contextmanager
@@ -61,6 +80,13 @@ class Database:
             session.begin(),
         ):
             yield session
+
+    async def read_async(self, query: Query[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call a store function in a thread, with a session of its own."""
+        return await to_thread.run_sync(partial(_call, self.autocommit, query, args, kwargs))
+
+    async def write_async(self, query: Query[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        return await to_thread.run_sync(partial(_call, self.write, query, args, kwargs))
 
     def close(self) -> None:
         self.engine.dispose()
@@ -85,6 +111,42 @@ class Database:
                 with suppress(sqlite3.Error), closing(sqlite3.connect(file, timeout=1)) as own:
                     own.execute("PRAGMA wal_checkpoint(TRUNCATE)")
             raise
+
+
+class RetryingStore:
+    """Calls each store function in a transaction of its own, and retries through an outage, so
+    that a worker never loses finished work."""
+
+    def __init__(self, database: Database) -> None:
+        self.database = database
+
+    def read(self, query: Query[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        return _retry(partial(_call, self.database.read, query, args, kwargs))
+
+    def write(self, query: Query[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        return _retry(partial(_call, self.database.write, query, args, kwargs))
+
+
+def _call(
+    begin: Callable[[], AbstractContextManager[Session]],
+    query: Callable[..., T],
+    args: Any,
+    kwargs: Any,
+) -> T:
+    with begin() as session:
+        return query(session, *args, **kwargs)
+
+
+def _retry(call: Callable[[], T]) -> T:
+    warned = False
+    while True:
+        try:
+            return call()
+        except Unavailable as error:
+            if not warned:
+                log.warning("%s; waiting for it", error)
+            warned = True
+            sleep(_RETRY_S)
 
 
 def full_disk(session: Session) -> str | None:

@@ -23,8 +23,8 @@ Condition = Literal["ready", "suspect", "busy", "quarantined"]
 
 
 @dataclass(frozen=True)
-class Post:
-    """A worker's place at its device."""
+class Registration:
+    """Which worker serves a device, and how long its leases last."""
 
     device: str
     worker: str
@@ -32,8 +32,8 @@ class Post:
 
 
 @dataclass(frozen=True)
-class Orders:
-    """How the device stands, by what its worker and others have written."""
+class DeviceStatus:
+    """The device's condition, and whether people have taken it out of service."""
 
     condition: str
     drained: bool
@@ -54,67 +54,78 @@ def register(
     aliases: Sequence[str] = (),
     runtimes: Mapping[str, Description],
     lease_s: float,
-    doubt: str | None = None,
-) -> Post:
+    probe_reason: str | None = None,
+) -> Registration:
     """Take the device's row over, and requeue the job that a predecessor left running.
-    With a `doubt`, the device needs a probe first."""
+    With a `probe_reason`, the device needs a probe first."""
     serialise(session, "claims")
     time = now(session)
     row = session.scalar(select(DeviceRow).where(DeviceRow.identity == identity))
     row = row or _vacant_row(session, name, time)
     requeue_orphans(session, row.name)
-    post = Post(row.name, secrets.token_hex(8), timedelta(seconds=lease_s))
-    row.identity, row.spec, row.aliases, row.worker = identity, spec, list(aliases), post.worker
+    registration = Registration(row.name, secrets.token_hex(8), timedelta(seconds=lease_s))
+    row.identity, row.spec, row.aliases, row.worker = (
+        identity,
+        spec,
+        list(aliases),
+        registration.worker,
+    )
     row.reserved_monotonic = None  # that was its predecessor's clock
-    row.alive_until, row.is_open, row.warm = time + post.lease, False, []
-    if doubt:
-        row.condition, row.reason = "suspect", doubt
+    row.alive_until, row.is_open, row.warm = time + registration.lease, False, []
+    if probe_reason:
+        row.condition, row.reason = "suspect", probe_reason
     _describe(row, runtimes)
     session.add(row)
-    return post
+    return registration
 
 
-def known(session: Session, identity: str) -> tuple[dict[str, Description], Orders] | None:
+def known(session: Session, identity: str) -> tuple[dict[str, Description], DeviceStatus] | None:
     """What is stored of a device, for a worker that may not or cannot open it now."""
     row = session.scalar(select(DeviceRow).where(DeviceRow.identity == identity))
     if row is None:
         return None
     description = devices.get(session, row.name).description
     runtimes = {name: replace(description, software=each) for name, each in row.runtimes.items()}
-    return runtimes, _orders(row)
+    return runtimes, _status(row)
 
 
-def describe(session: Session, post: Post, runtimes: Mapping[str, Description]) -> None:
-    _describe(own_row(session, post), runtimes)
+def describe(
+    session: Session, registration: Registration, runtimes: Mapping[str, Description]
+) -> None:
+    _describe(own_row(session, registration), runtimes)
 
 
-def heartbeat(session: Session, post: Post, *, is_open: bool, warm: Sequence[str]) -> None:
-    row, time = own_row(session, post), now(session)
+def heartbeat(
+    session: Session, registration: Registration, *, is_open: bool, warm: Sequence[str]
+) -> None:
+    row, time = own_row(session, registration), now(session)
     reservations.keep_time(session, row, time)
-    row.alive_until, row.is_open, row.warm = time + post.lease, is_open, list(warm)
+    row.alive_until, row.is_open, row.warm = time + registration.lease, is_open, list(warm)
 
 
-def orders(session: Session, post: Post) -> Orders:
-    return _orders(own_row(session, post))
+def status(session: Session, registration: Registration) -> DeviceStatus:
+    return _status(own_row(session, registration))
 
 
-def set_condition(session: Session, post: Post, condition: Condition, reason: str | None) -> None:
-    row = own_row(session, post)
+def set_condition(
+    session: Session, registration: Registration, condition: Condition, reason: str | None
+) -> None:
+    row = own_row(session, registration)
     row.condition, row.reason = condition, reason and printable(reason)
 
 
-def leave(session: Session, post: Post) -> None:
+def leave(session: Session, registration: Registration) -> None:
     session.execute(
         update(DeviceRow)
-        .where(DeviceRow.name == post.device, DeviceRow.worker == post.worker)
+        .where(DeviceRow.name == registration.device, DeviceRow.worker == registration.worker)
         .values(alive_until=now(session), is_open=False, warm=[])
     )
 
 
-def own_row(session: Session, post: Post) -> DeviceRow:
-    row = session.get(DeviceRow, post.device)
-    if row is None or row.worker != post.worker:
-        raise Replaced(f"{post.device} was removed, or another worker now serves it")
+def own_row(session: Session, registration: Registration) -> DeviceRow:
+    row = session.get(DeviceRow, registration.device)
+    if row is None or row.worker != registration.worker:
+        raise Replaced(f"{registration.device} was removed, or another worker now serves it")
     return row
 
 
@@ -131,8 +142,8 @@ def _describe(row: DeviceRow, runtimes: Mapping[str, Description]) -> None:
     row.runtimes = {name: each.software for name, each in runtimes.items()}
 
 
-def _orders(row: DeviceRow) -> Orders:
-    return Orders(row.condition, row.drained, bool(row.reserved_by), bool(row.reserved_from))
+def _status(row: DeviceRow) -> DeviceStatus:
+    return DeviceStatus(row.condition, row.drained, bool(row.reserved_by), bool(row.reserved_from))
 
 
 def _vacant_row(session: Session, name: str, time: datetime) -> DeviceRow:

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.hosts import host  # noqa: F401
 from tests.support.needs import need_simulator
-from tests.support.stations import ADDRESS
+from tests.support.supervisors import ADDRESS
 
 KERNELS = ("gather", "scatter", "gs", "multigather", "multiscatter")
 LIGHT = """

@@ -10,13 +10,13 @@ from ttbench_store.users import logins
 
 def test_disabling_a_user_ends_their_work_and_their_access(service, ttbench):
     queue = Queue(service.database)
-    post, _ = queue.add_device("a/cpu"), queue.add_device("b/cpu")
+    registration, _ = queue.add_device("a/cpu"), queue.add_device("b/cpu")
     token = service.add_user("bob")
     queue.write(logins.log_in, token, "a cookie")
     with Client(service.url, token) as bob:
         done = bob.submit([CASE])
-        queue.finish(post, queue.claim(post))
-        running, claim = bob.submit([CASE]), queue.claim(post)
+        queue.finish(registration, queue.claim(registration))
+        running, claim = bob.submit([CASE]), queue.claim(registration)
         queued = bob.submit([CASE])
         family = bob.submit({"cases": [CASE], "target": {"each": True}})
         anothers = service.client.submit([CASE])
@@ -27,7 +27,7 @@ def test_disabling_a_user_ends_their_work_and_their_access(service, ttbench):
         assert status == 0, output
         states = [queue.job(job.id).state for job in (done, queued, family, anothers)]
         assert states == ["succeeded", "cancelled", "cancelled", "queued"]
-        assert queue.write(attempts.renew, post, claim), "its worker is told to stop it"
+        assert queue.write(attempts.renew, registration, claim), "its worker is told to stop it"
         queue.write(attempts.hand_back, claim, "cancelled")
         assert queue.job(running.id).state == "cancelled"
         assert service.client.device("b/cpu").reservation is None
@@ -68,10 +68,10 @@ def test_the_last_admin_who_can_log_in_stays_one(service, ttbench, database_url,
 
 def test_a_long_reservation_is_lowered_to_the_services_limit_and_shows_as_use(service):
     queue = Queue(service.database)
-    post = queue.add_device()
+    registration = queue.add_device()
     with Client(service.url, service.add_user("bob")) as bob:
         (warning,) = bob.reserve_device("cpu", 86_400).warnings
         assert "lowered to 28,800 s" in warning
-        queue.lend(post, bob.me(), 28_800, held_s=500)
+        queue.lend(registration, bob.me(), 28_800, held_s=500)
         listed = {user.name: user.used_s for user in bob.users()}
         assert [bob.me().used_s, listed["bob"]] == pytest.approx([500, 500], abs=15)

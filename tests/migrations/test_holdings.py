@@ -28,9 +28,9 @@ def test_results_and_waiting_jobs_hold_their_patterns(database_url, tmp_path):
     with closing(Database(f"sqlite:///{tmp_path}/today.db")) as today:
         upgrade(today)
         queue = Queue(today)
-        post, ann = queue.add_device(), queue.add_user("ann")
+        registration, ann = queue.add_device(), queue.add_user("ann")
         queue.submit(cases=cases(0, 1))
-        queue.finish(post, queue.claim(post))
+        queue.finish(registration, queue.claim(registration))
         queue.write(jobs.cancel, queue.submit(cases=cases(2)), ann)
         queue.submit(cases=cases(3, 4, 3))
         queue.submit(cases=cases(4), target={"each": True})

@@ -13,32 +13,32 @@ from ttbench_store.upkeep import recover
 from ttbench_store.users import service as users
 
 
-def run_next(queue, post, seconds=0):
-    claim = queue.claim(post)
-    queue.finish(post, claim, seconds)
+def run_next(queue, registration, seconds=0):
+    claim = queue.claim(registration)
+    queue.finish(registration, claim, seconds)
     return claim.job_id
 
 
 def test_a_second_users_job_starts_ahead_of_five_hundred(queue):
-    post, plan = queue.add_device(), queue.plan()
+    registration, plan = queue.add_device(), queue.plan()
     with queue.database.write() as session:
         for _ in range(500):
             jobs.submit(session, "ann", plan, fleet=[])
-    running = queue.claim(post)
+    running = queue.claim(registration)
     theirs = queue.submit("bob")
     assert queue.read(waiting.page, 1).items[0].job_id == theirs
-    queue.finish(post, running)
-    assert queue.claim(post).job_id == theirs
+    queue.finish(registration, running)
+    assert queue.claim(registration).job_id == theirs
 
 
 def test_device_time_follows_the_weights(queue):
     queue.add_user("cat", weight=2)
-    post, used, length = queue.add_device(), {"ann": 0, "cat": 0}, {"ann": 3, "cat": 10}
+    registration, used, length = queue.add_device(), {"ann": 0, "cat": 0}, {"ann": 3, "cat": 10}
     for user in used:
         queue.submit(user)
     for _ in range(40):
-        claim = queue.claim(post)
-        queue.finish(post, claim, length[claim.user])
+        claim = queue.claim(registration)
+        queue.finish(registration, claim, length[claim.user])
         used[claim.user] += length[claim.user]
         queue.submit(claim.user)
     assert used["cat"] / used["ann"] == pytest.approx(2, rel=0.1)
@@ -55,9 +55,9 @@ def test_running_time_counts_before_the_job_ends(queue):
 
 
 def test_priority_orders_a_users_own_jobs(queue):
-    post = queue.add_device()
+    registration = queue.add_device()
     low, plain, high = (queue.submit(priority=p) for p in (-1, 0, 5))
-    assert [run_next(queue, post) for _ in range(3)] == [high, plain, low]
+    assert [run_next(queue, registration) for _ in range(3)] == [high, plain, low]
 
 
 def test_a_job_goes_only_to_its_class_device_and_runtime(queue):
@@ -71,18 +71,18 @@ def test_a_job_goes_only_to_its_class_device_and_runtime(queue):
 
 
 def test_racing_workers_take_each_job_once(queue):
-    posts = [queue.add_device(f"h{n}/cpu") for n in range(4)]
+    registrations = [queue.add_device(f"h{n}/cpu") for n in range(4)]
     submitted = [queue.submit(user) for user in ["ann", "bob"] * 12]
 
-    def work(post):
+    def work(registration):
         taken = []
-        while claim := queue.claim(post):
-            queue.finish(post, claim)
+        while claim := queue.claim(registration):
+            queue.finish(registration, claim)
             taken.append(claim.job_id)
         return taken
 
     with ThreadPoolExecutor(4) as pool:
-        assert sorted(job for taken in pool.map(work, posts) for job in taken) == submitted
+        assert sorted(job for taken in pool.map(work, registrations) for job in taken) == submitted
 
 
 def test_limits_on_queued_jobs_and_devices_hold(queue):
@@ -99,57 +99,60 @@ def test_limits_on_queued_jobs_and_devices_hold(queue):
 
 
 def test_a_suite_yields_to_a_better_claim_that_has_waited_and_resumes_on_its_chip(queue):
-    post, other = queue.add_device("a/cpu"), queue.add_device("b/cpu")
+    registration, other = queue.add_device("a/cpu"), queue.add_device("b/cpu")
     suite = queue.submit("ann", cases=3)
-    held = queue.claim(post)
-    queue.record(post, held)
+    held = queue.claim(registration)
+    queue.record(registration, held)
     queue.age(queue.submit("ann"), queued_at=100)
     rival = queue.submit("bob")
-    assert queue.read(attempts.reason_to_yield, post, held, 60) is None
+    assert queue.read(attempts.reason_to_yield, registration, held, 60) is None
     queue.age(rival, queued_at=61)
-    assert queue.read(attempts.reason_to_yield, post, held, 60) == f"job {rival} has a better claim"
+    assert (
+        queue.read(attempts.reason_to_yield, registration, held, 60)
+        == f"job {rival} has a better claim"
+    )
 
     queue.write(attempts.hand_back, held, "yielding")
-    assert run_next(queue, post) == rival
+    assert run_next(queue, registration) == rival
     assert run_next(queue, other) != suite
     assert queue.claim(other) is None
-    resumed = queue.claim(post)
+    resumed = queue.claim(registration)
     assert (resumed.job_id, resumed.next_case, queue.job(suite).attempts) == (suite, 1, 1)
 
 
 def test_a_suite_moves_within_its_class_once_its_chip_is_gone(queue):
-    post, other = queue.add_device("a/cpu"), queue.add_device("b/cpu")
+    registration, other = queue.add_device("a/cpu"), queue.add_device("b/cpu")
     queue.submit(cases=2)
-    held = queue.claim(post)
-    queue.record(post, held)
-    queue.write(devices.drain, post.device, "admin")
-    assert "drained" in queue.read(attempts.reason_to_yield, post, held, 60)
+    held = queue.claim(registration)
+    queue.record(registration, held)
+    queue.write(devices.drain, registration.device, "admin")
+    assert "drained" in queue.read(attempts.reason_to_yield, registration, held, 60)
     queue.write(attempts.hand_back, held, "drained")
     queue.write(recover)
-    assert queue.claim(post) is None
+    assert queue.claim(registration) is None
     assert queue.claim(other).next_case == 1
 
 
 def test_the_warm_device_is_woken_first_and_a_busy_one_never(queue):
-    posts = [queue.add_device(f"{host}/cpu") for host in "abc"]
+    registrations = [queue.add_device(f"{host}/cpu") for host in "abc"]
     queue.submit(cases=[{**CASE, "kernel": "scatter"}])
-    queue.claim(posts[0])
+    queue.claim(registrations[0])
     job_id = queue.submit(cases=[{**CASE, "count": 99}])
     warm = queue.plan().placements[0].programs
-    for post in posts[1:]:
-        queue.write(workers.heartbeat, post, is_open=True, warm=warm)
+    for registration in registrations[1:]:
+        queue.write(workers.heartbeat, registration, is_open=True, warm=warm)
         (woken,) = queue.read(queue.idle_devices_for, [job_id])
-        assert (woken[0], len(woken)) == (post.device, 2)
-        queue.write(workers.heartbeat, post, is_open=False, warm=[])
+        assert (woken[0], len(woken)) == (registration.device, 2)
+        queue.write(workers.heartbeat, registration, is_open=False, warm=[])
 
 
 def test_the_queue_estimates_from_history(queue):
-    post = queue.add_device()
+    registration = queue.add_device()
     queue.submit()
     assert queue.read(waiting.page, 9).items[0].estimated_run_s is None
-    run_next(queue, post, seconds=100)
+    run_next(queue, registration, seconds=100)
     queue.submit(), queue.submit(), queue.submit(cases=2)
-    running = queue.claim(post).job_id
+    running = queue.claim(registration).job_id
     queue.age(running, claimed_at=40)
     first = queue.read(waiting.page, 1)
     (same,), (longer,) = first.items, queue.read(waiting.page, 1, first.next).items
@@ -164,10 +167,10 @@ def test_the_queue_estimates_from_history(queue):
 
 
 def test_an_estimate_is_rough_if_it_or_one_ahead_rests_on_other_work(queue):
-    post, card = queue.add_device(), queue.add_device("a/card", CARD)
+    registration, card = queue.add_device(), queue.add_device("a/card", CARD)
     on_cpu, on_card = {"backend": "cpu"}, {"backend": "tenstorrent"}
     queue.submit(target=on_cpu), queue.submit(target=on_card)
-    run_next(queue, post, seconds=10), run_next(queue, card, seconds=10)
+    run_next(queue, registration, seconds=10), run_next(queue, card, seconds=10)
     for cases, target in [(1, on_cpu), (2, on_cpu), (1, on_cpu), (1, on_card), (1, on_card)]:
         queue.submit(cases=cases, target=target)
 
@@ -180,8 +183,8 @@ def test_an_estimate_is_rough_if_it_or_one_ahead_rests_on_other_work(queue):
         return [job.estimate_is_rough for job in reversed(listed)]
 
     assert rough() == [False, True, True, False, False]
-    run_next(queue, post)
-    running = queue.claim(post)
+    run_next(queue, registration)
+    running = queue.claim(registration)
     assert rough() == [True, False, False]
-    queue.record(post, running)  # its own first case now tells how long it takes
+    queue.record(registration, running)  # its own first case now tells how long it takes
     assert rough() == [False, False, False]

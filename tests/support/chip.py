@@ -11,7 +11,11 @@ import pytest
 from tests.support.needs import need_simulator
 from ttbench.settings import Settings
 from ttbench_worker.devices.specs import resolve
-from ttbench_worker.executor.supervisor import Station, StationOptions, spatter_request
+from ttbench_worker.executor.supervisor import (
+    ExecutorSupervisor,
+    SupervisorOptions,
+    spatter_request,
+)
 
 KERNELS = ("gather", "scatter", "gs", "multigather", "multiscatter")
 _ALTERED = Path(__file__).with_name("altered_backend.py")
@@ -35,14 +39,14 @@ class Simulated:
         need_simulator()
         settings = Settings(data=folder)
         (device,) = resolve(spec, settings)
-        self.station = Station(device, settings, StationOptions())
+        self.supervisor = ExecutorSupervisor(device, settings, SupervisorOptions())
 
     def request(self, case, *, alter=None, **options):
-        request = spatter_request(case, self.station.open(), {"cores": 1} | options)
+        request = spatter_request(case, self.supervisor.open(), {"cores": 1} | options)
         return replace(request, options=request.options | {"alter": alter})
 
     def run(self, case, **options):
-        return self.station.run(self.request(case, **options), timeout_s=280)
+        return self.supervisor.run(self.request(case, **options), timeout_s=280)
 
 
 @contextmanager
@@ -51,7 +55,7 @@ def simulated(spec, folder):
     try:
         yield chip
     finally:
-        chip.station.release()
+        chip.supervisor.release()
 
 
 @contextmanager

@@ -11,14 +11,13 @@ from ttbench.models.users import NewUser
 from ttbench.submission.planning import plan_job
 from ttbench_backend.protocol import Outcome
 from ttbench_store import attempts, workers
-from ttbench_store.database import now
+from ttbench_store.database import RetryingStore, now
 from ttbench_store.devices import reservations
 from ttbench_store.devices import service as devices
 from ttbench_store.jobs import service as jobs
 from ttbench_store.tables.devices import DeviceRow
 from ttbench_store.tables.jobs import JobRow
 from ttbench_store.users import service as users
-from ttbench_worker.link import Link
 from ttbench_worker.measurement import measurement
 
 CASE = {"kernel": "gather", "pattern": "UNIFORM:8:1", "count": 4, "nruns": 1}
@@ -37,7 +36,7 @@ SIMULATOR = Description(card="wolfpine", fidelity="simulated", **_CHIP)
 MOCK = Description(card="p150", fidelity="mock", **_CHIP)
 
 
-class Queue(Link):
+class Queue(RetryingStore):
     def add_user(self, name, **settings):
         token = self.write(users.add, NewUser(name=name, **settings), "a test").token
         return self.read(users.authenticate, token)
@@ -62,32 +61,32 @@ class Queue(Link):
     def job(self, job_id):
         return self.read(jobs.get, job_id)
 
-    def device(self, post):
-        return self.read(devices.get, post.device)
+    def device(self, registration):
+        return self.read(devices.get, registration.device)
 
-    def claim(self, post):
-        return self.write(attempts.claim, post)
+    def claim(self, registration):
+        return self.write(attempts.claim, registration)
 
-    def record(self, post, claim, number=0, *, verified=True, output=""):
+    def record(self, registration, claim, number=0, *, verified=True, output=""):
         case = self.read(attempts.next_cases, claim, number)[0]
         outcome = Outcome(verified=verified, error=None if verified else "wrong", samples_s=[1e-3])
-        description = self.device(post).description
-        result = measurement(claim, number, case, outcome, post.device, description, {})
+        description = self.device(registration).description
+        result = measurement(claim, number, case, outcome, registration.device, description, {})
         self.write(attempts.record, claim, result, 0.001, f"case {number}", output)
 
-    def finish(self, post, claim, seconds=0):
+    def finish(self, registration, claim, seconds=0):
         """Record the remaining cases, as if the claim were `seconds` old."""
         claim = replace(claim, began=claim.began - seconds)
         for number in range(claim.next_case, claim.cases_total):
-            self.record(post, claim, number)
+            self.record(registration, claim, number)
 
-    def lend(self, post, user, seconds, held_s):
+    def lend(self, registration, user, seconds, held_s):
         """Reserve the device and hand it over, as if that were `held_s` ago."""
-        self.write(reservations.reserve, post.device, user, seconds)
-        self.write(reservations.hand_over, post.device)
-        self.age_device(post, reserved_from=held_s, reserved_until=held_s - seconds)
+        self.write(reservations.reserve, registration.device, user, seconds)
+        self.write(reservations.hand_over, registration.device)
+        self.age_device(registration, reserved_from=held_s, reserved_until=held_s - seconds)
         with self.database.write() as session:
-            session.get(DeviceRow, post.device).reserved_monotonic -= held_s
+            session.get(DeviceRow, registration.device).reserved_monotonic -= held_s
 
     def used_s(self, user):
         return self.read(users.get, user).used_s
@@ -95,8 +94,8 @@ class Queue(Link):
     def age(self, job_id, **seconds_ago):
         self._set_back(JobRow, JobRow.id == job_id, seconds_ago)
 
-    def age_device(self, post, **seconds_ago):
-        self._set_back(DeviceRow, DeviceRow.name == post.device, seconds_ago)
+    def age_device(self, registration, **seconds_ago):
+        self._set_back(DeviceRow, DeviceRow.name == registration.device, seconds_ago)
 
     def _set_back(self, table, which, seconds_ago):
         with self.database.write() as session:

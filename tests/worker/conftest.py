@@ -1,4 +1,4 @@
 from tests.support.hosts import host
-from tests.support.stations import card, stations
+from tests.support.supervisors import card, supervisors
 
-__all__ = ["card", "host", "stations"]
+__all__ = ["card", "host", "supervisors"]

@@ -1,4 +1,4 @@
-"""The worker's loop in this process, on a real executor, with faults planted in its station."""
+"""The worker's loop in this process, on a real executor, with faults planted in its supervisor."""
 
 import json
 import os
@@ -22,44 +22,46 @@ from ttbench_store.jobs import lifecycle
 from ttbench_store.users import service as users
 from ttbench_worker.devices.specs import resolve
 from ttbench_worker.errors import DeviceBusy, ExecutorFailed
-from ttbench_worker.executor.supervisor import Station
-from ttbench_worker.serve import take_post
+from ttbench_worker.executor.supervisor import ExecutorSupervisor
+from ttbench_worker.serve import register_worker
 from ttbench_worker.settings import WorkerSettings
 
 
 class Bench(Queue):
-    def start(self, station, **settings):
-        self.station = station
-        self.worker, self.post = take_post(self, station, WorkerSettings(**settings))
+    def start(self, supervisor, **settings):
+        self.supervisor = supervisor
+        self.worker, self.registration = register_worker(
+            self, supervisor, WorkerSettings(**settings)
+        )
 
     @property
     def state(self):
-        return self.device(self.post).state
+        return self.device(self.registration).state
 
 
 @pytest.fixture(scope="module")
-def station(tmp_path_factory):
-    settings = WorkerSettings(data=tmp_path_factory.mktemp("station"))
+def supervisor(tmp_path_factory):
+    settings = WorkerSettings(data=tmp_path_factory.mktemp("supervisor"))
     (device,) = resolve("cpu", settings)
-    station = Station(device, settings, settings.station_options)
-    yield station
-    station.release()
+    supervisor = ExecutorSupervisor(device, settings, settings.supervisor_options)
+    yield supervisor
+    supervisor.release()
 
 
 @pytest.fixture
-def bench(station, tmp_path):
+def bench(supervisor, tmp_path):
     bench = Bench(Database(f"sqlite:///{tmp_path / 'ttbench.db'}"))
     upgrade(bench.database)
     bench.ann = bench.add_user("ann")
-    bench.start(station)
+    bench.start(supervisor)
     yield bench
     bench.database.close()
 
 
-def answer_wrongly(monkeypatch, station):
-    run = station.run
+def answer_wrongly(monkeypatch, supervisor):
+    run = supervisor.run
     wrong = {"verified": False, "wrong_answer": True, "error": "element 3 is wrong"}
-    monkeypatch.setattr(station, "run", lambda *a, **k: replace(run(*a, **k), **wrong))
+    monkeypatch.setattr(supervisor, "run", lambda *a, **k: replace(run(*a, **k), **wrong))
 
 
 def raising(error):
@@ -70,7 +72,7 @@ def raising(error):
 
 
 def test_a_chip_that_keeps_being_wrong_is_quarantined_until_a_probe_passes(bench, monkeypatch):
-    answer_wrongly(monkeypatch, bench.station)
+    answer_wrongly(monkeypatch, bench.supervisor)
     job_id = bench.submit(cases=5)
     bench.worker.look_for_work()
     job = bench.job(job_id)
@@ -79,7 +81,7 @@ def test_a_chip_that_keeps_being_wrong_is_quarantined_until_a_probe_passes(bench
 
     bench.write(devices.resume, "cpu", "root")
     bench.worker.tick()
-    assert "the probe's gather failed" in bench.device(bench.post).reason
+    assert "the probe's gather failed" in bench.device(bench.registration).reason
     monkeypatch.undo()
     bench.write(devices.resume, "cpu", "root")
     bench.worker.tick()
@@ -87,12 +89,12 @@ def test_a_chip_that_keeps_being_wrong_is_quarantined_until_a_probe_passes(bench
 
 
 def test_a_chip_that_does_not_open_costs_the_job_nothing(bench, monkeypatch):
-    bench.station.close()
-    monkeypatch.setattr(bench.station, "open", raising(ExecutorFailed("no firmware")))
+    bench.supervisor.close()
+    monkeypatch.setattr(bench.supervisor, "open", raising(ExecutorFailed("no firmware")))
     job_id = bench.submit()
     bench.worker.look_for_work()
     assert (bench.job(job_id).state, bench.state) == ("queued", "quarantined")
-    assert "no firmware" in bench.device(bench.post).reason
+    assert "no firmware" in bench.device(bench.registration).reason
 
 
 def test_the_probe_after_a_timeout_is_charged_to_the_jobs_user(bench):
@@ -106,17 +108,17 @@ def test_the_probe_after_a_timeout_is_charged_to_the_jobs_user(bench):
 def test_one_killed_executor_does_not_fail_a_probe(bench, monkeypatch):
     def run_and_die(*_, **__):
         monkeypatch.undo()
-        bench.station.close()
+        bench.supervisor.close()
         raise ExecutorFailed("the executor died of signal 9")
 
-    monkeypatch.setattr(bench.station, "run", run_and_die)
+    monkeypatch.setattr(bench.supervisor, "run", run_and_die)
     bench.worker.health.suspect("it crashed")
     bench.worker.tick()
     assert bench.state == "idle"
 
 
 def test_a_chip_that_another_process_holds_is_busy_and_comes_back(bench, monkeypatch):
-    monkeypatch.setattr(bench.station, "open", raising(DeviceBusy("process 7 holds it")))
+    monkeypatch.setattr(bench.supervisor, "open", raising(DeviceBusy("process 7 holds it")))
     job_id = bench.submit()
     bench.worker.look_for_work()
     assert bench.job(job_id).waiting.endswith("is busy: process 7 holds it")
@@ -127,10 +129,10 @@ def test_a_chip_that_another_process_holds_is_busy_and_comes_back(bench, monkeyp
 
 @pytest.mark.parametrize(("command", "state"), [(None, "quarantined"), ("tt-smi -r", "idle")])
 def test_a_hung_chip_is_reset_only_if_that_is_allowed(bench, monkeypatch, command, state):
-    bench.start(bench.station, reset_command=command)
+    bench.start(bench.supervisor, reset_command=command)
     hang = ExecutorFailed("TIMEOUT: device timeout", final=True)
-    monkeypatch.setattr(bench.station, "run", raising(hang))
-    monkeypatch.setattr(bench.station, "reset", monkeypatch.undo)
+    monkeypatch.setattr(bench.supervisor, "run", raising(hang))
+    monkeypatch.setattr(bench.supervisor, "reset", monkeypatch.undo)
     job_id = bench.submit()
     bench.worker.look_for_work()
     assert (bench.job(job_id).state, bench.job(job_id).attempts) == ("failed", 1)
@@ -142,7 +144,7 @@ def test_a_sound_chip_stays_in_service_after_ttnn_gives_up_on_a_case(bench, monk
         monkeypatch.undo()
         raise ExecutorFailed("TIMEOUT: device timeout", final=True)
 
-    monkeypatch.setattr(bench.station, "run", give_up)
+    monkeypatch.setattr(bench.supervisor, "run", give_up)
     job_id = bench.submit(cases=2)
     bench.worker.look_for_work()
     job = bench.job(job_id)
@@ -150,15 +152,15 @@ def test_a_sound_chip_stays_in_service_after_ttnn_gives_up_on_a_case(bench, monk
 
 
 def test_a_crash_that_repeats_fails_its_case_and_the_rest_run(bench, monkeypatch):
-    run, killed = bench.station.run, []
+    run, killed = bench.supervisor.run, []
 
     def run_and_kill(request, **options):
         if request.config["count"] == ENDLESS["count"]:
-            killed.append(bench.station.executor_pid)
+            killed.append(bench.supervisor.executor_pid)
             options["interrupted"] = lambda: os.kill(killed[-1], signal.SIGKILL)
         return run(request, **options)
 
-    monkeypatch.setattr(bench.station, "run", run_and_kill)
+    monkeypatch.setattr(bench.supervisor, "run", run_and_kill)
     job_id = bench.submit(cases=[ENDLESS, ENDLESS, CASE, ENDLESS])
     bench.worker.look_for_work()
     job = bench.job(job_id)
@@ -167,27 +169,22 @@ def test_a_crash_that_repeats_fails_its_case_and_the_rest_run(bench, monkeypatch
     assert len(killed) == 2 + 1 + 2, "only the first crash in a row is tried again"
 
 
-def test_only_the_case_that_passes_the_memory_ceiling_fails(bench, stations, monkeypatch):
+def test_only_the_case_that_passes_the_memory_ceiling_fails(bench, supervisors, monkeypatch):
     monkeypatch.setenv("TTBENCH_MAX_MEMORY", "400MiB")
-    bench.start(stations("cpu", **vars(WorkerSettings().station_options)))
+    bench.start(supervisors("cpu", **vars(WorkerSettings().supervisor_options)))
     large = {**CASE, "delta": 8, "count": 2**24, "nruns": 100}  # 1 GiB
-    job = {"cases": [large, CASE], "target": {"device": bench.post.device}}
-    with pytest.raises(InvalidInput, match="419,430,400 are available"):
-        bench.submit(**job)
-    device = bench.device(bench.post)  # as it was before an admin set the ceiling
-    device.description = replace(device.description, host_memory_bytes=2**34)
-    job_id = bench.write(submissions.submit, "ann", plan_job(json.dumps(job).encode(), [device])).id
+    job_id = bench.submit(cases=[large, CASE], target={"device": bench.registration.device})
     bench.worker.look_for_work()
     assert bench.job(job_id).error.startswith("1 of 2 cases failed; case 0: out of memory")
     assert bench.state == "idle"
 
 
-def test_a_simulators_fault_is_the_cases_error_and_the_job_goes_on(bench, stations):
+def test_a_simulators_fault_is_the_cases_error_and_the_job_goes_on(bench, supervisors):
     need_simulator()
-    bench.start(stations("sim:blackhole"))
+    bench.start(supervisors("sim:blackhole"))
     multicast = case("matmul", tensor(1, 1, 32, 128), tensor(1, 1, 128, 64), nruns=1)
     cases = [multicast, case("clone", tensor(), nruns=1)]
-    job_id = bench.submit(cases=cases, kind="op", target={"device": bench.post.device})
+    job_id = bench.submit(cases=cases, kind="op", target={"device": bench.registration.device})
     bench.worker.look_for_work()
     job = bench.job(job_id)
     assert job.error.startswith("1 of 2 cases failed; case 0: MulticastOrderError: NoC1")
@@ -198,29 +195,29 @@ def test_a_simulators_fault_is_the_cases_error_and_the_job_goes_on(bench, statio
 def test_a_reserved_or_idle_device_is_closed_and_opens_for_the_next_job(bench):
     bench.write(reservations.reserve, "cpu", bench.ann, 60)
     bench.worker.tick()
-    device = bench.device(bench.post)
-    assert device.reservation.since and not device.is_open and not bench.station.is_open
-    bench.start(bench.station, idle_close_s=0)
-    assert not bench.station.is_open, "a restarted worker took a chip that was lent out"
+    device = bench.device(bench.registration)
+    assert device.reservation.since and not device.is_open and not bench.supervisor.is_open
+    bench.start(bench.supervisor, idle_close_s=0)
+    assert not bench.supervisor.is_open, "a restarted worker took a chip that was lent out"
 
     bench.write(reservations.release, "cpu", bench.ann)
     job_id = bench.submit()
     bench.worker.tick()
     assert bench.job(job_id).state == "succeeded"
-    assert not bench.station.is_open
+    assert not bench.supervisor.is_open
 
 
 def test_a_long_suite_gives_way_and_then_finishes(bench, monkeypatch):
     monkeypatch.setattr("ttbench_worker.attempt._YIELD_CHECK_S", 0)
-    bench.start(bench.station, time_slice_s=0)
+    bench.start(bench.supervisor, time_slice_s=0)
     bench.add_user("bob")
-    suite, short, run = bench.submit(cases=3), [], bench.station.run
+    suite, short, run = bench.submit(cases=3), [], bench.supervisor.run
 
     def run_as_a_rival_arrives(*args, **options):
         short[:] = short or [bench.submit("bob")]
         return run(*args, **options)
 
-    monkeypatch.setattr(bench.station, "run", run_as_a_rival_arrives)
+    monkeypatch.setattr(bench.supervisor, "run", run_as_a_rival_arrives)
     bench.worker.look_for_work()
     suite, short = bench.job(suite), bench.job(*short)
     assert suite.started_at < short.started_at < short.finished_at < suite.finished_at
@@ -228,7 +225,7 @@ def test_a_long_suite_gives_way_and_then_finishes(bench, monkeypatch):
 
 
 def test_stopping_finishes_the_case_and_hands_the_rest_back(bench, monkeypatch):
-    job_id, run = bench.submit(cases=3), bench.station.run
+    job_id, run = bench.submit(cases=3), bench.supervisor.run
     stopper = Thread(target=bench.worker.stop, args=[120])
 
     def run_as_the_signal_arrives(*args, **options):
@@ -236,8 +233,8 @@ def test_stopping_finishes_the_case_and_hands_the_rest_back(bench, monkeypatch):
         until(bench.worker._stopping.is_set, "the stop to begin")
         return run(*args, **options)
 
-    monkeypatch.setattr(bench.station, "run", run_as_the_signal_arrives)
+    monkeypatch.setattr(bench.supervisor, "run", run_as_the_signal_arrives)
     bench.worker.look_for_work()
     stopper.join()
     job = bench.job(job_id)
-    assert (job.state, job.progress.done, bench.station.is_open) == ("queued", 1, False)
+    assert (job.state, job.progress.done, bench.supervisor.is_open) == ("queued", 1, False)

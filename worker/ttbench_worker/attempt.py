@@ -13,12 +13,12 @@ from ttbench.kinds import Case
 from ttbench_backend.protocol import Outcome, Request
 from ttbench_store import attempts
 from ttbench_store.attempts import Claim
+from ttbench_store.database import RetryingStore
 from ttbench_store.jobs import storage
-from ttbench_store.workers import Post
+from ttbench_store.workers import Registration
 from ttbench_worker.errors import CaseTimedOut, DeviceBusy, ExecutorFailed, Interrupted
-from ttbench_worker.executor.supervisor import Station
+from ttbench_worker.executor.supervisor import ExecutorSupervisor
 from ttbench_worker.health import AMONG_LAST, WRONG_ANSWERS, Health
-from ttbench_worker.link import Link
 from ttbench_worker.measurement import measurement, summary
 
 log = logging.getLogger(__name__)
@@ -28,9 +28,9 @@ _YIELD_CHECK_S = 0.25
 
 @dataclass(kw_only=True)
 class Attempt:
-    link: Link
-    post: Post
-    station: Station
+    store: RetryingStore
+    registration: Registration
+    supervisor: ExecutorSupervisor
     health: Health
     claim: Claim
     time_slice_s: float
@@ -40,9 +40,9 @@ class Attempt:
 
     def run(self) -> None:
         """Raises `ClaimLost` if the job has passed to someone else."""
-        self.station.take_log()  # what came before is not this job's
+        self.supervisor.take_log()  # what came before is not this job's
         try:
-            self.description = self.station.open(self.claim.runtime, self.interrupt.is_set)
+            self.description = self.supervisor.open(self.claim.runtime, self.interrupt.is_set)
             self._run_cases()
         except Interrupted:
             self._suspect(f"job {self.claim.job_id} was stopped in mid-case")
@@ -55,7 +55,9 @@ class Attempt:
             if self.description is None and self.claim.runtime == DEFAULT_RUNTIME:
                 self._hand_back(str(failure))  # none of the job ran, and the probe opens it alike
             else:
-                self.link.write(attempts.crash, self.claim, failure.cause, self.station.take_log())
+                self.store.write(
+                    attempts.crash, self.claim, failure.cause, self.supervisor.take_log()
+                )
 
     def _run_cases(self) -> None:
         checked_at = time.monotonic()
@@ -67,8 +69,8 @@ class Attempt:
                 trouble = "asked to stop"
             elif not trouble and time.monotonic() - checked_at > _YIELD_CHECK_S:
                 checked_at = time.monotonic()
-                trouble = self.link.read(
-                    attempts.reason_to_yield, self.post, self.claim, self.time_slice_s
+                trouble = self.store.read(
+                    attempts.reason_to_yield, self.registration, self.claim, self.time_slice_s
                 )
             if trouble:
                 self._hand_back(trouble)
@@ -76,7 +78,7 @@ class Attempt:
 
     def _cases(self) -> Iterator[tuple[int, Case]]:
         number = self.claim.next_case
-        while batch := self.link.read(attempts.next_cases, self.claim, number):
+        while batch := self.store.read(attempts.next_cases, self.claim, number):
             yield from enumerate(batch, number)
             number += len(batch)
 
@@ -84,7 +86,7 @@ class Attempt:
         """Record the case's result, and say why the device can run no more, if it cannot."""
         request, began = self._request(case), time.monotonic()
         try:
-            outcome = self.station.run(
+            outcome = self.supervisor.run(
                 request,
                 runtime=self.claim.runtime,
                 timeout_s=self.claim.timeout_s,
@@ -95,7 +97,7 @@ class Attempt:
             self._record(number, case, Outcome(verified=False, error=str(timeout)), began)
             return "it needs a probe"
         except ExecutorFailed as failure:
-            if not (failure.final or self.link.read(attempts.follows_a_crash, self.claim)):
+            if not (failure.final or self.store.read(attempts.follows_a_crash, self.claim)):
                 raise  # it may have been killed from outside, or spoilt by an earlier case
             self._suspect(f"its executor died during job {self.claim.job_id}")
             outcome = Outcome(verified=False, error=failure.cause)
@@ -110,7 +112,7 @@ class Attempt:
 
     def _check(self, number: int, case: Case) -> None:
         try:
-            answer = self.station.check(
+            answer = self.supervisor.check(
                 self._request(case),
                 runtime=self.claim.runtime,
                 timeout_s=self.claim.timeout_s,
@@ -120,7 +122,7 @@ class Attempt:
             answer = {"error": failure.cause}
         except CaseTimedOut as timeout:
             answer = {"error": str(timeout)}
-        self.link.write(attempts.answer, self.claim, number, answer)
+        self.store.write(attempts.answer, self.claim, number, answer)
 
     def _request(self, case: Case) -> Request:
         digests = arrays.references(case.config).values()
@@ -129,19 +131,19 @@ class Attempt:
             config=case.config,
             options=case.options,
             seed=secrets.randbits(63),
-            blobs=self.link.read(storage.blobs, digests) if digests else {},
+            blobs=self.store.read(storage.blobs, digests) if digests else {},
         )
 
     def _record(
         self, number: int, case: Case, outcome: Outcome, began: float, *, crashed: bool = False
     ) -> None:
         assert self.description is not None
-        took_s, sensors = time.monotonic() - began, self.station.sensors()
+        took_s, sensors = time.monotonic() - began, self.supervisor.sensors()
         result = measurement(
-            self.claim, number, case, outcome, self.post.device, self.description, sensors
+            self.claim, number, case, outcome, self.registration.device, self.description, sensors
         )
-        line, output = summary(result), self.station.take_log()
-        self.link.write(attempts.record, self.claim, result, took_s, line, output, crashed=crashed)
+        line, output = summary(result), self.supervisor.take_log()
+        self.store.write(attempts.record, self.claim, result, took_s, line, output, crashed=crashed)
         log.log(logging.DEBUG if result.verified else logging.WARNING, "%s", line)
 
     def _suspect(self, reason: str) -> None:
@@ -150,4 +152,4 @@ class Attempt:
 
     def _hand_back(self, why: str) -> None:
         log.info("leaves the device: %s", why)
-        self.link.write(attempts.hand_back, self.claim, why, self.station.take_log())
+        self.store.write(attempts.hand_back, self.claim, why, self.supervisor.take_log())

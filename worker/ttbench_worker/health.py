@@ -6,11 +6,11 @@ from collections import deque
 
 from ttbench_backend.protocol import Outcome
 from ttbench_store import workers
+from ttbench_store.database import RetryingStore
 from ttbench_store.users import shares
-from ttbench_store.workers import Condition, Post
+from ttbench_store.workers import Condition, Registration
 from ttbench_worker.errors import DeviceBusy
-from ttbench_worker.executor.supervisor import Station
-from ttbench_worker.link import Link
+from ttbench_worker.executor.supervisor import ExecutorSupervisor
 
 log = logging.getLogger(__name__)
 
@@ -20,8 +20,15 @@ _PROBE_TRIES = 3
 
 
 class Health:
-    def __init__(self, link: Link, post: Post, station: Station, *, may_reset: bool) -> None:
-        self._link, self._post, self._station = link, post, station
+    def __init__(
+        self,
+        store: RetryingStore,
+        registration: Registration,
+        supervisor: ExecutorSupervisor,
+        *,
+        may_reset: bool,
+    ) -> None:
+        self._store, self._registration, self._supervisor = store, registration, supervisor
         self._may_reset = may_reset
         self._charged_to: str | None = None
         self._wrong: deque[bool] = deque(maxlen=AMONG_LAST)
@@ -45,7 +52,7 @@ class Health:
             return
         if failure is None:
             if user:
-                self._link.write(shares.charge, user, time.monotonic() - began)
+                self._store.write(shares.charge, user, time.monotonic() - began)
             self._set("ready", None)
         else:
             self._broken(failure)
@@ -56,7 +63,7 @@ class Health:
         if not self._may_reset:
             return
         try:
-            failure = self._station.reset() or self._probe_failure()
+            failure = self._supervisor.reset() or self._probe_failure()
         except DeviceBusy as busy:
             failure = str(busy)
         if failure is None:
@@ -65,7 +72,7 @@ class Health:
             self._quarantine(f"{reason}; a reset did not help: {failure}")
 
     def _quarantine(self, reason: str) -> None:
-        self._station.close()
+        self._supervisor.close()
         self._set("quarantined", reason)
 
     def keeps_being_wrong(self, outcome: Outcome) -> bool:
@@ -78,8 +85,8 @@ class Health:
     def _probe_failure(self) -> str | None:
         """A wrong answer settles it. An executor that died may have been killed from outside."""
         for _ in range(_PROBE_TRIES):
-            failure = self._station.probe()
-            if failure is None or self._station.is_open:
+            failure = self._supervisor.probe()
+            if failure is None or self._supervisor.is_open:
                 break
         return failure
 
@@ -87,4 +94,4 @@ class Health:
         log.log(
             logging.WARNING if reason else logging.INFO, "%s: %s", condition, reason or "probed"
         )
-        self._link.write(workers.set_condition, self._post, condition, reason)
+        self._store.write(workers.set_condition, self._registration, condition, reason)

@@ -14,12 +14,11 @@ from ttbench.errors import TTBenchError, Unavailable
 from ttbench.hardware import Description
 from ttbench_migrations import require_current
 from ttbench_store import workers
-from ttbench_store.database import Database
+from ttbench_store.database import Database, RetryingStore
 from ttbench_store.upkeep import Janitor
 from ttbench_worker.devices.device import Device
 from ttbench_worker.errors import DeviceBusy, DiskFull, ExecutorFailed
-from ttbench_worker.executor.supervisor import Station
-from ttbench_worker.link import Link
+from ttbench_worker.executor.supervisor import ExecutorSupervisor
 from ttbench_worker.settings import WorkerSettings
 from ttbench_worker.worker import Worker
 
@@ -35,19 +34,19 @@ def serve(
     device: Device, settings: WorkerSettings, on_ready: Callable[[], None] | None = None
 ) -> None:
     """Serve the device until a signal, or the idle limit. A second signal stops the case now."""
-    station = Station(device, settings, settings.station_options)
-    station.hold()
-    link = Link(Database(settings.database, stall_s=_STALL_S))
-    require_current(link.database)
+    supervisor = ExecutorSupervisor(device, settings, settings.supervisor_options)
+    supervisor.hold()
+    store = RetryingStore(Database(settings.database, stall_s=_STALL_S))
+    require_current(store.database)
     app, queue = wakeups.celery_app(settings.broker), wakeups.queue_name(device.identity)
     wakeups.prepare_queue(app, queue)
-    worker, post = take_post(link, station, settings)
-    log.info("serving %s", post.device)
+    worker, registration = register_worker(store, supervisor, settings)
+    log.info("serving %s", registration.device)
 
     threads = _Threads()
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: threads.news.put(None))
-    janitor = Janitor(link.database)
+        signal.signal(number, lambda *_: threads.endings.put(None))
+    janitor = Janitor(store.database)
     threads.repeat(worker.beat, min(1, settings.lease_s / 5))
     threads.repeat(janitor.sweep, settings.lease_s / 5)
     threads.repeat(worker.tick, settings.poll_s)
@@ -62,14 +61,14 @@ def serve(
     def leave() -> None:
         worker.stop(grace_s)
         threads.finish.set()
-        link.write(workers.leave, post)
+        store.write(workers.leave, registration)
 
     leaving = Thread(target=leave, daemon=True)
     leaving.start()
     deadline = time.monotonic() + grace_s + _LEAVING_S  # the database may never answer
     while leaving.is_alive() and time.monotonic() < deadline:
         leaving.join(0.1)
-        if not threads.news.empty():
+        if not threads.endings.empty():
             worker.interrupt()
     if failure:
         raise failure
@@ -78,7 +77,7 @@ def serve(
 def _await_end(threads: "_Threads", worker: Worker, idle_exit_s: float | None) -> Exception | None:
     while idle_exit_s is None or worker.idle_s <= idle_exit_s:
         try:
-            return threads.news.get(timeout=0.5)
+            return threads.endings.get(timeout=0.5)
         except Empty:
             continue
     return None
@@ -101,10 +100,10 @@ def _consume(app: Celery, queue: str, look_for_work: Callable[[], None]) -> None
 
 
 class _Threads:
-    """Background threads, and the news that ends them: None for a signal, or an error."""
+    """Background threads, and a queue of what ends them: None for a signal, or an error."""
 
     def __init__(self) -> None:
-        self.news: SimpleQueue[Exception | None] = SimpleQueue()  # safe in a signal handler
+        self.endings: SimpleQueue[Exception | None] = SimpleQueue()  # safe in a signal handler
         self.finish = Event()
 
     def guarded(self, call: Callable[[], None]) -> Callable[[], None]:
@@ -114,7 +113,7 @@ class _Threads:
             except Unavailable as error:
                 log.debug("%s", error)
             except TTBenchError as error:
-                self.news.put(error)
+                self.endings.put(error)
             except Exception:
                 log.exception("unexpected fault")
 
@@ -132,13 +131,13 @@ class _Threads:
 # Taking a device into service.
 
 
-def take_post(
-    link: Link, station: Station, settings: WorkerSettings
-) -> tuple[Worker, workers.Post]:
+def register_worker(
+    store: RetryingStore, supervisor: ExecutorSupervisor, settings: WorkerSettings
+) -> tuple[Worker, workers.Registration]:
     """Describe the device and register it. The caller holds its locks."""
-    device = station.device
-    runtimes, doubt = _describe(link, station, settings.require_open)
-    post = link.write(
+    device = supervisor.device
+    runtimes, probe_reason = _describe(store, supervisor, settings.require_open)
+    registration = store.write(
         workers.register,
         name=device.name,
         identity=device.identity,
@@ -146,29 +145,29 @@ def take_post(
         aliases=device.aliases,
         runtimes=runtimes,
         lease_s=settings.lease_s,
-        doubt=doubt,
+        probe_reason=probe_reason,
     )
-    return Worker(link, post, station, runtimes, settings), post
+    return Worker(store, registration, supervisor, runtimes, settings), registration
 
 
 def _describe(
-    link: Link, station: Station, require_open: bool
+    store: RetryingStore, supervisor: ExecutorSupervisor, require_open: bool
 ) -> tuple[dict[str, Description], str | None]:
     """The device under each runtime. A known card that is lent out, quarantined, busy or broken
     keeps its stored description, so that it is listed with its state; the text then says why
     it needs a probe."""
-    stored, orders = link.read(workers.known, station.device.identity) or ({}, None)
-    stored = {name: stored[name] for name in station.runtimes if name in stored}
-    if orders and (orders.reserved or orders.condition == "quarantined"):
+    stored, status = store.read(workers.known, supervisor.device.identity) or ({}, None)
+    stored = {name: stored[name] for name in supervisor.runtimes if name in stored}
+    if status and (status.reserved or status.condition == "quarantined"):
         return stored, None
     while True:
         try:
             # The default runtime is opened last, and stays open.
-            return {name: station.open(name) for name in reversed(station.runtimes)}, None
+            return {name: supervisor.open(name) for name in reversed(supervisor.runtimes)}, None
         except (DeviceBusy, ExecutorFailed) as failure:
             if require_open:
                 raise
-            if stored and (station.device.kind == "card" or isinstance(failure, DiskFull)):
+            if stored and (supervisor.device.kind == "card" or isinstance(failure, DiskFull)):
                 return stored, str(failure)
             if not isinstance(failure, DeviceBusy):
                 raise

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import ByteSize, Field, NonNegativeFloat, PositiveFloat
 
 from ttbench.settings import Settings
-from ttbench_worker.executor.supervisor import StationOptions
+from ttbench_worker.executor.supervisor import SupervisorOptions
 
 
 class WorkerSettings(Settings):
@@ -16,15 +16,15 @@ class WorkerSettings(Settings):
     idle_close_s: NonNegativeFloat | None = None
     idle_exit_s: NonNegativeFloat | None = None
     require_open: bool = False  # end, rather than wait or quarantine, if the device does not open
-    open_timeout_s: PositiveFloat = StationOptions.open_timeout_s
+    open_timeout_s: PositiveFloat = SupervisorOptions.open_timeout_s
     stop_waits_s: tuple[NonNegativeFloat, NonNegativeFloat] | None = None
     max_memory: Annotated[ByteSize, Field(ge=2**20)] | None = None  # an executor's, such as 8GiB
     reset_command: str | None = None
     runtimes: dict[str, str] = {}  # noqa: RUF012 - Pydantic copies defaults
 
     @property
-    def station_options(self) -> StationOptions:
-        return StationOptions(
+    def supervisor_options(self) -> SupervisorOptions:
+        return SupervisorOptions(
             runtimes=self.runtimes,
             open_timeout_s=self.open_timeout_s,
             stop_waits_s=self.stop_waits_s,

@@ -9,12 +9,12 @@ from ttbench.hardware import Description
 from ttbench.logs import current_job
 from ttbench_store import attempts, workers
 from ttbench_store.attempts import Claim, ClaimLost
+from ttbench_store.database import RetryingStore
 from ttbench_store.devices import reservations
-from ttbench_store.workers import Post
+from ttbench_store.workers import Registration
 from ttbench_worker.attempt import Attempt
-from ttbench_worker.executor.supervisor import Station
+from ttbench_worker.executor.supervisor import ExecutorSupervisor
 from ttbench_worker.health import Health
-from ttbench_worker.link import Link
 from ttbench_worker.settings import WorkerSettings
 
 log = logging.getLogger(__name__)
@@ -26,19 +26,26 @@ _BUSY_RETRY_S = 5
 class Worker:
     def __init__(
         self,
-        link: Link,
-        post: Post,
-        station: Station,
+        store: RetryingStore,
+        registration: Registration,
+        supervisor: ExecutorSupervisor,
         runtimes: Mapping[str, Description],
         settings: WorkerSettings,
     ) -> None:
-        self._link, self._post, self._station, self._settings = link, post, station, settings
+        self._store, self._registration, self._supervisor, self._settings = (
+            store,
+            registration,
+            supervisor,
+            settings,
+        )
         self._runtimes = dict(runtimes)
-        self.health = Health(link, post, station, may_reset=settings.reset_command is not None)
+        self.health = Health(
+            store, registration, supervisor, may_reset=settings.reset_command is not None
+        )
         self._device_lock = Lock()
         self._stopping = Event()
         self._attempt: Attempt | None = None
-        self._is_open = station.is_open  # the heartbeat's thread may not ask the station
+        self._is_open = supervisor.is_open  # the heartbeat's thread may not ask the supervisor
         self._warm: list[str] = []
         self._active_at = time.monotonic()
         self._probed_at = float("-inf")
@@ -50,29 +57,31 @@ class Worker:
     def look_for_work(self) -> None:
         """Called on a wake-up, and by the timer. Calling it once too often does no harm."""
         with self._device_lock:
-            while not (self._stopping.is_set() or self._link.database.full_disk()):
-                if claim := self._link.write(attempts.claim, self._post):
+            while not (self._stopping.is_set() or self._store.database.full_disk()):
+                if claim := self._store.write(attempts.claim, self._registration):
                     self._run(claim)
-                elif not self._tend():
+                elif not self._maintain():
                     return
 
     def tick(self) -> None:
         with self._device_lock:
             if self._stopping.is_set():
                 return
-            self._tend()
-        if self._link.read(attempts.has_work, self._post):
+            self._maintain()
+        if self._store.read(attempts.has_work, self._registration):
             self.look_for_work()
 
     def beat(self) -> None:
         """Renew the leases of job and device, and pass a cancellation on."""
         if attempt := self._attempt:
             try:
-                if self._link.write(attempts.renew, self._post, attempt.claim):
+                if self._store.write(attempts.renew, self._registration, attempt.claim):
                     attempt.interrupt.set()
             except ClaimLost:
                 attempt.interrupt.set()
-        self._link.write(workers.heartbeat, self._post, is_open=self._is_open, warm=self._warm)
+        self._store.write(
+            workers.heartbeat, self._registration, is_open=self._is_open, warm=self._warm
+        )
 
     def stop(self, grace_s: float) -> None:
         """Let the case finish if it does so in time, hand its job back, and close the device."""
@@ -81,7 +90,7 @@ class Worker:
             self.interrupt()
             self._device_lock.acquire()
         try:
-            self._station.release()
+            self._supervisor.release()
         finally:
             self._device_lock.release()
 
@@ -91,9 +100,9 @@ class Worker:
 
     def _run(self, claim: Claim) -> None:
         self._attempt = attempt = Attempt(
-            link=self._link,
-            post=self._post,
-            station=self._station,
+            store=self._store,
+            registration=self._registration,
+            supervisor=self._supervisor,
             health=self.health,
             claim=claim,
             time_slice_s=self._settings.time_slice_s,
@@ -110,35 +119,37 @@ class Worker:
             self._attempt, self._active_at = None, time.monotonic()
         if attempt.description and attempt.description != self._runtimes.get(claim.runtime):
             self._runtimes[claim.runtime] = attempt.description
-            self._link.write(workers.describe, self._post, self._runtimes)
+            self._store.write(workers.describe, self._registration, self._runtimes)
         self._report_openness(claim.programs)
 
-    def _tend(self) -> bool:
+    def _maintain(self) -> bool:
         """Close or probe the device as its state asks. True if a probe may have made it ready."""
-        orders, probed = self._link.read(workers.orders, self._post), False
+        status, probed = self._store.read(workers.status, self._registration), False
         idle_limit = self._settings.idle_close_s
-        if orders.reserved:
-            self._station.close()
-            if not orders.handed_over:
-                self._link.write(reservations.hand_over, self._post.device)
-        elif orders.condition == "suspect" or (
-            orders.condition == "busy" and time.monotonic() - self._probed_at > _BUSY_RETRY_S
+        if status.reserved:
+            self._supervisor.close()
+            if not status.handed_over:
+                self._store.write(reservations.hand_over, self._registration.device)
+        elif status.condition == "suspect" or (
+            status.condition == "busy" and time.monotonic() - self._probed_at > _BUSY_RETRY_S
         ):
             self.health.probe()
             self._probed_at = self._active_at = time.monotonic()
             probed = True
-        elif orders.condition == "ready" and (reason := self._station.full_disk()):
+        elif status.condition == "ready" and (reason := self._supervisor.full_disk()):
             self.health.busy(reason)
-        elif orders.drained or (idle_limit is not None and self.idle_s >= idle_limit):
-            self._station.close()
+        elif status.drained or (idle_limit is not None and self.idle_s >= idle_limit):
+            self._supervisor.close()
         self._report_openness([])
         return probed
 
     def _report_openness(self, programs: list[str]) -> None:
         """Tell the API at once what is warm here, as it chooses whom to wake by that."""
-        is_open = self._station.is_open
+        is_open = self._supervisor.is_open
         new = [key for key in programs if key not in self._warm]
         if new or is_open != self._is_open:
             self._is_open = is_open
             self._warm = (new + self._warm)[:_WARM_KEYS] if is_open else []
-            self._link.write(workers.heartbeat, self._post, is_open=is_open, warm=self._warm)
+            self._store.write(
+                workers.heartbeat, self._registration, is_open=is_open, warm=self._warm
+            )

@@ -14,7 +14,6 @@ from ttbench.models.jobs import Check, Job, JobFilter, QueueEntry
 from ttbench_api.auth import Caller
 from ttbench_api.dependencies import BodyIntake, Cursor, JobWaker, JobWatcher, Limit, RowId, Store
 from ttbench_api.intake import OPENAPI_BODY, room_on_disk
-from ttbench_api.transactions import ask, tell
 from ttbench_store.jobs import lifecycle, queue
 from ttbench_store.jobs import service as jobs
 
@@ -58,7 +57,7 @@ async def get_job(
     watcher: JobWatcher,
     wait: Annotated[float, Query(ge=0, le=3600, description="Seconds to wait for its end")] = 0,
 ) -> Job:
-    return await watcher.until_ended(await ask(database, jobs.get, id), wait)
+    return await watcher.until_ended(await database.read_async(jobs.get, id), wait)
 
 
 @router.get(
@@ -74,12 +73,12 @@ async def job_events(id: RowId, database: Store, watcher: JobWatcher) -> Streami
             yield f"data: {job.model_dump_json()}\n\n"
             if job.ended:
                 return
-            while (news := await watcher.news(job, _KEEP_ALIVE_S)) is None:
+            while (changed := await watcher.next_change(job, _KEEP_ALIVE_S)) is None:
                 yield ": waiting\n\n"
-            job = news
+            job = changed
 
     return StreamingResponse(
-        events(await ask(database, jobs.get, id)),
+        events(await database.read_async(jobs.get, id)),
         media_type="text/event-stream",
         headers={"Cache-Control": "no-store", "X-Accel-Buffering": "no"},
     )
@@ -119,22 +118,22 @@ async def check(
     watcher: JobWatcher,
 ) -> Check | StreamingResponse:
     """The expanded cases, whether each fits each class of device, and an op's constraints."""
-    inquiry = await intake.check(request)
-    if isinstance(inquiry, bytes):
-        return _spooled(inquiry)
-    known = await ask(database, jobs.cached_answers, inquiry.keys)
-    if unknown := inquiry.unknown(known):
-        job = await tell(database, jobs.submit_check, caller.name, inquiry.plan(unknown))
+    pending = await intake.check(request)
+    if isinstance(pending, bytes):
+        return _spooled(pending)
+    known = await database.read_async(jobs.cached_answers, pending.keys)
+    if unknown := pending.unknown(known):
+        job = await database.write_async(jobs.submit_check, caller.name, pending.plan(unknown))
         waker.wake_for(job.id)
         await watcher.until_ended(job, _MOCK_WAIT_S)
-        known |= await tell(database, jobs.collect_answers, job.id, list(unknown))
-    if left := inquiry.unknown(known):
-        assert inquiry.mock is not None
+        known |= await database.write_async(jobs.collect_answers, job.id, list(unknown))
+    if left := pending.unknown(known):
+        assert pending.mock is not None
         raise Unavailable(
-            f"{inquiry.mock.name} has yet to answer for {len(left)} cases; "
+            f"{pending.mock.name} has yet to answer for {len(left)} cases; "
             "the other answers are kept, so ask again"
         )
-    return inquiry.answered(known)
+    return pending.answered(known)
 
 
 def _spooled(reply: bytes) -> StreamingResponse:

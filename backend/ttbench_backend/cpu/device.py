@@ -9,19 +9,19 @@ from typing import Any
 from ttbench.hardware import Description
 from ttbench_backend import host
 from ttbench_backend.cpu.memory import Arena
-from ttbench_backend.protocol import Backend, Opening, Outcome, Request
+from ttbench_backend.protocol import Backend, OpenRequest, Outcome, Request
 
 Runner = Callable[[Request], Outcome]
 
 
-def _spatter(opening: Opening, arena: Arena) -> Runner:
+def _spatter(opening: OpenRequest, arena: Arena) -> Runner:
     from ttbench_backend.cpu.programs import Programs
     from ttbench_backend.cpu.spatter import SpatterRunner
 
     return SpatterRunner(Programs(Path(opening.cache_folder)), arena).run
 
 
-def _op(opening: Opening, arena: Arena) -> Runner:
+def _op(opening: OpenRequest, arena: Arena) -> Runner:
     from ttbench_backend.cpu import ops
 
     def run(request: Request) -> Outcome:
@@ -35,7 +35,7 @@ _RUNNERS = {"spatter": _spatter, "op": _op}
 
 
 class Cpu:
-    def __init__(self, opening: Opening) -> None:
+    def __init__(self, opening: OpenRequest) -> None:
         self._opening = opening
         self._arena = Arena()
         self._runners: dict[str, Runner] = {}
@@ -65,5 +65,5 @@ class Cpu:
         self._arena.release()
 
 
-def open_device(opening: Opening) -> Backend:
+def open_device(opening: OpenRequest) -> Backend:
     return Cpu(opening)

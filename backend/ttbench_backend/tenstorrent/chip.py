@@ -19,7 +19,7 @@ import yaml
 from ttbench.hardware import Description
 from ttbench.ops.mesh import Mesh
 from ttbench_backend.host import memory_bytes
-from ttbench_backend.protocol import Cache, DeviceLost, Opening
+from ttbench_backend.protocol import Cache, DeviceLost, OpenRequest
 
 MAX_PROGRAMS = 1024
 _TRACE_REGION_BYTES = 64 * 2**20
@@ -40,7 +40,7 @@ class CacheWatch:
 class Chip:
     """Every visible chip as one mesh. `device` is the first, where single-chip work runs."""
 
-    def __init__(self, opening: Opening) -> None:
+    def __init__(self, opening: OpenRequest) -> None:
         self.fast_dispatch = "TT_METAL_SLOW_DISPATCH_MODE" not in os.environ
         self._kernels = KernelCache(Path(opening.cache_folder))
         self._kernels.trim()
@@ -180,7 +180,7 @@ def _is_torus(descriptor: str) -> bool:
 # Asking an open chip what it is.
 
 
-def describe(mesh: ttnn.MeshDevice, device: ttnn.MeshDevice, opening: Opening) -> Description:
+def describe(mesh: ttnn.MeshDevice, device: ttnn.MeshDevice, opening: OpenRequest) -> Description:
     arch = ttnn.get_arch_name().removesuffix("_b0")
     grid = device.compute_with_storage_grid_size()
     dram = ttnn.get_memory_view(device, ttnn.BufferType.DRAM)

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import Any, Protocol, cast
 
 from ttbench.hardware import Description
-from ttbench_backend.protocol import Backend, Opening, Outcome, Request
+from ttbench_backend.protocol import Backend, OpenRequest, Outcome, Request
 from ttbench_backend.tenstorrent.chip import Chip
 
 _RUNNERS = {
@@ -40,7 +40,7 @@ class TenstorrentBackend:
         self._chip.close()
 
 
-def open_device(opening: Opening) -> Backend:
+def open_device(opening: OpenRequest) -> Backend:
     return TenstorrentBackend(Chip(opening))
 
 

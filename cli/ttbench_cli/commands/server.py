@@ -70,7 +70,7 @@ def api(
     import socket
 
     from ttbench.logs import start_logging
-    from ttbench_api.serve import calm_collector, listen, make_server
+    from ttbench_api.serve import listen, make_server, tune_garbage_collector
     from ttbench_api.settings import ApiSettings
     from ttbench_cli.supervisor import tether
 
@@ -82,7 +82,7 @@ def api(
         tether()()
     else:
         logging.getLogger(__name__).info("listening on %s:%d", *listener.getsockname()[:2])
-    calm_collector()
+    tune_garbage_collector()
     server.run([listener])
 
 

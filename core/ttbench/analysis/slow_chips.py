@@ -18,7 +18,7 @@ class SlowChip:
 
     device: str
     ratio: float
-    """Its time over its siblings' time: the median over the series where it lags."""
+    """Its time over that of the other chips: the median over the series where it lags."""
     slow_series: int
     shared_series: int
 

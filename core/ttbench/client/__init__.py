@@ -101,7 +101,7 @@ class Client(Connection):
             try:
                 job = self.job(job_id, wait=min(left, _LONG_POLL_S))
             except Unavailable as error:
-                outage.bear(error, deadline)
+                outage.wait_or_raise(error, deadline)
                 continue
             outage = _Outage()
             if job.ended:
@@ -124,7 +124,7 @@ class Client(Connection):
             except LimitReached as limit:
                 time.sleep(limit.retry_after)
             except Unavailable as error:
-                outage.bear(error)
+                outage.wait_or_raise(error)
 
     def cancel(self, job_id: int) -> Job:
         """A running job stays `running`, with `cancel_requested`, until its worker stops it."""
@@ -361,7 +361,7 @@ class _Outage:
     def __init__(self) -> None:
         self._since: float | None = None
 
-    def bear(self, error: Unavailable, deadline: float = float("inf")) -> None:
+    def wait_or_raise(self, error: Unavailable, deadline: float = float("inf")) -> None:
         self._since = self._since or time.monotonic()
         if time.monotonic() > min(self._since + _OUTAGE_S, deadline):
             raise error

@@ -19,7 +19,7 @@ from ttbench.history.metrics import MAX_METRICS, checked_metrics
 from ttbench.large_json import LazyArray, lift_patterns
 from ttbench.models.common import Id, Time
 from ttbench.models.results import Measurement, Metric, ResultDevice, Retraction
-from ttbench.submission.body import MAX_BODY_BYTES, Tally
+from ttbench.submission.body import MAX_BODY_BYTES, ValueCounter
 from ttbench.validation import invalid_input
 
 MAX_FILE_BYTES = 4 * 2**30
@@ -105,7 +105,7 @@ _validate: Callable[[bytes], _Line] = _Line.__pydantic_validator__.validate_json
 
 
 @dataclass(frozen=True, kw_only=True)
-class Terms:
+class ImportRules:
     """Who imports a file, and how."""
 
     user: str
@@ -139,8 +139,8 @@ def lines_of(file: BinaryIO) -> Iterator[Line]:
 class Reader:
     """Checks lines. Configurations repeat and are slow to check, so it keeps some."""
 
-    def __init__(self, terms: Terms) -> None:
-        self._terms = terms
+    def __init__(self, rules: ImportRules) -> None:
+        self._rules = rules
         self._known: dict[bytes, Stored] = {}
         self._known_bytes = 0
         self.warnings: dict[str, str] = {}  # the first of each sort
@@ -150,7 +150,7 @@ class Reader:
         try:
             if (result := _parse(line.text)) is None:
                 return None
-            _check_origin(result, self._terms)
+            _check_origin(result, self._rules)
             self._check_date(result, line.number)
             _check_figures(result)
             _derive_figures(result)
@@ -168,10 +168,10 @@ class Reader:
         """A result that is dated ahead stays its line's newest. In a file that someone wrote that
         is a slip, but an export, whose lines have ids, says what a store's clock said."""
         if result.created_at is None:
-            if self._terms.undated_at is None:
+            if self._rules.undated_at is None:
                 raise InvalidInput("field required", field="created_at")
-            result.created_at = self._terms.undated_at
-        elif result.created_at - self._terms.now > _CLOCK_SKEW:
+            result.created_at = self._rules.undated_at
+        elif result.created_at - self._rules.now > _CLOCK_SKEW:
             ahead = f"{result.created_at:%Y-%m-%d} is in the future"
             if result.id is None:
                 raise InvalidInput(ahead, field="created_at")
@@ -197,7 +197,7 @@ def _with_arrays(result: _Line, arrays: Mapping[str, LazyArray]) -> Stored:
 
 def _parse(line: bytes) -> _Line | None:
     if len(line) > _SHORT_LINE:
-        Tally().add(line)
+        ValueCounter().add(line)
     if not (line := line.removeprefix(codecs.BOM_UTF8).strip()):
         return None
     try:
@@ -228,17 +228,17 @@ def _explain(error: ValidationError, line: bytes) -> InvalidInput:
     return InvalidInput(f"not one whole JSON object, as each line must be: {cause}")
 
 
-def _check_origin(result: _Line, terms: Terms) -> None:
-    if result.user != terms.user:
-        if not result.user or terms.others == "adopt":
-            result.user = terms.user
-        elif terms.others == "refuse":
+def _check_origin(result: _Line, rules: ImportRules) -> None:
+    if result.user != rules.user:
+        if not result.user or rules.others == "adopt":
+            result.user = rules.user
+        elif rules.others == "refuse":
             raise Forbidden(
                 f"only an admin can import results as {result.user!r}; "
                 "--as-me records them under your own name"
             )
-    if result.retracted and terms.others != "keep":
-        result.retracted.user = terms.user
+    if result.retracted and rules.others != "keep":
+        result.retracted.user = rules.user
 
 
 def _check_figures(result: _Line) -> None:

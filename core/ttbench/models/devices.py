@@ -42,7 +42,9 @@ class Device(BaseModel):
     is_open: bool
     runtimes: dict[str, dict[str, str]] = Field(description="Each one's software versions")
     reservation: Reservation | None
-    slow: str | None = Field(default=None, description="How it lags its siblings, if it does")
+    slow: str | None = Field(
+        default=None, description="How it lags the other chips of its class, if it does"
+    )
     description: Description
     registered_at: Time
     warnings: list[str] = Field(default=[], description="Only in the reply to a reservation")

@@ -16,7 +16,7 @@ from ttbench.spatter.patterns import read_pattern
 from ttbench.spatter.suites import read_suite
 from ttbench.spatter.values import choice, decimal, shown
 from ttbench.spatter.workload import DELTA_OF, PATTERN_KEYS
-from ttbench.submission.body import Tally, decode_job
+from ttbench.submission.body import ValueCounter, decode_job
 from ttbench.validation import validate
 
 _BACKENDS = {"serial": "cpu", "openmp": "cpu", "tenstorrent": "tenstorrent"}
@@ -108,7 +108,7 @@ def _seconds(text: str, field: str) -> float:
 
 def _read_file(name_or_path: str) -> JobRequest:
     body = read_suite(name_or_path)
-    Tally().add(body)
+    ValueCounter().add(body)
     request = validate(JobRequest, decode_job(body))
     if request.kind != "spatter" or request.target.each:
         raise InvalidInput(

@@ -22,7 +22,7 @@ MAX_KEYS = 1_000_000
 MAX_KEYS_AN_OBJECT = 1000
 
 
-class Tally:
+class ValueCounter:
     """Counts a body's values as it arrives, to refuse it before anything is parsed."""
 
     def __init__(self) -> None:

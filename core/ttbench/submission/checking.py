@@ -16,10 +16,10 @@ from ttbench.submission import planning
 from ttbench.submission.body import Body
 from ttbench.submission.planning import (
     Plan,
-    brief,
     device_warnings,
     placement,
     resolve,
+    shortened,
     timeout_warnings,
 )
 
@@ -36,7 +36,7 @@ _NO_MOCK = (
 
 
 @dataclass(frozen=True)
-class Inquiry:
+class PendingCheck:
     """A check, and the cases that a mock cluster is to add its answers to."""
 
     check: Check
@@ -63,28 +63,30 @@ class Inquiry:
         return self.check
 
 
-def check_job(body: Body, devices: Sequence[Device], max_timeout_s: float = math.inf) -> Inquiry:
+def check_job(
+    body: Body, devices: Sequence[Device], max_timeout_s: float = math.inf
+) -> PendingCheck:
     request, suite = resolve(body)
     kind = get_kind(request.kind)
     runners = planning.by_class(device for device in devices if device.fidelity != "mock")
-    classes = [planning.smallest(siblings) for siblings in runners]
+    classes = [planning.smallest(same_class) for same_class in runners]
     cases = [_check_case(kind, case, classes, request.timeout_s) for case in suite.cases]
-    warnings = brief(suite.warnings) + timeout_warnings(request, max_timeout_s)
+    warnings = shortened(suite.warnings) + timeout_warnings(request, max_timeout_s)
     with suppress(InvalidInput):  # a check needs no device
         found = planning.by_class(planning.matching_devices(request.target, suite.mesh, devices))
         warnings += device_warnings(request, suite, [each[0].description for each in found])
     request = request.model_copy(update={"timeout_s": min(request.timeout_s, max_timeout_s)})
-    inquiry = Inquiry(Check(kind=request.kind, cases=cases, warnings=warnings), request)
+    pending = PendingCheck(Check(kind=request.kind, cases=cases, warnings=warnings), request)
     if not getattr(kind, "CHECKED_ON_MOCK", False):
-        return inquiry
+        return pending
     if (mock := _choose_mock(request, suite, devices)) is None:
-        inquiry.check.warnings.append(_NO_MOCK)
-        return inquiry
+        pending.check.warnings.append(_NO_MOCK)
+        return pending
     settled = [kind.settle(case, mock.description) for case in suite.cases]
     cluster, build = mock.description, mock.runtimes[request.target.runtime]
     setting = content_digest([cluster.mesh, cluster.cluster, build])
     keys = [content_digest([setting, case.config, case.options]) for case in settled]
-    return replace(inquiry, mock=mock, cases=settled, keys=keys)
+    return replace(pending, mock=mock, cases=settled, keys=keys)
 
 
 def _check_case(

@@ -42,7 +42,7 @@ class Plan:
     blobs: dict[str, bytes]
 
 
-def expands_far(body: bytes) -> bool:
+def expands_to_large_job(body: bytes) -> bool:
     """Whether a short body stands for a large job, as generators and sweeps let it."""
     request = read_request(body)
     return get_kind(request.kind).expanded_size(request.cases) > _SMALL_VALUES
@@ -60,7 +60,7 @@ def resolve(body: Body) -> tuple[JobRequest, Suite]:
 def plan_job(body: Body, devices: Sequence[Device], max_timeout_s: float = math.inf) -> Plan:
     request, suite = resolve(body)
     found = matching_devices(request.target, suite.mesh, devices)
-    warnings = brief(suite.warnings) + timeout_warnings(request, max_timeout_s)
+    warnings = shortened(suite.warnings) + timeout_warnings(request, max_timeout_s)
     if "commit_time" in request.labels:
         warnings += _commit_time_warnings(commit_time(request.labels))
     if request.target.each:
@@ -88,7 +88,7 @@ def placement(kind: str, cases: list[Case], device: Description, pin: str | None
     )
 
 
-def brief(warnings: list[str]) -> list[str]:
+def shortened(warnings: list[str]) -> list[str]:
     shown = [printable(warning) for warning in warnings[:_MAX_WARNINGS]]
     if len(warnings) > len(shown):
         shown.append(f"and {len(warnings) - len(shown)} more warnings")
@@ -105,8 +105,8 @@ def device_warnings(
     target = request.target
     unnamed = not (target.backend or target.arch or target.card or target.device)
     if unnamed and any(device.backend == "cpu" for device in devices):
-        return brief([*filter(None, [getattr(rules, "LANDS_ON_CPU", None)]), *found.lines()])
-    return brief(found.lines())
+        return shortened([*filter(None, [getattr(rules, "LANDS_ON_CPU", None)]), *found.lines()])
+    return shortened(found.lines())
 
 
 def timeout_warnings(request: JobRequest, max_timeout_s: float) -> list[str]:
@@ -135,9 +135,9 @@ def _first_fit(
     request: JobRequest, suite: Suite, found: list[Device], devices: Sequence[Device]
 ) -> Placement:
     refusals = []
-    for siblings in by_class(found):
-        pin = _pin(request.target.device, siblings, devices)
-        description = siblings[0].description if pin else smallest(siblings)
+    for same_class in by_class(found):
+        pin = _pin(request.target.device, same_class, devices)
+        description = same_class[0].description if pin else smallest(same_class)
         try:
             return _place(request, suite, description, pin)
         except InvalidInput as refusal:
@@ -145,12 +145,12 @@ def _first_fit(
     raise refusals[0]
 
 
-def _pin(named: str | None, siblings: list[Device], devices: Sequence[Device]) -> str | None:
+def _pin(named: str | None, same_class: list[Device], devices: Sequence[Device]) -> str | None:
     """A SPEC that means a whole class, such as `cpu` on several hosts, ties a job to none."""
-    whole_class = [each for each in devices if each.device_class == siblings[0].device_class]
-    if named is None or len(siblings) == len(whole_class) > 1:
+    whole_class = [each for each in devices if each.device_class == same_class[0].device_class]
+    if named is None or len(same_class) == len(whole_class) > 1:
         return None
-    return siblings[0].name
+    return same_class[0].name
 
 
 def _place(request: JobRequest, suite: Suite, device: Description, pin: str | None) -> Placement:
@@ -213,9 +213,9 @@ def by_class(devices: Iterable[Device]) -> list[list[Device]]:
     return list(classes.values())
 
 
-def smallest(siblings: Sequence[Device]) -> Description:
+def smallest(same_class: Sequence[Device]) -> Description:
     """The description that a job must suit to run on any of these, such as `cpu` and `cpu:0`."""
-    candidates = [device for device in siblings if device.takes_work] or siblings
+    candidates = [device for device in same_class if device.takes_work] or same_class
     descriptions = [device.description for device in candidates]
     return min(descriptions, key=lambda d: (d.cores, d.dram_bytes or 0, d.host_memory_bytes))
 
@@ -256,9 +256,9 @@ def _no_match(mesh: Mesh, devices: Sequence[Device]) -> str:
         return "no device was ever registered: start one with `ttbench worker --device SPEC`"
     classes = [
         "{0.device_class} ({0.backend}, {0.fidelity}, runtimes {1}, such as {0.name})".format(
-            siblings[0], "/".join(sorted({name for each in siblings for name in each.runtimes}))
+            same_class[0], "/".join(sorted({name for each in same_class for name in each.runtimes}))
         )
-        for siblings in by_class(devices)
+        for same_class in by_class(devices)
     ]
     needs = " and has a mesh of {} x {}".format(*mesh) if mesh != (1, 1) else ""
     note = " A mock answers checks, and runs nothing." * any(d.fidelity == "mock" for d in devices)

@@ -18,7 +18,7 @@ from ttbench import scheduling
 from ttbench.models.common import Page
 from ttbench.models.devices import Device
 from ttbench.models.jobs import Job, QueueEntry
-from ttbench.scheduling import Head, Slot, Start, Waiting, forecast, lanes_of, why_waiting
+from ttbench.scheduling import Candidate, Slot, Start, Waiting, forecast, lanes_of, why_waiting
 from ttbench_store.database import Session, now
 from ttbench_store.devices import service as devices
 from ttbench_store.paging import slice_page
@@ -130,7 +130,7 @@ def add_places(session: Session, jobs: Sequence[Job]) -> None:
     if not (wanted := {job.id: job for job in jobs if job.waiting and not job.children}):
         return
     queue = _Queue(session)
-    places = (place for place in queue.places() if place[0].job.head.job_id in wanted)
+    places = (place for place in queue.places() if place[0].job.candidate.job_id in wanted)
     for entry in queue.describe(list(islice(places, len(wanted)))):
         wanted[entry.job_id].queue = entry
 
@@ -145,25 +145,27 @@ class _Queue:
 
     def places(self) -> Iterator[Place]:
         waiting = [
-            Waiting(Head(job.id, job.user, -job.rank), job.lane, *self._estimator.estimate(job))
+            Waiting(
+                Candidate(job.id, job.user, -job.rank), job.lane, *self._estimator.estimate(job)
+            )
             for job in self._jobs.values()
             if job.lane
         ]
         slots = [self._slot(device) for device in self._fleet if device.takes_work]
         positions: Counter[str] = Counter()
         for start in forecast(waiting, slots, self._shares):
-            device_class = self._jobs[start.job.head.job_id].device_class
+            device_class = self._jobs[start.job.candidate.job_id].device_class
             positions[device_class] += 1
             yield start, positions[device_class]
 
     def describe(self, places: Sequence[Place]) -> list[QueueEntry]:
-        shown = JobRow.id.in_([start.job.head.job_id for start, _ in places])
+        shown = JobRow.id.in_([start.job.candidate.job_id for start, _ in places])
         times = self._session.execute(select(JobRow.id, JobRow.submitted_at).where(shown))
         submitted = {row.id: row.submitted_at for row in times}
         reason_for = cache(lambda lane: why_waiting(lane, self._fleet))
         entries = []
         for start, position in places:
-            job = self._jobs[start.job.head.job_id]
+            job = self._jobs[start.job.candidate.job_id]
             share = self._shares[job.user]
             limit = f"{job.user} is at the limit of {share.max_devices} devices at once"
             entries.append(

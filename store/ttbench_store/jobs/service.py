@@ -29,7 +29,7 @@ _QUEUED = select(func.count()).where(
     JobRow.user == bindparam("user"), JobRow.state == "queued", JobRow.role == "run"
 )
 
-Mark = tuple[str, int, bool]  # changes whenever there is news of a job
+Version = tuple[str, int, bool]  # changes whenever there is news of a job
 
 Answer = dict[str, Any]
 
@@ -186,13 +186,13 @@ def page(session: Session, wanted: JobFilter) -> Page[Job]:
     return Page(items=listed, next=following)
 
 
-def marks(session: Session, ids: Collection[int]) -> dict[int, Mark]:
+def versions(session: Session, ids: Collection[int]) -> dict[int, Version]:
     query = select(JobRow.id, JobRow.state, JobRow.cases_done, JobRow.cancel_requested)
     rows = session.execute(query.where(JobRow.id.in_(ids)))
     return {job_id: (state, done, cancelling) for job_id, state, done, cancelling in rows}
 
 
-def mark_of(job: Job) -> Mark:
+def version_of(job: Job) -> Version:
     return job.state, job.progress.done, job.cancel_requested
 
 

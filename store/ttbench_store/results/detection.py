@@ -49,7 +49,7 @@ def catch_up(database: Database, wanted: ResultFilter = _EVERYTHING) -> int:
     """Analyse lines that have changed, for a moment at most. Return how many are left."""
     query = select(LineRow.id, LineRow.series, LineRow.revision).where(*_stale(wanted))
     deadline, done = time.monotonic() + _BUDGET_S, []
-    with database.glance() as session:
+    with database.autocommit() as session:
         if not (total := pending(session, wanted)):
             return 0
         for line, series, revision in session.execute(query.limit(_MAX_LINES)).all():

@@ -16,7 +16,7 @@ from pathlib import Path
 from sqlalchemy import select
 
 from ttbench.errors import InvalidInput, LimitReached, Unavailable
-from ttbench.history.jsonl import Reader, Terms, lines_of
+from ttbench.history.jsonl import ImportRules, Reader, lines_of
 from ttbench.models.filters import ImportQuery
 from ttbench.models.history import ImportReport
 from ttbench.models.results import Measurement
@@ -46,7 +46,7 @@ def import_steps(
     database: Database, upload: Path, user: User, query: ImportQuery, quota: int | None = None
 ) -> Iterator[ImportReport | None]:
     """The same, but it yields after each batch, and last of all the report."""
-    reader, total = Reader(_terms(database, upload, user, query)), 0
+    reader, total = Reader(_rules(database, upload, user, query)), 0
     for found in _results(reader, upload):
         if found:
             total += 1
@@ -88,10 +88,10 @@ def _results(reader: Reader, upload: Path) -> Iterator[tuple[Measurement, dict[s
     yield None
 
 
-def _terms(database: Database, upload: Path, user: User, query: ImportQuery) -> Terms:
+def _rules(database: Database, upload: Path, user: User, query: ImportQuery) -> ImportRules:
     with database.read() as session:
         present = now(session)
-    return Terms(
+    return ImportRules(
         user=user.name,
         others="adopt" if query.as_me else "keep" if user.admin else "refuse",
         now=present,

@@ -20,12 +20,12 @@ from ttbench_store.results.runs import OF_ITS_RESULT, Before, last_verified, run
 from ttbench_store.results.sql import among, as_time, chunks, tuples
 from ttbench_store.tables.results import LineRow, MetricRow, ResultLabelRow, ResultRow, SeriesRow
 
-_LATEST_CARRIERS = 20_000
+_LATEST_RUNS = 20_000
 _SERIES_AT_ONCE = 200
 _MAX_LABELS = 100_000
 
 
-class _Carrier(NamedTuple):
+class _LabelledRun(NamedTuple):
     """A metric of a result that has the label. Of two alike, the greater is later in its line."""
 
     series: str
@@ -48,7 +48,7 @@ class _Carrier(NamedTuple):
     def position(self) -> tuple[Any, int]:
         return self.ordered_at, self.result_id
 
-    def is_stale(self, newest: "_Carrier") -> bool:
+    def is_stale(self, newest: "_LabelledRun") -> bool:
         """Whether its chip has not run what the label stands for now."""
         if self is newest or (self.commit is not None and self.commit == newest.commit):
             return False
@@ -74,7 +74,7 @@ def newest_on_each_chip(session: Session, label: str) -> tuple[list[Run], list[s
 
     Imports count only where the service ran nothing with the label.
     """
-    every = list(_carriers(session, _latest(session, label)))
+    every = list(_labelled_runs(session, _latest(session, label)))
     every = [each for each in every if each.origin == SERVICE] or every
     on_any_chip = {each.series: each for each in _newest(every, alike=1)}
     found = _newest(every, alike=5)
@@ -141,10 +141,10 @@ def _distinct(session: Session) -> Iterable[str]:
     return filter(None, session.scalars(select(found.c.label).limit(_MAX_LABELS)))
 
 
-def _candidates(session: Session, label: str, head: Sequence[Run]) -> Iterator[_Carrier]:
+def _candidates(session: Session, label: str, head: Sequence[Run]) -> Iterator[_LabelledRun]:
     """A label such as a branch's may be on years of results, of which the latest usually do."""
-    limit = _LATEST_CARRIERS + len(head)
-    latest = list(_carriers(session, _latest(session, label).limit(limit)))
+    limit = _LATEST_RUNS + len(head)
+    latest = list(_labelled_runs(session, _latest(session, label).limit(limit)))
     yield from latest
     if len(latest) < limit:
         return
@@ -160,14 +160,14 @@ def _candidates(session: Session, label: str, head: Sequence[Run]) -> Iterator[_
     labelled = conditions(_with(label))
     ids = filter(None, last_verified(session, parts, *labelled))
     every = _joined(_COLUMNS.select_from(ResultRow))
-    last = list(_carriers(session, every.where(among(session, ResultRow.id, ids))))
+    last = list(_labelled_runs(session, every.where(among(session, ResultRow.id, ids))))
     yield from last
     # All of a series is read only if it is not among those, or has no match of head's own sort.
     matched = {(each.series, each.runtime, each.origin) for each in last}
     lacking = {run.series for run in head if (run.series, *run.line_key[1:]) not in matched}
     unsettled = [s for s in session.scalars(select(SeriesRow.id)) if s not in lines or s in lacking]
     for some in chunks(unsettled, _SERIES_AT_ONCE):
-        yield from _carriers(session, every.where(LineRow.series.in_(some), *labelled))
+        yield from _labelled_runs(session, every.where(LineRow.series.in_(some), *labelled))
 
 
 def _with(label: str) -> ResultFilter:
@@ -183,26 +183,26 @@ def _joined(results: Select[Any]) -> Select[Any]:
     return results.join(MetricRow, OF_ITS_RESULT).join(LineRow, LineRow.id == MetricRow.line)
 
 
-def _carriers(session: Session, query: Select[Any]) -> Iterator[_Carrier]:
-    return map(_Carrier._make, tuples(session, query))
+def _labelled_runs(session: Session, query: Select[Any]) -> Iterator[_LabelledRun]:
+    return map(_LabelledRun._make, tuples(session, query))
 
 
-def _newest(carriers: Iterable[_Carrier], alike: int) -> list[_Carrier]:
+def _newest(labelled: Iterable[_LabelledRun], alike: int) -> list[_LabelledRun]:
     """The last in its line of those that agree in their first `alike` fields."""
-    found: dict[tuple[Any, ...], _Carrier] = {}
-    for each in carriers:
+    found: dict[tuple[Any, ...], _LabelledRun] = {}
+    for each in labelled:
         if found.setdefault(key := each[:alike], each).position < each.position:
             found[key] = each
     return list(found.values())
 
 
-def _closest(candidates: list[_Carrier], head: Run) -> _Carrier:
+def _closest(candidates: list[_LabelledRun], head: Run) -> _LabelledRun:
     """The newest that is most like head. Its own chip counts only if that has run lately."""
 
-    def likeness(each: _Carrier) -> tuple[bool, ...]:
+    def likeness(each: _LabelledRun) -> tuple[bool, ...]:
         return each.verified, *kinship(each.origin, each.runtime, head.line_key)
 
-    def place(each: _Carrier) -> tuple[Any, ...]:
+    def place(each: _LabelledRun) -> tuple[Any, ...]:
         return each.device == head.device, each.name == head.subject["name"], each.position
 
     best = max(map(likeness, candidates))
@@ -211,6 +211,6 @@ def _closest(candidates: list[_Carrier], head: Run) -> _Carrier:
     return max((each for each in alike if not each.is_stale(newest)), key=place)
 
 
-def _runs(session: Session, carriers: Sequence[_Carrier]) -> list[Run]:
-    runs = runs_by_id(session, [each.id for each in carriers])
-    return [runs[each.id] for each in carriers]
+def _runs(session: Session, labelled: Sequence[_LabelledRun]) -> list[Run]:
+    runs = runs_by_id(session, [each.id for each in labelled])
+    return [runs[each.id] for each in labelled]

@@ -52,7 +52,7 @@ def page(session: Session, wanted: PagedFilter) -> Page[Series]:
 def history(database: Database, series_id: str, wanted: PointFilter) -> SeriesHistory:
     wanted = wanted.model_copy(update={"series": series_id})
     detection.catch_up(database, ResultFilter(series=series_id))
-    with database.glance() as session:
+    with database.autocommit() as session:
         row = session.execute(select(SeriesRow.__table__).where(SeriesRow.id == series_id)).first()
         if row is None:
             raise NotFound(f"there is no series {series_id!r}")

@@ -15,7 +15,7 @@ _POINTS_PER_DEVICE = 8
 
 
 def recent_slow_devices(session: Session) -> dict[str, str]:
-    """Why each flagged device is, judged within the lines that it and its siblings ran last.
+    """Why each flagged device is, judged within the lines that the chips of its class ran last.
 
     Only this service's own jobs count, so no import can raise or hide a flag.
     """

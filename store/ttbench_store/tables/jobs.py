@@ -29,7 +29,7 @@ class JobRow(Table):
     # or `check`, an unlisted question for a mock cluster.
     role: Mapped[str]
     parent_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"))
-    cases_of: Mapped[int | None]  # a sibling whose rows of `cases` are this job's too
+    cases_of: Mapped[int | None]  # another child whose rows of `cases` are this job's too
 
     device_class: Mapped[str]
     runtime: Mapped[str]

@@ -12,11 +12,11 @@ from tests.support.cpu import KERNELS, case, cases
 from ttbench.spatter import kind, requirements
 from ttbench_backend.cpu.device import open_device
 from ttbench_backend.cpu.memory import Arena
-from ttbench_backend.protocol import Opening
+from ttbench_backend.protocol import OpenRequest
 
 
 def opened(folder):
-    return open_device(Opening(backend="cpu", fidelity="measured", cache_folder=str(folder)))
+    return open_device(OpenRequest(backend="cpu", fidelity="measured", cache_folder=str(folder)))
 
 
 @pytest.fixture(scope="module")

@@ -115,7 +115,7 @@ def test_a_full_program_cache_is_emptied(chip):
 )
 def test_offsets_past_4_gib(chip, keys):
     request = chip.request({"kernel": "scatter"} | keys, alter="scatter_and_gather_unfilled")
-    answer = chip.station.check(request, timeout_s=280)
+    answer = chip.supervisor.check(request, timeout_s=280)
     assert answer == {"found": [1, 2, 3, 4], "gathered": [1, 2, 3, 4]}
 
 
@@ -123,8 +123,8 @@ def test_offsets_past_4_gib(chip, keys):
 def test_a_case_takes_no_more_dram_than_was_allowed_for(chip, seed):
     keys, options = random_case(seed, cores=[1, 8, 130], moves=2000)
     request = chip.request(keys, alter="weighed_and_not_run", **options)
-    allowed = chip_dram_bytes(request.config, request.options, chip.station.open())
-    assert 0 < max(chip.station.check(request, timeout_s=280)["taken"]) <= allowed
+    allowed = chip_dram_bytes(request.config, request.options, chip.supervisor.open())
+    assert 0 < max(chip.supervisor.check(request, timeout_s=280)["taken"]) <= allowed
 
 
 def test_no_upload_is_under_way_when_the_clock_starts(chip):
@@ -132,8 +132,8 @@ def test_no_upload_is_under_way_when_the_clock_starts(chip):
 
 
 def test_the_small_region_of_l1_is_set_aside(chip):
-    sizes = chip.station.check(chip.request(case("gather"), alter="l1_sizes"), timeout_s=280)
-    assert sizes == {"L1": chip.station.open().l1_bytes, "L1_SMALL": 16_384}
+    sizes = chip.supervisor.check(chip.request(case("gather"), alter="l1_sizes"), timeout_s=280)
+    assert sizes == {"L1": chip.supervisor.open().l1_bytes, "L1_SMALL": 16_384}
 
 
 def test_programs_are_dropped_before_the_small_region_fills(chip):
@@ -146,7 +146,7 @@ def test_programs_are_dropped_before_the_small_region_fills(chip):
 def test_only_the_whole_of_a_torus_gets_a_ring(chip, tmp_path, torus, whole):
     request = chip.request(case("gather"), alter="fabrics")
     request.options["cluster"] = clusters.galaxy(tmp_path, torus).read_text()
-    assert chip.station.check(request, timeout_s=280) == {"fabrics": [whole, "FABRIC_1D"]}
+    assert chip.supervisor.check(request, timeout_s=280) == {"fabrics": [whole, "FABRIC_1D"]}
 
 
 def test_a_card_s_path_under_fast_dispatch(ttsim, tmp_path):

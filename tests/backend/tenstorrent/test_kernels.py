@@ -24,7 +24,7 @@ def assert_right(outcome):
 
 
 def test_the_description_is_queried(chip):
-    found = chip.station.open()
+    found = chip.supervisor.open()
     facts = (found.grid, found.dram_alignment, found.dram_banks, found.circular_buffers)
     known = {"blackhole": ((13, 10), 64, 8, 64), "wormhole": ((8, 9), 32, 12, 32)}
     assert facts == known[found.arch]
@@ -35,7 +35,7 @@ def test_the_description_is_queried(chip):
 def test_a_program_is_compiled_once_and_serves_other_cases(chip):
     first = chip.run({"pattern": "UNIFORM:8:4", "count": 9})
     other = chip.run({"pattern": [11, 3, 3, 900], "delta": 5, "count": 14, "wrap": 3})
-    chip.station.close()
+    chip.supervisor.close()
     restarted = chip.run({"pattern": "UNIFORM:8:4", "count": 9})
     for outcome in (first, other, restarted):
         assert_right(outcome)
@@ -45,7 +45,9 @@ def test_a_program_is_compiled_once_and_serves_other_cases(chip):
 
 @pytest.mark.parametrize("position", range(5))
 def test_a_random_case(chip, position):
-    case, options = random_case(SEEDS[chip.station.open().arch][position], cores=[1, 2], moves=150)
+    case, options = random_case(
+        SEEDS[chip.supervisor.open().arch][position], cores=[1, 2], moves=150
+    )
     assert_right(chip.run(case, **options))
 
 

@@ -23,7 +23,7 @@ def assert_every_run_is_a_sample(spec, timing, tmp_path, monkeypatch):
     with simulated(spec, tmp_path) as chip:
         given = SAMPLES["clone"] | {"timing": timing, "nruns": 2}
         for seed, cache in enumerate(["cold", "warm"]):
-            request = op_request(given, chip.station.open(), seed)
-            outcome = chip.station.run(request, timeout_s=280)
+            request = op_request(given, chip.supervisor.open(), seed)
+            outcome = chip.supervisor.run(request, timeout_s=280)
             assert (outcome.error, outcome.cache, len(outcome.samples_s)) == (None, cache, 2)
             assert (outcome.verified, outcome.max_abs_error) == (True, 0)

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from tests.support.results import CHIP, config, hour, measurement
 from ttbench.errors import Forbidden, InvalidInput, TooLarge, TTBenchError
 from ttbench.history.flat import flat_row
-from ttbench.history.jsonl import Line, Reader, Terms, lines_of
+from ttbench.history.jsonl import ImportRules, Line, Reader, lines_of
 from ttbench.models.results import Measurement, Result
 from ttbench_store.results.rows import Packer
 
-TERMS = Terms(user="ada", others="refuse", now=hour(100))
+TERMS = ImportRules(user="ada", others="refuse", now=hour(100))
 GOOD = json.loads(measurement().model_dump_json())
 
 

@@ -3,7 +3,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.support.fair_share import simulate
-from ttbench.scheduling import HALF_LIFE_S, Head, Share, Slot, Waiting, choose, decayed, forecast
+from ttbench.scheduling import (
+    HALF_LIFE_S,
+    Candidate,
+    Share,
+    Slot,
+    Waiting,
+    choose,
+    decayed,
+    forecast,
+)
 
 USERS = st.sampled_from(["ann", "bob", "cat"])
 SHARES = st.fixed_dictionaries(
@@ -18,7 +27,8 @@ SHARES = st.fixed_dictionaries(
     )
 )
 HEADS = st.lists(
-    st.builds(Head, st.integers(1, 999), USERS, st.integers(-2, 2)), unique_by=lambda h: h.job_id
+    st.builds(Candidate, st.integers(1, 999), USERS, st.integers(-2, 2)),
+    unique_by=lambda h: h.job_id,
 )
 
 
@@ -28,40 +38,44 @@ def test_use_halves_in_seven_days():
 
 
 def test_only_an_admins_priority_goes_past_other_people():
-    heads = [Head(1, "ann"), Head(2, "bob", priority=9)]
-    assert choose(heads, {"ann": Share(used_s=1), "bob": Share(used_s=99)}).user == "ann"
+    candidates = [Candidate(1, "ann"), Candidate(2, "bob", priority=9)]
+    assert choose(candidates, {"ann": Share(used_s=1), "bob": Share(used_s=99)}).user == "ann"
     assert (
-        choose(heads, {"ann": Share(used_s=1), "bob": Share(used_s=99, admin=True)}).user == "bob"
+        choose(candidates, {"ann": Share(used_s=1), "bob": Share(used_s=99, admin=True)}).user
+        == "bob"
     )
 
 
 def test_an_admins_low_priority_costs_no_place():
-    heads = [Head(1, "ann"), Head(2, "bob", priority=-9)]
-    assert choose(heads, {"ann": Share(used_s=9), "bob": Share(used_s=1, admin=True)}).user == "bob"
+    candidates = [Candidate(1, "ann"), Candidate(2, "bob", priority=-9)]
+    assert (
+        choose(candidates, {"ann": Share(used_s=9), "bob": Share(used_s=1, admin=True)}).user
+        == "bob"
+    )
 
 
 @given(HEADS, SHARES)
-def test_the_choice_is_the_first_job_of_the_least_served_user(heads, shares):
-    chosen = choose(heads, shares)
-    assert chosen == choose(heads[::-1], shares)
-    assert (chosen is None) == (not heads)
-    for head in heads:
-        ours, theirs = shares[chosen.user], shares[head.user]
+def test_the_choice_is_the_first_job_of_the_least_served_user(candidates, shares):
+    chosen = choose(candidates, shares)
+    assert chosen == choose(candidates[::-1], shares)
+    assert (chosen is None) == (not candidates)
+    for candidate in candidates:
+        ours, theirs = shares[chosen.user], shares[candidate.user]
         assert ours.used_s / ours.weight <= theirs.used_s / theirs.weight
-        if head.user == chosen.user:
-            assert (chosen.priority, -chosen.job_id) >= (head.priority, -head.job_id)
+        if candidate.user == chosen.user:
+            assert (chosen.priority, -chosen.job_id) >= (candidate.priority, -candidate.job_id)
 
 
 def test_a_user_at_their_limit_is_passed_over():
     shares = {"ann": Share(used_s=0, devices=2, max_devices=2), "bob": Share(used_s=99)}
-    assert choose([Head(1, "ann"), Head(2, "bob")], shares).user == "bob"
-    assert choose([Head(1, "ann")], shares) is None
+    assert choose([Candidate(1, "ann"), Candidate(2, "bob")], shares).user == "bob"
+    assert choose([Candidate(1, "ann")], shares) is None
 
 
 @given(HEADS, SHARES, st.integers(0, 4), st.data())
-def test_a_forecast_starts_each_job_once_and_in_order_of_time(heads, shares, chips, data):
+def test_a_forecast_starts_each_job_once_and_in_order_of_time(candidates, shares, chips, data):
     lanes, lengths = st.sampled_from(["served", "unserved"]), st.floats(0, 100)
-    jobs = [Waiting(head, data.draw(lanes), data.draw(lengths)) for head in heads]
+    jobs = [Waiting(candidate, data.draw(lanes), data.draw(lengths)) for candidate in candidates]
     starts = list(forecast(jobs, [Slot(["served"])] * chips, shares))
     assert sorted(start.job for start in starts) == sorted(jobs)
     waits = [start.wait_s for start in starts if start.wait_s is not None]
@@ -70,7 +84,7 @@ def test_a_forecast_starts_each_job_once_and_in_order_of_time(heads, shares, chi
 
 
 def test_a_forecast_gives_no_wait_behind_a_job_of_unknown_length():
-    jobs = [Waiting(Head(n, "ann"), "a", s) for n, s in enumerate([5, None, 5])]
+    jobs = [Waiting(Candidate(n, "ann"), "a", s) for n, s in enumerate([5, None, 5])]
     starts = forecast(jobs, [Slot(["a"], "ann", 2)], {"ann": Share(used_s=0, devices=1)})
     assert [start.wait_s for start in starts] == [2, 7, None]
 
@@ -86,10 +100,13 @@ def test_weights_of_two_and_one_share_time_so_whatever_the_job_lengths(lengths):
 
 
 @given(HEADS, SHARES, st.data())
-def test_a_forecast_starts_what_the_policy_would_choose(heads, shares, data):
+def test_a_forecast_starts_what_the_policy_would_choose(candidates, shares, data):
     served = [["class", "a"], ["class", "b"], ["class", "c"]]
     lanes, lengths = st.sampled_from(["class", "a", "b"]), st.floats(0, 100)
-    jobs = {head: Waiting(head, data.draw(lanes), data.draw(lengths)) for head in heads}
+    jobs = {
+        candidate: Waiting(candidate, data.draw(lanes), data.draw(lengths))
+        for candidate in candidates
+    }
     starts = list(forecast(jobs.values(), [Slot(each) for each in served], shares))
 
     expected, idle = [], []
@@ -100,12 +117,12 @@ def test_a_forecast_starts_what_the_policy_would_choose(heads, shares, data):
         if holder:
             shares[holder].devices -= 1
         for number in [freed, *idle]:
-            if head := choose([h for h in jobs if jobs[h].lane in served[number]], shares):
-                job = jobs.pop(head)
-                shares[head.user].devices += 1
-                shares[head.user].used_s += job.run_s
+            if candidate := choose([h for h in jobs if jobs[h].lane in served[number]], shares):
+                job = jobs.pop(candidate)
+                shares[candidate.user].devices += 1
+                shares[candidate.user].used_s += job.run_s
                 expected.append((job, time))
-                endings.append((time + job.run_s, number, head.user))
+                endings.append((time + job.run_s, number, candidate.user))
                 idle = [each for each in idle if each != number]
             elif number == freed:
                 idle.append(number)

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from ttbench import large_json
 from ttbench.errors import InvalidInput, TooLarge
-from ttbench.submission.body import MAX_CONTAINERS, Tally, amend, decode_job
-from ttbench.submission.planning import expands_far, resolve
+from ttbench.submission.body import MAX_CONTAINERS, ValueCounter, amend, decode_job
+from ttbench.submission.planning import expands_to_large_job, resolve
 
 SUITE = [{"pattern": [0, 1], "name": "Zoë"}]
 KEYS = [
@@ -60,10 +60,10 @@ def test_what_is_not_a_job_is_refused_with_its_cause(body, cause):
 
 
 def test_too_many_containers_are_refused_before_parsing():
-    tally = Tally()
-    tally.add(b"[" * MAX_CONTAINERS)
+    counter = ValueCounter()
+    counter.add(b"[" * MAX_CONTAINERS)
     with pytest.raises(TooLarge):
-        tally.add(b"{")
+        counter.add(b"{")
 
 
 @given(JSON)
@@ -123,7 +123,7 @@ def test_a_malformed_pattern_in_a_file_is_refused(indices, chunk_bytes, tmp_path
 
 def test_generators_and_sweeps_make_a_short_body_a_large_job():
     def far(*cases, kind="spatter"):
-        return expands_far(json.dumps({"kind": kind, "cases": cases}).encode())
+        return expands_to_large_job(json.dumps({"kind": kind, "cases": cases}).encode())
 
     assert not far({"pattern": "UNIFORM:8:1"}, {"pattern": "nonsense"}, 5)
     assert far({"Pattern-Gather": "UNIFORM:1000000:1"})

@@ -10,19 +10,22 @@ from ttbench_store.users import service as users
 
 
 def test_a_reservation_withholds_the_device_is_charged_and_expires(queue):
-    post, job_id = queue.add_device(), queue.submit("bob")
+    registration, job_id = queue.add_device(), queue.submit("bob")
     assert queue.write(reservations.reserve, "cpu", queue.ann, 600).reservation.since is None
-    assert queue.claim(post) is None
+    assert queue.claim(registration) is None
     assert queue.job(job_id).waiting == "host/cpu is reserved"
     with pytest.raises(Conflict, match="reserved by ann"):
         queue.write(reservations.reserve, "cpu", queue.bob, 60)
     with pytest.raises(Forbidden):
         queue.write(reservations.release, "cpu", queue.bob)
 
-    queue.write(reservations.hand_over, post.device)
-    queue.age_device(post, reserved_from=601, reserved_until=1)
+    queue.write(reservations.hand_over, registration.device)
+    queue.age_device(registration, reserved_from=601, reserved_until=1)
     queue.write(recover)
-    assert (queue.device(post).state, queue.device(post).reservation) == ("probing", None)
+    assert (queue.device(registration).state, queue.device(registration).reservation) == (
+        "probing",
+        None,
+    )
     used = {user.name: user.used_s for user in queue.read(users.everyone)}
     assert used == pytest.approx({"ann": 600, "bob": 0}, abs=5)
 
@@ -40,21 +43,21 @@ def test_a_reservation_counts_toward_the_limit_of_devices(queue):
 
 def test_a_quarantine_outlasts_a_restart_and_resume_only_asks_for_a_probe(queue):
     queue.write(workers.set_condition, queue.add_device(), "quarantined", "it hung")
-    post = queue.add_device()
+    registration = queue.add_device()
     assert queue.job(queue.submit()).waiting == "host/cpu is quarantined: it hung"
     assert queue.write(devices.resume, "cpu", "root").state == "probing"
-    assert queue.claim(post) is None
+    assert queue.claim(registration) is None
     assert queue.read(audit.page, 1).items[0].action == "device.resume"
 
 
 def test_removing_a_device_fails_only_the_jobs_tied_to_it(queue):
-    post, _ = queue.add_device("a/cpu"), queue.add_device("b/cpu")
+    registration, _ = queue.add_device("a/cpu"), queue.add_device("b/cpu")
     tied, free = queue.submit(target={"device": "a/cpu"}), queue.submit()
     with pytest.raises(InvalidInput, match="give the full name"):
         queue.write(devices.remove, "cpu", "root")
     with pytest.raises(Conflict, match="stop it first"):
         queue.write(devices.remove, "a/cpu", "root")
-    queue.write(workers.leave, post)
+    queue.write(workers.leave, registration)
     queue.write(devices.remove, "a/cpu", "root")
     assert (queue.job(tied).error, queue.job(free).state) == ("a/cpu was removed", "queued")
     assert [device.name for device in queue.read(devices.all_devices)] == ["b/cpu"]

@@ -20,10 +20,10 @@ def reserve(queue, user, seconds):
 
 
 def test_a_reservation_and_its_extensions_are_lowered_to_the_limit(queue):
-    post = queue.add_device()
+    registration = queue.add_device()
     granted_s, (warning,) = reserve(queue, queue.ann, 86_400)
     assert granted_s == LIMIT_S and "lowered" in warning
-    queue.lend(post, queue.ann, LIMIT_S, held_s=600)
+    queue.lend(registration, queue.ann, LIMIT_S, held_s=600)
     assert queue.used_s("ann") == pytest.approx(600, abs=15)
     assert reserve(queue, queue.ann, LIMIT_S)[0] == 400
     assert reserve(queue, queue.ann, 200) == (200, [])
@@ -35,11 +35,11 @@ def test_a_reservation_and_its_extensions_are_lowered_to_the_limit(queue):
 
 
 def test_reserving_again_continues_the_turn_while_others_wait(queue):
-    post, job_id = queue.add_device(), queue.submit("bob")
-    queue.lend(post, queue.ann, LIMIT_S, held_s=600)
+    registration, job_id = queue.add_device(), queue.submit("bob")
+    queue.lend(registration, queue.ann, LIMIT_S, held_s=600)
     queue.write(reservations.release, "cpu", queue.ann)
     assert reserve(queue, queue.ann, LIMIT_S)[0] == 400
-    queue.lend(post, queue.ann, 400, held_s=401)
+    queue.lend(registration, queue.ann, 400, held_s=401)
     queue.write(recover)
     with pytest.raises(LimitReached, match="others wait") as refusal:
         reserve(queue, queue.ann, 60)
@@ -48,8 +48,8 @@ def test_reserving_again_continues_the_turn_while_others_wait(queue):
 
     assert reserve(queue, queue.bob, LIMIT_S) == (LIMIT_S, []), "each user has their own turn"
     queue.write(reservations.release, "cpu", queue.bob)
-    queue.write(workers.set_condition, post, "ready", None)
-    assert queue.claim(post).job_id == job_id
+    queue.write(workers.set_condition, registration, "ready", None)
+    assert queue.claim(registration).job_id == job_id
     with pytest.raises(LimitReached):
         reserve(queue, queue.ann, 60)
 

@@ -40,15 +40,15 @@ def export(queue):
 
 
 def test_a_generated_pattern_is_stored_as_typed_and_exported_as_indices(queue):
-    post = queue.add_device()
+    registration = queue.add_device()
     queue.submit(cases=[{"pattern": "UNIFORM:40000:3", "count": 1, "boundary": 100_000}])
     indices = [3 * at % 100_000 for at in range(40_000)]
-    (case,) = queue.read(attempts.next_cases, claim := queue.claim(post), 0)
+    (case,) = queue.read(attempts.next_cases, claim := queue.claim(registration), 0)
     blobs = queue.read(storage.blobs, [case.config["pattern"]["digest"]])
     assert Workload.from_config(case.config, blobs).pattern.tolist() == indices
-    queue.finish(post, claim)
+    queue.finish(registration, claim)
     queue.submit(cases=[{"pattern": indices, "count": 1}])
-    queue.finish(post, queue.claim(post))
+    queue.finish(registration, queue.claim(registration))
     generated, spelt = map(json.loads, export(queue).splitlines())
     assert generated["config"]["pattern"] == spelt["config"]["pattern"] == indices
     assert generated["series"] == spelt["series"]
@@ -57,9 +57,9 @@ def test_a_generated_pattern_is_stored_as_typed_and_exported_as_indices(queue):
 
 
 def test_an_import_stores_a_pattern_as_typed_only_if_that_gives_its_indices(queue, tmp_path):
-    post = queue.add_device()
+    registration = queue.add_device()
     queue.submit()
-    queue.finish(post, queue.claim(post))
+    queue.finish(registration, queue.claim(registration))
     line, typed = json.loads(export(queue)), {"pattern": "UNIFORM:2000:3"}
     configs = [{"pattern": [step * at for at in range(2000)], "typed": typed} for step in (3, 5)]
     text = "\n".join(json.dumps(line | {"config": config}) for config in configs)
@@ -72,10 +72,10 @@ def test_an_import_stores_a_pattern_as_typed_only_if_that_gives_its_indices(queu
 
 
 def test_an_ended_job_keeps_only_the_patterns_that_results_or_other_jobs_need(queue):
-    post = queue.add_device()
+    registration = queue.add_device()
     first = queue.submit(cases=[listed(0), listed(1), listed(2)])
     second = queue.submit("bob", cases=[listed(2)])
-    queue.record(post, claim := queue.claim(post), 0)
+    queue.record(registration, claim := queue.claim(registration), 0)
     cancel(queue, first)
     assert len(blob_sizes(queue)) == 3  # it still runs
     queue.write(attempts.hand_back, claim, "cancelled")
@@ -108,10 +108,10 @@ def test_the_quota_counts_a_pattern_once_and_cases_until_their_job_ends(queue):
 def test_a_configuration_counts_for_good_but_only_when_it_is_new(queue):
     def used_after(stride):
         queue.submit(cases=[{"pattern": f"UNIFORM:1024:{stride}", "count": 1}])
-        queue.finish(post, queue.claim(post))
+        queue.finish(registration, queue.claim(registration))
         return queue.read(storage.used, "ann")
 
-    post = queue.add_device()
+    registration = queue.add_device()
     first, again, other = used_after(1000), used_after(1000), used_after(1001)
     assert (first > 7000, again - first, other - first > 7000) == (True, 0, True)
 
@@ -122,9 +122,9 @@ def test_imports_count_against_the_quota_and_duplicates_do_not(queue, tmp_path):
         (upload := tmp_path / "upload").write_text("\n".join(lines))
         return importing.import_file(queue.database, upload, user, ImportQuery(), 20_000).added
 
-    post, user = queue.add_device(), queue.add_user("cyd")
+    registration, user = queue.add_device(), queue.add_user("cyd")
     queue.submit()
-    queue.finish(post, queue.claim(post))
+    queue.finish(registration, queue.claim(registration))
     line = json.loads(export(queue))
     assert [load(10), load(10)] == [10, 0]
     with pytest.raises(LimitReached, match="0 of 30 results were stored"):
@@ -132,7 +132,7 @@ def test_imports_count_against_the_quota_and_duplicates_do_not(queue, tmp_path):
 
 
 def test_children_share_their_cases_where_their_devices_settle_them_alike(queue):
-    posts = [
+    registrations = [
         queue.add_device(f"host{at}/cpu", replace(CPU, cores=cores, host_memory_bytes=2**34 + at))
         for at, cores in enumerate([2, 2, 4, 2])
     ]
@@ -141,10 +141,10 @@ def test_children_share_their_cases_where_their_devices_settle_them_alike(queue)
     assert case_rows(queue) == 4
     holder = queue.job(queue.job(parent).children[0])
     cancel(queue, holder.id)
-    for post, threads in zip(posts, [2, 2, 4, 2], strict=True):
-        if post.device == holder.device:
+    for registration, threads in zip(registrations, [2, 2, 4, 2], strict=True):
+        if registration.device == holder.device:
             continue
-        cases = queue.read(attempts.next_cases, claim := queue.claim(post), 0)
+        cases = queue.read(attempts.next_cases, claim := queue.claim(registration), 0)
         assert [case.options["threads"] for case in cases] == [threads] * 2
-        queue.finish(post, claim)
+        queue.finish(registration, claim)
     assert (queue.job(parent).progress.done, case_rows(queue), len(blob_sizes(queue))) == (6, 0, 1)

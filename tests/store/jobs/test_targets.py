@@ -13,9 +13,9 @@ def placed(queue, **job):
 
 def test_a_card_comes_before_the_cpu_and_that_before_a_simulator(queue):
     for name, description in [("h/sim", SIMULATOR), ("h/cpu", CPU), ("h/card", CARD)]:
-        post = queue.add_device(name, description)
+        registration = queue.add_device(name, description)
         assert placed(queue) == [(description.device_class, None)]
-    queue.write(workers.leave, post)
+    queue.write(workers.leave, registration)
     assert queue.job(queue.submit()).waiting == "h/card is offline"
     assert placed(queue, target={"fidelity": "simulated"}) == [(SIMULATOR.device_class, None)]
     assert placed(queue, target={"card": "P150A"}) == [(CARD.device_class, None)]

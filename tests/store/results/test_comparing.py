@@ -103,7 +103,7 @@ def test_a_label_gives_each_case_s_newest_result_and_never_head_itself(database)
 
 
 def test_a_label_reaches_past_its_latest_results_for_what_they_lack(database, monkeypatch):
-    monkeypatch.setattr(labels, "_LATEST_CARRIERS", 3)
+    monkeypatch.setattr(labels, "_LATEST_RUNS", 3)
     main = {"labels": {"branch": "main"}}
     store(database, [case(n, at, at * 1e-3, **main) for n in range(3) for at in (1, 2)])
     store(database, [case(n, 3, 9e-3) for n in range(4)])

@@ -18,63 +18,63 @@ def box(host):
     return host
 
 
-def test_a_held_chip_is_refused_by_name_from_any_data_folder(box, stations, tmp_path):
-    stations("tt:1").hold()
+def test_a_held_chip_is_refused_by_name_from_any_data_folder(box, supervisors, tmp_path):
+    supervisors("tt:1").hold()
     box.settings = box.settings.model_copy(update={"data": tmp_path / "other"})
     with pytest.raises(Conflict, match=f"chip {B} is held .*process {os.getpid()}"):
-        stations(f"tt:{A},{B}").hold()
-    stations("tt:0").hold()  # the refused mesh kept nothing
+        supervisors(f"tt:{A},{B}").hold()
+    supervisors("tt:0").hold()  # the refused mesh kept nothing
 
 
-def test_a_released_chip_can_be_held_again(box, stations):
-    first = stations("tt:0")
+def test_a_released_chip_can_be_held_again(box, supervisors):
+    first = supervisors("tt:0")
     first.hold()
     first.release()
-    stations("tt:0").hold()
+    supervisors("tt:0").hold()
 
 
-def test_any_user_can_open_a_chips_lock(box, stations):
+def test_any_user_can_open_a_chips_lock(box, supervisors):
     before = os.umask(0o077)
     try:
-        stations("tt:0").hold()
+        supervisors("tt:0").hold()
     finally:
         os.umask(before)
     assert stat.S_IMODE(locks.chip_lock(A).path.stat().st_mode) == 0o666
 
 
-def test_a_link_in_place_of_a_lock_is_not_followed(box, stations):
+def test_a_link_in_place_of_a_lock_is_not_followed(box, supervisors):
     target = box.write("notes", "precious")
     path = locks.chip_lock(A).path
     path.parent.mkdir(parents=True)
     path.symlink_to(target)
     with pytest.raises(OSError, match="symbolic links"):
-        stations("tt:0").hold()
+        supervisors("tt:0").hold()
     assert target.read_text() == "precious\n"
 
 
-def test_overlapping_cores_conflict(host, stations, monkeypatch):
+def test_overlapping_cores_conflict(host, supervisors, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
-    stations("cpu:0-1").hold()
-    stations("cpu:2-3").hold()
+    supervisors("cpu:0-1").hold()
+    supervisors("cpu:2-3").hold()
     with pytest.raises(Conflict, match="core 3"):
-        stations("cpu:3-4").hold()
+        supervisors("cpu:3-4").hold()
     with pytest.raises(Conflict, match="the CPU"):
-        stations("cpu").hold()
+        supervisors("cpu").hold()
 
 
-def test_overlapping_chips_of_a_mock_conflict(host, stations, tmp_path):
+def test_overlapping_chips_of_a_mock_conflict(host, supervisors, tmp_path):
     file = clusters.t3k(tmp_path)
-    stations(f"mock:{file}:1").hold()
-    stations(f"mock:{file}:2").hold()
+    supervisors(f"mock:{file}:1").hold()
+    supervisors(f"mock:{file}:2").hold()
     for spec in (f"mock:{file}:5", f"mock:{file}"):
         with pytest.raises(Conflict, match=r"chip 1 of t3k\.yaml"):
-            stations(spec).hold()
+            supervisors(spec).hold()
 
 
 @pytest.mark.parametrize("spec", ["cpu", "sim:blackhole"])
-def test_other_devices_are_held_per_data_folder(host, stations, tmp_path, spec):
-    stations(spec).hold()
+def test_other_devices_are_held_per_data_folder(host, supervisors, tmp_path, spec):
+    supervisors(spec).hold()
     with pytest.raises(Conflict):
-        stations(spec).hold()
+        supervisors(spec).hold()
     elsewhere = host.settings.model_copy(update={"data": tmp_path / "other"})
     locks.release(locks.acquire(resolve(spec, elsewhere)[0].locks))

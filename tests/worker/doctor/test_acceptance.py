@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support import clusters
-from tests.support.stations import ADDRESS
+from tests.support.supervisors import ADDRESS
 from ttbench_worker.doctor.acceptance import try_device
 from ttbench_worker.doctor.finding import faults
 
@@ -18,8 +18,8 @@ def cluster(tmp_path, monkeypatch):
     return report
 
 
-def found_faults(station):
-    return [finding.detail for finding in faults(try_device(station, lambda _: None).findings)]
+def found_faults(supervisor):
+    return [finding.detail for finding in faults(try_device(supervisor, lambda _: None).findings)]
 
 
 def test_a_good_card_passes_and_is_let_go(card, cluster):
@@ -50,11 +50,13 @@ def test_a_card_that_a_worker_holds_is_left_alone(card):
 
 
 def test_a_mesh_is_given_a_collective_after_the_other_checks(
-    card, host, stations, tmp_path, monkeypatch
+    card, host, supervisors, tmp_path, monkeypatch
 ):
     host.add_chip(1, "0000:02:00.0")
     cluster = clusters.p150(tmp_path, 2).read_text().replace("0000:01:00.0", ADDRESS)
     monkeypatch.setenv("TT_SCRIPT_CLUSTER", cluster)
     monkeypatch.setenv("TT_SCRIPT_CHIPS", "2")
-    checks = [finding.check for finding in try_device(stations("tt:0,1"), lambda _: None).findings]
+    checks = [
+        finding.check for finding in try_device(supervisors("tt:0,1"), lambda _: None).findings
+    ]
     assert checks[-5:] == ["upload", "FPU", "SFPU", "trace", "collective"]

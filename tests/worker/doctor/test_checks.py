@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.hosts import HUGE_COUNT
 from tests.support.needs import need_simulator
-from tests.support.stations import ADDRESS
+from tests.support.supervisors import ADDRESS
 from ttbench_worker.devices import sysfs
 from ttbench_worker.doctor import simulator_problem
 from ttbench_worker.doctor.cards import check_cards

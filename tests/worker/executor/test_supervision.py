@@ -10,28 +10,28 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from tests.support.stations import ADDRESS, all_ended, family, order, wait_until
+from tests.support.supervisors import ADDRESS, all_ended, family, order, wait_until
 from ttbench_worker.errors import CaseTimedOut, DeviceBusy, DiskFull, ExecutorFailed, Interrupted
 from ttbench_worker.executor.log import MAX_FILE_BYTES
 
 
-def run(station, do="nothing", **arguments):
-    return station.run(order(do), **{"timeout_s": 60} | arguments)
+def run(supervisor, do="nothing", **arguments):
+    return supervisor.run(order(do), **{"timeout_s": 60} | arguments)
 
 
-def once_printed(station, text):
-    return lambda: text in station.take_log()
+def once_printed(supervisor, text):
+    return lambda: text in supervisor.take_log()
 
 
 def test_one_executor_serves_every_case_and_outlives_the_thread_that_started_it(card):
-    station = card()
+    supervisor = card()
     with ThreadPoolExecutor() as pool:
-        description = pool.submit(station.open).result()
-    pid = station.executor_pid
+        description = pool.submit(supervisor.open).result()
+    pid = supervisor.executor_pid
     assert (description.mesh, description.software["driver"]) == ((1, 1), "2.10.1")
-    assert run(station).device_cycles == 1
-    assert station.open() == description
-    assert station.executor_pid == pid == os.getpgid(pid)
+    assert run(supervisor).device_cycles == 1
+    assert supervisor.open() == description
+    assert supervisor.executor_pid == pid == os.getpgid(pid)
 
 
 def test_blobs_arrive_whole(card):
@@ -50,35 +50,35 @@ def test_no_credential_reaches_the_executor(card, monkeypatch):
 
 
 def test_an_exception_fails_only_its_case(card):
-    station = card()
-    outcome = run(station, "fail")
+    supervisor = card()
+    outcome = run(supervisor, "fail")
     assert (outcome.verified, outcome.error) == (False, "no such kernel")
-    assert "Traceback" in station.take_log()
-    assert station.take_log() == ""
-    assert station.check(order("fail"), timeout_s=60) == {"error": "no such kernel"}
-    assert station.is_open
+    assert "Traceback" in supervisor.take_log()
+    assert supervisor.take_log() == ""
+    assert supervisor.check(order("fail"), timeout_s=60) == {"error": "no such kernel"}
+    assert supervisor.is_open
 
 
 def test_a_lost_device_fails_only_its_case_and_gets_a_new_executor(card):
-    station = card()
-    station.open()
-    first = station.executor_pid
-    assert run(station, "lose_device").error == "the fabric did not start"
-    assert run(station, "nothing").verified
-    assert station.executor_pid != first
+    supervisor = card()
+    supervisor.open()
+    first = supervisor.executor_pid
+    assert run(supervisor, "lose_device").error == "the fabric did not start"
+    assert run(supervisor, "nothing").verified
+    assert supervisor.executor_pid != first
 
 
 def test_a_crash_gives_the_last_lines_and_the_next_case_runs(card):
-    station = card()
-    run(station, "start_child")
-    processes = family(station.executor_pid)
+    supervisor = card()
+    run(supervisor, "start_child")
+    processes = family(supervisor.executor_pid)
     with pytest.raises(ExecutorFailed, match=r"(?s)signal 11.*last words") as caught:
-        run(station, "crash")
+        run(supervisor, "crash")
     assert caught.value.cause == "the executor died of signal 11 (Segmentation fault)"
     assert not caught.value.final
-    assert not station.is_open
+    assert not supervisor.is_open
     wait_until(lambda: all_ended(processes))
-    assert run(station).verified
+    assert run(supervisor).verified
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs glibc and libstdc++")
@@ -91,45 +91,45 @@ def test_a_crash_gives_the_last_lines_and_the_next_case_runs(card):
     ],
 )
 def test_a_crash_names_its_own_cause_first_and_not_an_earlier_cases(card, do, cause):
-    station = card()
-    run(station, "fail")
+    supervisor = card()
+    run(supervisor, "fail")
     with pytest.raises(ExecutorFailed, match=f"^{cause}"):
-        run(station, do)
+        run(supervisor, do)
 
 
 def test_a_crash_is_noticed_though_a_fork_holds_the_socket(card):
-    station = card()
-    station.open()
-    processes = family(station.executor_pid)
+    supervisor = card()
+    supervisor.open()
+    processes = family(supervisor.executor_pid)
     with pytest.raises(ExecutorFailed, match="signal 11"):
-        run(station, "fork_and_crash")
+        run(supervisor, "fork_and_crash")
     wait_until(lambda: all_ended(processes))
 
 
 def test_an_executor_killed_while_idle_takes_its_children_along_and_is_replaced(card):
-    station = card()
-    run(station, "start_child")
-    processes = family(station.executor_pid)
+    supervisor = card()
+    run(supervisor, "start_child")
+    processes = family(supervisor.executor_pid)
     processes[0].kill()
-    wait_until(lambda: all_ended(processes) and not station.is_open)
-    assert run(station).verified
+    wait_until(lambda: all_ended(processes) and not supervisor.is_open)
+    assert run(supervisor).verified
 
 
 def test_ttnns_own_timeout_is_final(card):
-    station = card()
+    supervisor = card()
     with pytest.raises(ExecutorFailed, match="device timeout") as caught:
-        run(station, "time_out_on_device")
+        run(supervisor, "time_out_on_device")
     assert caught.value.final
-    assert not station.is_open
+    assert not supervisor.is_open
 
 
 def test_the_memory_ceiling_counts_children_and_not_address_space(card):
-    station = card(max_memory_bytes=200 << 20)
-    assert station.open().host_memory_bytes == 200 << 20
-    assert run(station, "map_much").verified
+    supervisor = card(max_memory_bytes=200 << 20)
+    assert supervisor.open().host_memory_bytes == 200 << 20
+    assert run(supervisor, "map_much").verified
     with pytest.raises(ExecutorFailed, match=r"^out of memory: .* allows 200 MiB"):
-        run(station, "hoard")
-    assert run(station).verified
+        run(supervisor, "hoard")
+    assert run(supervisor).verified
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
@@ -139,58 +139,58 @@ def test_a_case_that_finds_no_room_has_not_failed(card):
 
 
 def test_a_hung_case_is_killed_at_its_limit(card):
-    station = card()
-    run(station, "start_child")
-    processes = family(station.executor_pid)
+    supervisor = card()
+    run(supervisor, "start_child")
+    processes = family(supervisor.executor_pid)
     with pytest.raises(CaseTimedOut, match=r"0\.3 s"):
-        run(station, "hang", timeout_s=0.3)
+        run(supervisor, "hang", timeout_s=0.3)
     wait_until(lambda: all_ended(processes))
-    assert run(station).verified
+    assert run(supervisor).verified
 
 
 def test_an_interrupted_case_closes_the_device_even_under_a_background_worker(card):
-    station = card(stop_waits_s=(60, 60))
+    supervisor = card(stop_waits_s=(60, 60))
     before = signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
         with pytest.raises(Interrupted):
-            run(station, "sleep", interrupted=once_printed(station, "sleeping"))
+            run(supervisor, "sleep", interrupted=once_printed(supervisor, "sleeping"))
     finally:
         signal.signal(signal.SIGINT, before)
-    assert "closed cleanly" in station.take_log()
+    assert "closed cleanly" in supervisor.take_log()
 
 
 def test_signals_escalate(card):
-    station = card(stop_waits_s=(1, 1))
+    supervisor = card(stop_waits_s=(1, 1))
     with pytest.raises(Interrupted):
-        run(station, "name_signals", interrupted=once_printed(station, "sleeping"))
-    assert station.take_log().split() == ["SIGINT", "SIGTERM"]
-    assert not station.is_open
+        run(supervisor, "name_signals", interrupted=once_printed(supervisor, "sleeping"))
+    assert supervisor.take_log().split() == ["SIGINT", "SIGTERM"]
+    assert not supervisor.is_open
 
 
 def test_a_crash_at_exit_is_no_failure(card):
-    station = card()
-    assert run(station, "crash_at_exit").verified
-    station.close()
-    assert station.take_log().startswith("closed cleanly\nlast words")
+    supervisor = card()
+    assert run(supervisor, "crash_at_exit").verified
+    supervisor.close()
+    assert supervisor.take_log().startswith("closed cleanly\nlast words")
 
 
 def test_output_is_bounded_and_printable(card):
-    station = card()
-    run(station, "flood")
-    log = station.take_log()
+    supervisor = card()
+    run(supervisor, "flood")
+    log = supervisor.take_log()
     assert log.endswith("the end\n")
     assert "\0" not in log
     assert len(log) < 300_000
-    assert sum(f.stat().st_size for f in station.folder.glob("logs/*")) < 2.1 * MAX_FILE_BYTES
+    assert sum(f.stat().st_size for f in supervisor.folder.glob("logs/*")) < 2.1 * MAX_FILE_BYTES
 
 
 def test_restarts_leak_no_descriptor(card):
-    station, worker = card(), psutil.Process()
-    station.hold()
+    supervisor, worker = card(), psutil.Process()
+    supervisor.hold()
     before = worker.num_fds()
     for _ in range(2):
         with pytest.raises(ExecutorFailed):
-            run(station, "crash")
+            run(supervisor, "crash")
     wait_until(lambda: worker.num_fds() <= before)
 
 
@@ -212,16 +212,16 @@ class TestOpening:
         monkeypatch.setenv("TT_SCRIPT", script)
         host.held_by(0, 47, 47)
         host.write("proc/47/comm", "pytest")
-        station = card(open_timeout_s=timeout_s)
+        supervisor = card(open_timeout_s=timeout_s)
         with pytest.raises(DeviceBusy, match=r"held by process 47 \(pytest\)"):
-            station.probe()
-        assert not station.is_open
+            supervisor.probe()
+        assert not supervisor.is_open
 
     def test_it_can_be_interrupted(self, card, monkeypatch):
         monkeypatch.setenv("TT_SCRIPT", "hang")
-        station = card()
+        supervisor = card()
         with pytest.raises(Interrupted):
-            station.open(interrupted=once_printed(station, "hanging"))
+            supervisor.open(interrupted=once_printed(supervisor, "hanging"))
 
     def test_an_executor_that_sees_other_chips_is_stopped(self, card, monkeypatch):
         monkeypatch.setenv("TT_SCRIPT_CHIPS", "4")
@@ -231,14 +231,14 @@ class TestOpening:
 
 WORKER = """
 import sys, threading
-from tests.support.stations import order
+from tests.support.supervisors import order
 from ttbench.settings import Settings
 from ttbench_worker.devices.specs import resolve
-from ttbench_worker.station import Station, StationOptions
+from ttbench_worker.supervisor import ExecutorSupervisor, SupervisorOptions
 
-station = Station(resolve(sys.argv[1], Settings())[0], Settings(), StationOptions())
-station.run(order("start_child"), timeout_s=60)
-station.run(order(sys.argv[2]), timeout_s=600, interrupted=lambda: print(station.take_log()))
+supervisor = ExecutorSupervisor(resolve(sys.argv[1], Settings())[0], Settings(), SupervisorOptions())
+supervisor.run(order("start_child"), timeout_s=60)
+supervisor.run(order(sys.argv[2]), timeout_s=600, interrupted=lambda: print(supervisor.take_log()))
 """
 
 

@@ -13,7 +13,7 @@ import pytest
 from tests.support import clusters
 from tests.support.needs import need_simulator, shared_file
 from tests.support.ops import SAMPLES, op_request
-from tests.support.stations import all_ended, bare_python, family, wait_until
+from tests.support.supervisors import all_ended, bare_python, family, wait_until
 from ttbench.errors import Conflict
 from ttbench.topology.descriptor import parse_descriptor, read_descriptor
 from ttbench_worker.devices.kernel_cache import KernelCache
@@ -22,10 +22,10 @@ TTNN_IMPORTS = ("numpy", "loguru", "networkx", "graphviz", "yaml", "click", "ml_
 WORKER = """
 from ttbench.settings import Settings
 from ttbench_worker.devices.specs import resolve
-from ttbench_worker.station import Station, StationOptions
+from ttbench_worker.supervisor import ExecutorSupervisor, SupervisorOptions
 
-station = Station(resolve("sim:wormhole", Settings())[0], Settings(), StationOptions())
-station.open()
+supervisor = ExecutorSupervisor(resolve("sim:wormhole", Settings())[0], Settings(), SupervisorOptions())
+supervisor.open()
 input("open\\n")
 """
 
@@ -43,26 +43,28 @@ def _ttnn():
     ],
     ids=["ours", "tt-umd's"],
 )
-def test_each_pinned_executor_sees_exactly_its_chip(stations, tmp_path, find_file):
+def test_each_pinned_executor_sees_exactly_its_chip(supervisors, tmp_path, find_file):
     file = find_file(tmp_path)
-    pinned = [stations(f"mock:{file}:{chip}") for chip in (0, 1)]
+    pinned = [supervisors(f"mock:{file}:{chip}") for chip in (0, 1)]
     with ThreadPoolExecutor() as pool:
-        descriptions = list(pool.map(lambda station: station.open(), pinned))
+        descriptions = list(pool.map(lambda supervisor: supervisor.open(), pinned))
     seen = [[chip.unique_id for chip in parse_descriptor(d.cluster).chips] for d in descriptions]
     assert seen == [[chip.unique_id] for chip in read_descriptor(file).chips[:2]]
     assert pinned[0].probe() is None
     with pytest.raises(Conflict, match=f"chip 1 of {file.name}"):
-        stations(f"mock:{file}:1").hold()
+        supervisors(f"mock:{file}:1").hold()
 
 
-def test_simulators_run_side_by_side_on_loopback_and_end_with_what_started_them(stations, tmp_path):
+def test_simulators_run_side_by_side_on_loopback_and_end_with_what_started_them(
+    supervisors, tmp_path
+):
     python, _ = bare_python(tmp_path / "nightly", "ttnn", *TTNN_IMPORTS)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-uc", WORKER], **pipes) as worker:
-        station = stations("sim:blackhole", runtimes={"nightly": python})
-        assert station.open("nightly").software["simulator"].startswith("wolfpine")
+        supervisor = supervisors("sim:blackhole", runtimes={"nightly": python})
+        assert supervisor.open("nightly").software["simulator"].startswith("wolfpine")
         assert worker.stdout.readline() == b"open\n"
-        families = [family(station.executor_pid), family(worker.pid)]
+        families = [family(supervisor.executor_pid), family(worker.pid)]
         for processes in families:
             assert any("framework.sim" in " ".join(p.cmdline()) for p in processes)
             sockets = [link for p in processes for link in p.net_connections("inet")]
@@ -72,11 +74,11 @@ def test_simulators_run_side_by_side_on_loopback_and_end_with_what_started_them(
             wait_until(lambda processes=processes: all_ended(processes))
 
 
-def clone(station, runtime="default"):
+def clone(supervisor, runtime="default"):
     """As a job would: the device's description, and the outcome."""
-    description = station.open(runtime)
+    description = supervisor.open(runtime)
     request = op_request(SAMPLES["clone"], description)
-    return description, station.run(request, runtime=runtime, timeout_s=240)
+    return description, supervisor.run(request, runtime=runtime, timeout_s=240)
 
 
 def unlink_from_original(path):
@@ -86,27 +88,27 @@ def unlink_from_original(path):
     return contents
 
 
-def test_an_edited_kernel_of_a_runtime_is_what_runs_next(stations, tmp_path):
+def test_an_edited_kernel_of_a_runtime_is_what_runs_next(supervisors, tmp_path):
     python, site = bare_python(tmp_path / "nightly", *TTNN_IMPORTS)
     for installed in Path(find_spec("ttnn").origin).parents[1].glob("ttnn*"):
         skipped = shutil.ignore_patterns("__pycache__")
         shutil.copytree(installed, site / installed.name, copy_function=os.symlink, ignore=skipped)
     unlink_from_original(site / "ttnn/__init__.py")  # ttnn looks for its kernels beside this
-    station = stations("sim:blackhole", runtimes={"nightly": python})
-    before, outcome = clone(station, "nightly")
+    supervisor = supervisors("sim:blackhole", runtimes={"nightly": python})
+    before, outcome = clone(supervisor, "nightly")
     assert outcome.verified
 
     for kernel in site.glob("ttnn/ttnn/cpp/**/clone/device/kernels/write_kernel*.cpp"):
         kernel.write_text(f"#error it was edited\n{unlink_from_original(kernel)}")
-    after, outcome = clone(station, "nightly")
+    after, outcome = clone(supervisor, "nightly")
     assert "it was edited" in outcome.error
     assert before.software["ttnn_digest"] != after.software["ttnn_digest"]
 
 
-def test_a_damaged_kernel_cache_is_set_aside_and_rebuilt(stations):
-    station = stations("sim:blackhole")
-    description, _ = clone(station)
-    cache = KernelCache(station.folder, description.software["ttnn_digest"])
+def test_a_damaged_kernel_cache_is_set_aside_and_rebuilt(supervisors):
+    supervisor = supervisors("sim:blackhole")
+    description, _ = clone(supervisor)
+    cache = KernelCache(supervisor.folder, description.software["ttnn_digest"])
     kernel = next(cache.folder.glob("*/kernels/*/*/brisc/brisc.elf"))
     firmware = next(cache.folder.glob("*/firmware/brisc/brisc.elf"))
     for binary in (kernel, firmware):
@@ -118,12 +120,12 @@ def test_a_damaged_kernel_cache_is_set_aside_and_rebuilt(stations):
         binary.write_bytes(whole)
     assert cache.inspect() is None
 
-    station.close()
-    station.open()  # so that the damage is met in mid-case
+    supervisor.close()
+    supervisor.open()  # so that the damage is met in mid-case
     (cache.folder / "checksums.json").unlink()  # as in a cache that an older release made
     kernel.write_bytes(kernel.read_bytes()[:1000])
-    _, outcome = clone(station)
+    _, outcome = clone(supervisor)
     assert (outcome.verified, outcome.cache) == (True, "cold")
-    assert station.take_log().count("the kernel cache is set aside") == 1
-    assert (station.folder / "damaged-cache" / kernel.relative_to(cache.folder)).exists()
-    assert clone(station)[1].cache == "warm"
+    assert supervisor.take_log().count("the kernel cache is set aside") == 1
+    assert (supervisor.folder / "damaged-cache" / kernel.relative_to(cache.folder)).exists()
+    assert clone(supervisor)[1].cache == "warm"

@@ -18,7 +18,11 @@ from ttbench_backend.protocol import NOT_COMPILED, Request
 from ttbench_worker.devices.device import Device
 from ttbench_worker.doctor.finding import Finding, fault, faults, ok, skipped
 from ttbench_worker.doctor.survey import Survey
-from ttbench_worker.executor.supervisor import Station, StationOptions, spatter_request
+from ttbench_worker.executor.supervisor import (
+    ExecutorSupervisor,
+    SupervisorOptions,
+    spatter_request,
+)
 
 _CASE_TIMEOUT_S = 300
 _OUTER, _INNER = [0, 1, 2, 3, 9, 17, 30, 45], [7, 0, 3, 5]
@@ -73,13 +77,15 @@ class Report:
 
 
 def accept(
-    spec: str, survey: Survey, settings: Settings, tell: Callable[[Finding], None]
+    spec: str, survey: Survey, settings: Settings, announce: Callable[[Finding], None]
 ) -> Report:
     """No device is opened while the survey shows a fault."""
     devices = [] if faults(survey.findings) else survey.devices
     warnings = {each.check: each.detail for each in survey.findings if each.status == "warning"}
-    stations = (Station(device, settings, StationOptions()) for device in devices)
-    trials = [try_device(station, tell, warnings.get("compiler")) for station in stations]
+    supervisors = (ExecutorSupervisor(device, settings, SupervisorOptions()) for device in devices)
+    trials = [
+        try_device(supervisor, announce, warnings.get("compiler")) for supervisor in supervisors
+    ]
     return Report(
         accepted=bool(trials) and not any(faults(trial.findings) for trial in trials),
         spec=spec,
@@ -92,35 +98,37 @@ def accept(
 
 
 def try_device(
-    station: Station, tell: Callable[[Finding], None], compiler_warning: str | None = None
+    supervisor: ExecutorSupervisor,
+    announce: Callable[[Finding], None],
+    compiler_warning: str | None = None,
 ) -> Trial:
     """`compiler_warning` says that the kernel compiler is not the one that ttnn is made for."""
-    trial = Trial(station.device.name)
+    trial = Trial(supervisor.device.name)
 
     def note(finding: Finding) -> None:
         trial.findings.append(finding)
-        tell(finding)
+        announce(finding)
 
     step = "open"
     try:
-        description = trial.description = station.open()
+        description = trial.description = supervisor.open()
         note(ok(step, f"{trial.device} is a {description.device_class}"))
         step = "pinning"
-        if station.device.chips:
-            note(_check_pinning(station.device, description))
+        if supervisor.device.chips:
+            note(_check_pinning(supervisor.device, description))
         if description.fidelity == "mock":
             note(skipped("kernels", "a mock device runs no kernels or ops"))
         elif not faults(trial.findings):
             for check in _checks(description):
                 step = check.topic
-                note(_run(station, check, compiler_warning))
-        trial.sensors = station.sensors()
+                note(_run(supervisor, check, compiler_warning))
+        trial.sensors = supervisor.sensors()
     except TTBenchError as error:  # a chip that has hung or crashed is not tried again
         note(fault(step, str(error)))
     finally:
-        station.release()
-    trial.environment = {k: v for k, v in station.environment.items() if k.startswith("TT_")}
-    trial.log = station.take_log()
+        supervisor.release()
+    trial.environment = {k: v for k, v in supervisor.environment.items() if k.startswith("TT_")}
+    trial.log = supervisor.take_log()
     return trial
 
 
@@ -176,9 +184,9 @@ def _op_request(case: Mapping[str, object], description: Description) -> Request
     return Request(kind="op", config=settled.config, options={}, seed=secrets.randbits(63))
 
 
-def _run(station: Station, check: _Check, compiler_warning: str | None) -> Finding:
+def _run(supervisor: ExecutorSupervisor, check: _Check, compiler_warning: str | None) -> Finding:
     try:
-        outcome = station.run(check.request, timeout_s=_CASE_TIMEOUT_S)
+        outcome = supervisor.run(check.request, timeout_s=_CASE_TIMEOUT_S)
     except TTBenchError as error:
         raise TTBenchError(f"{check.name}: {error}") from error
     if outcome.verified:
@@ -189,6 +197,6 @@ def _run(station: Station, check: _Check, compiler_warning: str | None) -> Findi
     if compiler_warning and (outcome.error or "").startswith(NOT_COMPILED):
         detail += f" ({compiler_warning})"
         # A card that cannot run such ops is not fit for users' jobs.
-        if check.topic == "SFPU" and station.device.fidelity == "simulated":
+        if check.topic == "SFPU" and supervisor.device.fidelity == "simulated":
             return skipped(check.topic, detail)
     return fault(check.topic, detail)

@@ -43,7 +43,7 @@ def check_ttnn() -> list[Finding]:
     return [found, *_check_runtime_root(metal_root(folder)), check_compiler(metal_root(folder))]
 
 
-def fix_compiler(tell: Callable[[str], None]) -> None:
+def fix_compiler(announce: Callable[[str], None]) -> None:
     """Install the SFPI that ttnn names, unless ttnn has it. `Unavailable` says why it cannot."""
     if (folder := _ttnn_folder()) is None:
         raise Unavailable("ttnn is not installed, so nothing names an SFPI to download")
@@ -52,7 +52,7 @@ def fix_compiler(tell: Callable[[str], None]) -> None:
         return
     if (release := named_release(root)) is None:
         raise Unavailable(f"this ttnn names no SFPI release for {platform.machine()}")
-    tell(f"Downloading SFPI {release.version}, ttnn's kernel compiler")
+    announce(f"Downloading SFPI {release.version}, ttnn's kernel compiler")
     install_compiler(root, release)
 
 

@@ -22,7 +22,7 @@ import ttbench
 import ttbench_backend
 from ttbench.hardware import Description
 from ttbench_backend import protocol
-from ttbench_backend.protocol import Opening, Request
+from ttbench_backend.protocol import OpenRequest, Request
 from ttbench_worker.devices import sysfs
 from ttbench_worker.devices.device import Device
 from ttbench_worker.errors import CaseTimedOut, DeviceBusy, ExecutorFailed, Interrupted
@@ -82,7 +82,7 @@ class ExecutorProcess:
             ours.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", _STALLED_FRAME_S, 0))
         ours.setblocking(True)
         theirs.setblocking(True)
-        self._link = Connection(ours.detach())
+        self._connection = Connection(ours.detach())
         lifeline, held = os.pipe()
         self._lifeline = os.fdopen(held, "wb")  # see ttbench_backend.guard
         output = log.new_pipe()
@@ -97,7 +97,7 @@ class ExecutorProcess:
         self._family: list[psutil.Process] = []
         self._family_found_at = -math.inf
         self._replies = selectors.DefaultSelector()
-        self._replies.register(self._link, selectors.EVENT_READ)
+        self._replies.register(self._connection, selectors.EVENT_READ)
 
     @property
     def pid(self) -> int:
@@ -131,36 +131,25 @@ class ExecutorProcess:
                 total += process.memory_info().rss
         return total
 
-    def ask(
-        self,
-        message: protocol.Message,
-        blobs: Mapping[str, bytes],
-        timeout_s: float,
-        watch: Callable[[], None],
-    ) -> protocol.Message:
-        """Raises `TimeoutError`, `EOFError` if the executor is gone, or what `watch` raises."""
-        deadline = time.monotonic() + timeout_s
-        try:
-            protocol.send(self._link, message, blobs)
-        except OSError as error:
-            raise EOFError from error
+    def send(self, message: protocol.Message, blobs: Mapping[str, bytes]) -> None:
+        protocol.send(self._connection, message, blobs)
+
+    def receive(self, deadline: float, watch: Callable[[], None]) -> protocol.Message:
+        """Raises `TimeoutError`, what `watch` raises, or `EOFError` if the executor is gone."""
         while not self._replies.select(min(_WATCH_EVERY_S, deadline - time.monotonic())):
             if time.monotonic() >= deadline:
                 raise TimeoutError
-            if not self.is_running and not self._link.poll():  # a fork of it holds the socket
+            if not self.is_running and not self._connection.poll():  # a fork of it holds the socket
                 raise EOFError
             watch()
-        try:
-            return protocol.receive(self._link)[0]
-        except OSError as error:
-            raise EOFError from error
+        return protocol.receive(self._connection)[0]
 
     def stop(self, waits_s: Sequence[float], *, patience_s: float = 0) -> None:
         """Hang up, and after `patience_s` escalate. Only SIGINT lets Python close the device."""
-        if self._link.closed:
+        if self._connection.closed:
             return
         self._replies.close()
-        self._link.close()
+        self._connection.close()
         try:
             self._wait(patience_s)
             for number, wait_s in zip((signal.SIGINT, signal.SIGTERM), waits_s, strict=True):
@@ -182,9 +171,11 @@ class ExecutorProcess:
             self._process.wait(timeout_s)
 
 
-def _spawn(launch: Launch, link: int, lifeline: int, output: int) -> "subprocess.Popen[bytes]":
+def _spawn(
+    launch: Launch, connection: int, lifeline: int, output: int
+) -> "subprocess.Popen[bytes]":
     plan = {
-        "link": link,
+        "connection": connection,
         "lifeline": lifeline,
         "locks": launch.locks,
         "cores": launch.cores,
@@ -198,7 +189,7 @@ def _spawn(launch: Launch, link: int, lifeline: int, output: int) -> "subprocess
         stdin=subprocess.DEVNULL,
         stdout=output,
         stderr=output,
-        pass_fds=(link, lifeline, *launch.locks),
+        pass_fds=(connection, lifeline, *launch.locks),
         start_new_session=True,
     )
 
@@ -206,7 +197,7 @@ def _spawn(launch: Launch, link: int, lifeline: int, output: int) -> "subprocess
 # A conversation with one executor, and what its silences and errors mean.
 
 
-class Session:
+class ExecutorClient:
     """Whatever is raised, the executor has been stopped by then."""
 
     def __init__(
@@ -220,14 +211,14 @@ class Session:
         self.process = ExecutorProcess(launch, log)
 
     def open(
-        self, opening: Opening, timeout_s: float, interrupted: Callable[[], bool]
+        self, opening: OpenRequest, timeout_s: float, interrupted: Callable[[], bool]
     ) -> Description:
         def watch() -> None:
             _raise_if(interrupted)
             self._raise_if_waiting_for_chip()
 
         try:
-            reply = self._ask(vars(opening), {}, timeout_s, watch)
+            reply = self._exchange(vars(opening), {}, timeout_s, watch)
         except TimeoutError:
             if holder := self._other_holder():
                 raise DeviceBusy(f"{self._device.name} is held by {holder}") from None
@@ -243,7 +234,7 @@ class Session:
             self._fail(f"pinning failed: the executor of {self._device.name} sees {seen} chips")
         return description
 
-    def ask(
+    def exchange(
         self, action: str, request: Request, timeout_s: float, interrupted: Callable[[], bool]
     ) -> protocol.Message:
         fields = {key: value for key, value in vars(request).items() if key != "blobs"}
@@ -251,7 +242,9 @@ class Session:
         self._log.begin_request()
         self._fail_if_over_memory()  # short cases end before any watch, and may still leak
         try:
-            reply = self._ask(message, request.blobs, timeout_s, lambda: _raise_if(interrupted))
+            reply = self._exchange(
+                message, request.blobs, timeout_s, lambda: _raise_if(interrupted)
+            )
         except TimeoutError:
             raise CaseTimedOut(f"the case ran past its limit of {timeout_s:g} s") from None
         error = reply.get("error") or reply["value"].get("error") or ""
@@ -266,7 +259,7 @@ class Session:
         """How the executor ends is not looked at: ttnn may crash at exit after a clean close."""
         self.process.stop(self._waits_s, patience_s=max(self._waits_s[0], _CLOSE_WAIT_S))
 
-    def _ask(
+    def _exchange(
         self,
         message: protocol.Message,
         blobs: Mapping[str, bytes],
@@ -277,9 +270,14 @@ class Session:
             watch()
             self._fail_if_over_memory()
 
+        deadline = time.monotonic() + timeout_s
         try:
-            return self.process.ask(message, blobs, timeout_s, watch_all)
-        except EOFError:
+            self.process.send(message, blobs)
+            return self.process.receive(deadline, watch_all)
+        except TimeoutError:
+            self.process.stop(self._waits_s)
+            raise
+        except (EOFError, OSError):
             self.process.stop(self._waits_s, patience_s=_CRASH_WAIT_S)
             self._fail_by_crash()
         except DeviceBusy:

@@ -12,14 +12,14 @@ from ttbench.hardware import DEFAULT_RUNTIME, Description
 from ttbench.kinds import get_kind
 from ttbench.settings import Settings
 from ttbench_backend import host, protocol
-from ttbench_backend.protocol import Opening, Outcome, Request
+from ttbench_backend.protocol import OpenRequest, Outcome, Request
 from ttbench_worker.devices import builds, environment, locks, reset, sysfs
 from ttbench_worker.devices.cores import allowed_cores, executor_cores
 from ttbench_worker.devices.device import Device, file_name
 from ttbench_worker.devices.kernel_cache import KernelCache
 from ttbench_worker.errors import CaseTimedOut, DiskFull, ExecutorFailed
 from ttbench_worker.executor.log import ExecutorLog
-from ttbench_worker.executor.process import Launch, Session
+from ttbench_worker.executor.process import ExecutorClient, Launch
 
 _CARD_WAITS_S = (60.0, 15.0)
 _OTHER_WAITS_S = (0.5, 0.5)
@@ -33,7 +33,7 @@ _PROBE_CASES = [
 
 
 @dataclass(frozen=True, kw_only=True)
-class StationOptions:
+class SupervisorOptions:
     runtimes: Mapping[str, str] = field(default_factory=dict)  # name to Python
     open_timeout_s: float = 300
     stop_waits_s: tuple[float, float] | None = None  # after SIGINT and SIGTERM; None suits the kind
@@ -45,7 +45,7 @@ class StationOptions:
 
 @dataclass(frozen=True)
 class _Open:
-    session: Session
+    client: ExecutorClient
     runtime: str
     build: builds.Build
     cache: KernelCache
@@ -56,10 +56,10 @@ def _never() -> bool:
     return False
 
 
-class Station:
+class ExecutorSupervisor:
     """For one thread at a time. Failures are those of `ttbench_worker.errors`."""
 
-    def __init__(self, device: Device, settings: Settings, options: StationOptions) -> None:
+    def __init__(self, device: Device, settings: Settings, options: SupervisorOptions) -> None:
         self.device = device
         self.folder = settings.data / "devices" / file_name(device.name)
         self.environment: Mapping[str, str] = {}  # the latest executor's
@@ -78,7 +78,7 @@ class Station:
 
     @property
     def executor_pid(self) -> int | None:
-        process = self._open.session.process if self._open else None
+        process = self._open.client.process if self._open else None
         return process.pid if process and process.is_running else None
 
     @property
@@ -107,7 +107,7 @@ class Station:
         """Stop the executor, and keep the locks."""
         opened, self._open = self._open, None
         if opened:
-            opened.session.close()
+            opened.client.close()
 
     def run(
         self,
@@ -117,7 +117,7 @@ class Station:
         timeout_s: float,
         interrupted: Callable[[], bool] = _never,
     ) -> Outcome:
-        reply = self._ask("run", request, runtime, timeout_s, interrupted)
+        reply = self._exchange("run", request, runtime, timeout_s, interrupted)
         if "error" in reply:
             return Outcome(verified=False, error=reply["error"])
         return Outcome(**reply["value"])
@@ -131,7 +131,7 @@ class Station:
         interrupted: Callable[[], bool] = _never,
     ) -> dict[str, Any]:
         """What the backend says of the case, or `{"error": text}` if asking it raised."""
-        reply = self._ask("check", request, runtime, timeout_s, interrupted)
+        reply = self._exchange("check", request, runtime, timeout_s, interrupted)
         return dict(reply.get("value", reply))
 
     def probe(self) -> str | None:
@@ -167,7 +167,7 @@ class Station:
     def take_log(self) -> str:
         return self._log.take()
 
-    def _ask(
+    def _exchange(
         self,
         action: str,
         request: Request,
@@ -180,7 +180,7 @@ class Station:
         """A failure is the case's own only if the disk has room and the kernel cache is sound."""
         opened = self._opened(runtime, interrupted)
         try:
-            reply = opened.session.ask(action, request, timeout_s, interrupted)
+            reply = opened.client.exchange(action, request, timeout_s, interrupted)
         except (ExecutorFailed, CaseTimedOut) as failure:
             self.close()
             self._require_room(str(failure))
@@ -200,7 +200,7 @@ class Station:
                 return reply
             self.close()
         # The next executor's start sets the damaged cache aside.
-        return self._ask(action, request, runtime, timeout_s, interrupted, may_retry=False)
+        return self._exchange(action, request, runtime, timeout_s, interrupted, may_retry=False)
 
     def _require_room(self, error: str = "") -> None:
         if reason := self.full_disk() or disks.complaint_of_room(error):
@@ -247,14 +247,14 @@ class Station:
             or int(_MEMORY_SHARE * host.memory_bytes()),
         )
         waits_s = self._options.stop_waits_s or (_CARD_WAITS_S if is_card else _OTHER_WAITS_S)
-        session = Session(device, launch, self._log, waits_s)
-        opening = Opening(
+        client = ExecutorClient(device, launch, self._log, waits_s)
+        opening = OpenRequest(
             backend=device.backend,
             fidelity=device.fidelity,
             card=device.card,
             cache_folder=str(cache.folder),
         )
-        found = session.open(opening, self._options.open_timeout_s, interrupted)
+        found = client.open(opening, self._options.open_timeout_s, interrupted)
         cache.inspect()  # for the firmware's checksums
         software = {"ttbench": __version__, "runtime": runtime, f"{library}_digest": build.digest}
         if is_card and (driver := sysfs.driver_version()):
@@ -266,7 +266,7 @@ class Station:
             description = replace(
                 description, host_memory_bytes=min(description.host_memory_bytes, ceiling)
             )
-        return _Open(session, runtime, build, cache, description)
+        return _Open(client, runtime, build, cache, description)
 
     def _sound_cache(self, runtime: str, build: builds.Build) -> KernelCache:
         cache = self._caches.get(runtime)

@@ -1,4 +1,4 @@
-"""Stations for tests, on real devices or with the scripted backend in place of ttnn."""
+"""Supervisors for tests, on real devices or with the scripted backend in place of ttnn."""
 
 import time
 import venv
@@ -11,7 +11,7 @@ import pytest
 
 from ttbench_backend.protocol import Request
 from ttbench_worker.devices.specs import resolve
-from ttbench_worker.executor.supervisor import Station, StationOptions
+from ttbench_worker.executor.supervisor import ExecutorSupervisor, SupervisorOptions
 
 ADDRESS = "00ff:c1:00.0"  # in a PCI domain that no real card is in
 _SCRIPT = Path(__file__).with_name("scripted_backend.py")
@@ -71,24 +71,24 @@ def all_ended(processes):
 
 
 @pytest.fixture
-def stations(host):
-    """Makes a station for a SPEC, and releases it afterwards."""
+def supervisors(host):
+    """Makes a supervisor for a SPEC, and releases it afterwards."""
     made = []
 
     def make(spec, **options):
         (device,) = resolve(spec, host.settings)
-        made.append(Station(device, host.settings, StationOptions(**options)))
+        made.append(ExecutorSupervisor(device, host.settings, SupervisorOptions(**options)))
         return made[-1]
 
     yield make
-    for station in made:
-        station.release()
+    for supervisor in made:
+        supervisor.release()
 
 
 @pytest.fixture
-def card(host, stations, tmp_path, monkeypatch):
-    """Makes a station for the host's one card, whose backend is scripted."""
+def card(host, supervisors, tmp_path, monkeypatch):
+    """Makes a supervisor for the host's one card, whose backend is scripted."""
     host.add_chip(0, ADDRESS)
     install_script(tmp_path / "site")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
-    return lambda **options: stations("tt:0", **{"stop_waits_s": (0.1, 0.1)} | options)
+    return lambda **options: supervisors("tt:0", **{"stop_waits_s": (0.1, 0.1)} | options)
