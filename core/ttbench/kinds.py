@@ -37,6 +37,7 @@ class Suite:
     """A job's cases, checked and expanded, but not yet settled for a device."""
 
     cases: list[Case]
+    written: list[object]  # the cases as they were sent, with each long array as its digest
     warnings: list[str] = field(default_factory=list)
     blobs: dict[str, bytes] = field(default_factory=dict)  # see ttbench.arrays
     mesh: tuple[int, int] = (1, 1)  # the smallest mesh that can run every case
@@ -107,6 +108,11 @@ def content_digest(value: object) -> str:
     """A digest of JSON data that does not depend on the order of its keys."""
     text = json.dumps(value, sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(text.encode()).hexdigest()
+
+
+def document_digest(value: object) -> bytes:
+    """The key under which the store keeps JSON that many rows share."""
+    return bytes.fromhex(content_digest(value))[:16]
 
 
 def series_id(

@@ -85,7 +85,7 @@ def claim(session: Session, registration: Registration) -> Claim | None:
     workers.requeue_orphans(
         session, registration.device
     )  # the reply to its last claim can get lost
-    if device.condition != "ready" or devices.is_withheld(device):
+    if device.condition != "ready" or device.withheld:
         return None
     if not (waiting := _lock_candidates(session, devices.lanes_of(device))):
         return None
@@ -112,7 +112,7 @@ def reason_to_yield(
 ) -> str | None:
     """Why the job should leave its device between two cases, if it should."""
     device = workers.own_row(session, registration)
-    if devices.is_withheld(device):
+    if device.withheld:
         return f"{registration.device} was {'drained' if device.drained else 'reserved'}"
     time = now(session)
     candidates = session.scalars(

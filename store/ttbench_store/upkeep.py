@@ -8,8 +8,9 @@ from sqlalchemy import select
 from ttbench.errors import Unavailable
 from ttbench_store.database import Database, Session, now
 from ttbench_store.devices import reservations
+from ttbench_store.devices import service as devices
 from ttbench_store.jobs import lifecycle, storage
-from ttbench_store.tables.devices import WITHHELD, DeviceRow
+from ttbench_store.tables.devices import DeviceRow
 from ttbench_store.tables.jobs import JobRow
 from ttbench_store.users import shares
 
@@ -49,11 +50,7 @@ def recover(session: Session) -> None:
         lifecycle.lose_lease(session, job, time)
     reservations.expire(session, time)
 
-    serving = select(DeviceRow.name).where(
-        DeviceRow.alive_until > time,
-        DeviceRow.condition.in_(["ready", "suspect"]),
-        ~WITHHELD,
-    )
+    serving = select(DeviceRow.name).where(devices.takes_work(time))
     stranded = select(JobRow).where(
         JobRow.resumes_on.not_in(serving), JobRow.resumes_on.is_not(None)
     )

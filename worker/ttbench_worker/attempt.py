@@ -3,9 +3,10 @@
 import logging
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from threading import Event
+from typing import Any, Protocol
 
 from ttbench import arrays
 from ttbench.hardware import DEFAULT_RUNTIME, Description
@@ -17,7 +18,6 @@ from ttbench_store.database import RetryingStore
 from ttbench_store.jobs import storage
 from ttbench_store.workers import Registration
 from ttbench_worker.errors import CaseTimedOut, DeviceBusy, ExecutorFailed, Interrupted
-from ttbench_worker.executor.supervisor import ExecutorSupervisor
 from ttbench_worker.health import AMONG_LAST, WRONG_ANSWERS, Health
 from ttbench_worker.measurement import measurement, summary
 
@@ -26,11 +26,31 @@ log = logging.getLogger(__name__)
 _YIELD_CHECK_S = 0.25
 
 
+class CaseRunner(Protocol):
+    """What runs a job's cases on a device. It raises the errors of `ttbench_worker.errors`."""
+
+    def open(self, runtime: str, interrupted: Callable[[], bool]) -> Description:
+        """Get ready for a job, and describe the device as that job will see it."""
+
+    def run(
+        self, request: Request, *, timeout_s: float, runtime: str, interrupted: Callable[[], bool]
+    ) -> Outcome: ...
+
+    def check(
+        self, request: Request, *, timeout_s: float, runtime: str, interrupted: Callable[[], bool]
+    ) -> dict[str, Any]: ...
+
+    def take_log(self) -> str:
+        """What was printed since the last call."""
+
+    def sensors(self) -> dict[str, Any]: ...
+
+
 @dataclass(kw_only=True)
 class Attempt:
     store: RetryingStore
     registration: Registration
-    supervisor: ExecutorSupervisor
+    runner: CaseRunner
     health: Health
     claim: Claim
     time_slice_s: float
@@ -40,9 +60,9 @@ class Attempt:
 
     def run(self) -> None:
         """Raises `ClaimLost` if the job has passed to someone else."""
-        self.supervisor.take_log()  # what came before is not this job's
+        self.runner.take_log()  # what came before is not this job's
         try:
-            self.description = self.supervisor.open(self.claim.runtime, self.interrupt.is_set)
+            self.description = self.runner.open(self.claim.runtime, self.interrupt.is_set)
             self._run_cases()
         except Interrupted:
             self._suspect(f"job {self.claim.job_id} was stopped in mid-case")
@@ -55,9 +75,7 @@ class Attempt:
             if self.description is None and self.claim.runtime == DEFAULT_RUNTIME:
                 self._hand_back(str(failure))  # none of the job ran, and the probe opens it alike
             else:
-                self.store.write(
-                    attempts.crash, self.claim, failure.cause, self.supervisor.take_log()
-                )
+                self.store.write(attempts.crash, self.claim, failure.cause, self.runner.take_log())
 
     def _run_cases(self) -> None:
         checked_at = time.monotonic()
@@ -86,7 +104,7 @@ class Attempt:
         """Record the case's result, and say why the device can run no more, if it cannot."""
         request, began = self._request(case), time.monotonic()
         try:
-            outcome = self.supervisor.run(
+            outcome = self.runner.run(
                 request,
                 runtime=self.claim.runtime,
                 timeout_s=self.claim.timeout_s,
@@ -112,7 +130,7 @@ class Attempt:
 
     def _check(self, number: int, case: Case) -> None:
         try:
-            answer = self.supervisor.check(
+            answer = self.runner.check(
                 self._request(case),
                 runtime=self.claim.runtime,
                 timeout_s=self.claim.timeout_s,
@@ -138,11 +156,11 @@ class Attempt:
         self, number: int, case: Case, outcome: Outcome, began: float, *, crashed: bool = False
     ) -> None:
         assert self.description is not None
-        took_s, sensors = time.monotonic() - began, self.supervisor.sensors()
+        took_s, sensors = time.monotonic() - began, self.runner.sensors()
         result = measurement(
             self.claim, number, case, outcome, self.registration.device, self.description, sensors
         )
-        line, output = summary(result), self.supervisor.take_log()
+        line, output = summary(result), self.runner.take_log()
         self.store.write(attempts.record, self.claim, result, took_s, line, output, crashed=crashed)
         log.log(logging.DEBUG if result.verified else logging.WARNING, "%s", line)
 
@@ -152,4 +170,4 @@ class Attempt:
 
     def _hand_back(self, why: str) -> None:
         log.info("leaves the device: %s", why)
-        self.store.write(attempts.hand_back, self.claim, why, self.supervisor.take_log())
+        self.store.write(attempts.hand_back, self.claim, why, self.runner.take_log())

@@ -102,7 +102,7 @@ class Worker:
         self._attempt = attempt = Attempt(
             store=self._store,
             registration=self._registration,
-            supervisor=self._supervisor,
+            runner=self._supervisor,
             health=self.health,
             claim=claim,
             time_slice_s=self._settings.time_slice_s,

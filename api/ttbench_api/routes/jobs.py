@@ -123,7 +123,7 @@ async def check(
         return _spooled(pending)
     known = await database.read_async(jobs.cached_answers, pending.keys)
     if unknown := pending.unknown(known):
-        job = await database.write_async(jobs.submit_check, caller.name, pending.plan(unknown))
+        job = await database.write_async(jobs.submit, caller.name, pending.plan(unknown))
         waker.wake_for(job.id)
         await watcher.until_ended(job, _MOCK_WAIT_S)
         known |= await database.write_async(jobs.collect_answers, job.id, list(unknown))

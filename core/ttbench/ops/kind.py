@@ -55,7 +55,8 @@ def resolve(cases: Sequence[object], options: Mapping[str, object]) -> Suite:
                     bytes=call.bytes_moved(),
                 )
             )
-    return Suite(cases=resolved, mesh=_enclosing({tuple(each.config["mesh"]) for each in resolved}))
+    mesh = _enclosing({tuple(each.config["mesh"]) for each in resolved})
+    return Suite(cases=resolved, written=list(cases), mesh=mesh)
 
 
 def expanded_size(cases: Sequence[object]) -> int:

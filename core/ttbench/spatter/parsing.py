@@ -61,6 +61,7 @@ _SPATTER_ELEMENTS = 8_124_999_999  # Spatter shares this among a suite's cases a
 @dataclass(frozen=True, kw_only=True)
 class Draft:
     path: str  # such as cases[2]
+    given: dict[str, object]  # the keys that are known, under their proper names
     name: str
     kernel: str
     patterns: dict[str, Pattern]  # those that were given
@@ -84,6 +85,7 @@ def _read_case(case: object, path: str, scale: Fraction, warn: Warn) -> Draft:
     numbers["count"] = max(1, int(numbers["count"] * scale))
     draft = Draft(
         path=path,
+        given=given,
         name=_read_name(given.get("name", ""), f"{path}.name"),
         kernel=read_kernel(given.get("kernel", "gather"), f"{path}.kernel"),
         patterns=patterns,
@@ -256,7 +258,14 @@ def resolve(cases: Sequence[object], options: Mapping[str, object]) -> Suite:
                 bytes=draft.bytes,
             )
         )
-    return Suite(cases=resolved, warnings=warnings.lines(), blobs=blobs)
+    written = list(map(_as_written, drafts, resolved))
+    return Suite(cases=resolved, written=written, warnings=warnings.lines(), blobs=blobs)
+
+
+def _as_written(draft: Draft, case: Case) -> object:
+    """A listed pattern takes the form that it has in the configuration, which is never large."""
+    listed = [key for key, pattern in draft.patterns.items() if not pattern.typed]
+    return draft.given | {key: case.config[key] for key in listed}
 
 
 def expanded_size(cases: Sequence[object]) -> int:

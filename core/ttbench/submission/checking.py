@@ -54,7 +54,7 @@ class PendingCheck:
         assert self.mock is not None
         mock, kind = self.mock, self.request.kind
         where = placement(kind, list(cases.values()), mock.description, mock.name)
-        return Plan(request=self.request, placements=[where], warnings=[], blobs={})
+        return Plan(request=self.request, placements=[where], warnings=[], blobs={}, is_check=True)
 
     def answered(self, answers: Answers) -> Check:
         for case, key in zip(self.check.cases, self.keys, strict=True):

@@ -36,10 +36,11 @@ class Placement:
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    request: JobRequest  # without its cases, which can be large
+    request: JobRequest  # with the suite's `written` cases
     placements: list[Placement]  # one, or one for each device
     warnings: list[str]
     blobs: dict[str, bytes]
+    is_check: bool = False  # an unlisted job, which only asks a mock cluster about its cases
 
 
 def expands_to_large_job(body: bytes) -> bool:
@@ -54,7 +55,7 @@ def resolve(body: Body) -> tuple[JobRequest, Suite]:
         suite = get_kind(request.kind).resolve(request.cases, request.options)
     except RecursionError:
         raise InvalidInput("nested too deeply", field="cases") from None
-    return request.model_copy(update={"cases": []}), suite
+    return request.model_copy(update={"cases": suite.written}), suite
 
 
 def plan_job(body: Body, devices: Sequence[Device], max_timeout_s: float = math.inf) -> Plan:

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from sqlalchemy import select
+from sqlalchemy import BindParameter, ColumnElement, select
 
 from ttbench import scheduling
 from ttbench.errors import Conflict, InvalidInput, NotFound
@@ -84,9 +84,15 @@ def lanes_of(row: DeviceRow) -> list[str]:
     return scheduling.lanes_served_by(row.name, row.device_class, row.runtimes)
 
 
-def is_withheld(row: DeviceRow) -> bool:
-    """Whether people have taken it out of service."""
-    return row.drained or row.reserved_by is not None
+def takes_work(time: datetime | BindParameter[datetime]) -> ColumnElement[bool]:
+    """`Device.takes_work` as SQL. It must agree with `_state`, and a test sees that it does."""
+    sound = DeviceRow.condition.in_(["ready", "suspect"])
+    return (
+        (DeviceRow.alive_until > time)
+        & sound
+        & ~DeviceRow.drained
+        & DeviceRow.reserved_by.is_(None)
+    )
 
 
 def _state(row: DeviceRow, time: datetime, job_id: int | None) -> DeviceState:

@@ -1,6 +1,8 @@
 """How a job changes state, and its log. The caller holds the lock on the job's row."""
 
+from collections.abc import Sequence
 from datetime import datetime
+from typing import Any
 
 from sqlalchemy import delete, select, update
 
@@ -30,12 +32,16 @@ def lane_of(job: JobRow) -> str:
 def end(
     session: Session, job: JobRow, time: datetime, state: str, error: str | None = None
 ) -> None:
-    _release(session, job, time)
+    """Every job reaches its final state here: a parent does so with its last child."""
+    if job.role != "parent":
+        _release(session, job, time)
+        log(session, job, time, f"{state}: {error}" if error else state)
     job.state, job.lane, job.resumes_on, job.finished_at = state, None, None, time
     job.error = error and printable(error)
-    log(session, job, time, f"{state}: {error}" if error else state)
-    if job.role == "run" and job.parent_id is None:
-        storage.release(session, job.id, [job.id], job.cases_done)
+    if job.role != "check" and job.parent_id is None:
+        members = _children(session, job) if job.role == "parent" else [job]
+        furthest = max(each.cases_done for each in members)
+        storage.release(session, job.id, [each.id for each in members], furthest)
     update_parent(session, job, time)
 
 
@@ -79,11 +85,7 @@ def update_parent(session: Session, child: JobRow, time: datetime) -> None:
     if child.parent_id is None:
         return
     parent = session.get_one(JobRow, child.parent_id, with_for_update={"key_share": True})
-    children = session.execute(
-        select(JobRow.id, JobRow.state, JobRow.cases_done, JobRow.cases_failed).where(
-            JobRow.parent_id == parent.id
-        )
-    ).all()
+    children = _children(session, parent)
     states = [each.state for each in children]
     parent.cases_done = sum(each.cases_done for each in children)
     parent.cases_failed = sum(each.cases_failed for each in children)
@@ -92,12 +94,14 @@ def update_parent(session: Session, child: JobRow, time: datetime) -> None:
     if any(state not in FINAL_STATES for state in states):
         parent.state = "running" if parent.started_at else "queued"
         return
-    parent.state = next(state for state in ("failed", "cancelled", "succeeded") if state in states)
-    parent.finished_at = time
-    furthest = max(each.cases_done for each in children)
-    storage.release(session, parent.id, [each.id for each in children], furthest)
-    if parent.state == "failed":
-        parent.error = f"{states.count('failed')} of {len(states)} child jobs failed"
+    state = next(each for each in ("failed", "cancelled", "succeeded") if each in states)
+    failures = f"{states.count('failed')} of {len(states)} child jobs failed"
+    end(session, parent, time, state, failures if state == "failed" else None)
+
+
+def _children(session: Session, parent: JobRow) -> Sequence[Any]:
+    query = select(JobRow.id, JobRow.state, JobRow.cases_done, JobRow.cases_failed)
+    return session.execute(query.where(JobRow.parent_id == parent.id)).all()
 
 
 def _release(session: Session, job: JobRow, time: datetime) -> None:

@@ -22,7 +22,7 @@ from ttbench.scheduling import Candidate, Slot, Start, Waiting, forecast, lanes_
 from ttbench_store.database import Session, now
 from ttbench_store.devices import service as devices
 from ttbench_store.paging import slice_page
-from ttbench_store.tables.devices import WITHHELD, DeviceRow
+from ttbench_store.tables.devices import DeviceRow
 from ttbench_store.tables.jobs import JobRow
 from ttbench_store.users import shares
 
@@ -51,9 +51,8 @@ _WAITING = select(JobRow.lane, JobRow.programs).where(
 _IDLE = select(
     DeviceRow.name, DeviceRow.identity, DeviceRow.device_class, DeviceRow.runtimes, DeviceRow.warm
 ).where(
-    DeviceRow.alive_until > bindparam("now"),
+    devices.takes_work(bindparam("now")),
     DeviceRow.condition == "ready",
-    ~WITHHELD,
     ~select(JobRow.id).where(JobRow.state == "running", JobRow.device == DeviceRow.name).exists(),
 )
 

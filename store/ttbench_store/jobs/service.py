@@ -12,7 +12,7 @@ from ttbench import arrays
 from ttbench.errors import InvalidInput, LimitReached, NotFound
 from ttbench.models.common import Page
 from ttbench.models.devices import Device
-from ttbench.models.jobs import Job, JobFilter, Progress
+from ttbench.models.jobs import Job, JobFilter, JobRequest, Progress
 from ttbench.models.users import User
 from ttbench.scheduling import why_waiting
 from ttbench.submission.planning import Placement, Plan
@@ -21,6 +21,7 @@ from ttbench_store.devices import service as devices
 from ttbench_store.jobs import lifecycle, queue, storage
 from ttbench_store.paging import newest_first
 from ttbench_store.tables.jobs import AnswerRow, CaseRow, JobRow, LogRow
+from ttbench_store.tables.results import DocumentRow
 from ttbench_store.users import audit
 from ttbench_store.users import service as users
 
@@ -57,12 +58,19 @@ def submit(
     fleet: Sequence[Device] | None = None,
     quota: int | None = None,
 ) -> Job:
-    """`quota` is the bytes that a user who is no admin may have stored."""
+    """Every job enters the queue here. `quota` is the bytes that a user who is no admin may have
+    stored."""
+    shared = _shared_columns(user, plan, now(session))
+    if plan.is_check:  # it is soon deleted, so it counts against no limit
+        return _to_models(session, [_enqueue(session, plan.placements[0], role="check", **shared)])[
+            0
+        ]
     owner = users.locked(session, user)  # one submission of a user's at a time
     if idempotency and (earlier := repeated(session, user, idempotency)):
         return earlier
     _require_room(session, user, owner.max_queued, len(plan.placements))
-    shared = _shared_columns(user, plan, now(session))
+    body = plan.request.model_dump(include={"options", "target"}) | {"cases": plan.request.cases}
+    shared["request"] = storage.keep_document(session, user, body)
     if plan.request.target.each:
         job = _enqueue_family(session, plan.placements, shared)
     else:
@@ -71,12 +79,6 @@ def submit(
     if idempotency:
         job.idempotency_key, job.body_digest = idempotency
     return _to_models(session, [job], fleet)[0]
-
-
-def submit_check(session: Session, user: str, plan: Plan) -> Job:
-    shared = _shared_columns(user, plan, now(session))
-    job = _enqueue(session, plan.placements[0], role="check", **shared)
-    return _to_models(session, [job])[0]
 
 
 def _require_room(session: Session, user: str, limit: int, adding: int) -> None:
@@ -161,6 +163,16 @@ def _enqueue(session: Session, placement: Placement, **columns: Any) -> JobRow:
 
 def get(session: Session, job_id: int) -> Job:
     return _to_models(session, [_listed(session, job_id)])[0]
+
+
+def request_of(session: Session, job_id: int) -> JobRequest | None:
+    """What was submitted, with each long listed pattern as its digest. A child has its parent's
+    request, and a job from before migration 0006 has none."""
+    job = _listed(session, job_id)
+    if job.request is None:
+        return None
+    own = {key: getattr(job, key) for key in ("kind", "labels", "priority", "timeout_s")}
+    return JobRequest.model_validate(session.get_one(DocumentRow, job.request).body | own)
 
 
 def get_many(session: Session, ids: Collection[int]) -> list[Job]:

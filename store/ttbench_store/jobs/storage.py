@@ -6,11 +6,14 @@ A row of `holdings` says that a user needs some bytes, either until a job ends o
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from pydantic_core import to_json
 from sqlalchemy import delete, func, select, update
 
 from ttbench.errors import LimitReached
+from ttbench.kinds import document_digest
 from ttbench_store.database import Session, insert
 from ttbench_store.tables.jobs import BlobRow, CaseRow, HoldingRow
+from ttbench_store.tables.results import DocumentRow
 
 _RETRY_AFTER_S = 60
 _FREED_AT_ONCE = 64
@@ -51,6 +54,15 @@ def hold(
         rows.append({"digest": digest, "bytes": len(patterns[digest]), "first_case": first})
     owned = [{"user": user, "job_id": job_id, **row} for row in rows]
     session.connection().execute(insert(session, HoldingRow), owned)
+
+
+def keep_document(session: Session, user: str, body: dict[str, Any]) -> bytes:
+    """Store JSON for good, and return its digest. It counts for the first user who stores it."""
+    row = {"digest": (digest := document_digest(body)), "body": body}
+    statement = insert(session, DocumentRow).on_conflict_do_nothing().returning(DocumentRow.digest)
+    if session.connection().scalar(statement, row):
+        hold(session, user, len(to_json(body)), {})
+    return digest
 
 
 def used(session: Session, user: str) -> int:

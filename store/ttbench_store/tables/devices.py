@@ -36,6 +36,11 @@ class DeviceRow(Table):
     reserved_until: Mapped[datetime | None]
     reserved_monotonic: Mapped[float | None]  # `reserved_from`, by its worker's monotonic clock
 
+    @property
+    def withheld(self) -> bool:
+        """Whether people have taken it out of service."""
+        return self.drained or self.reserved_by is not None
+
 
 class TurnRow(Table):
     """A user's latest run of reservations of a device, which count toward one limit."""
@@ -48,10 +53,6 @@ class TurnRow(Table):
     user: Mapped[str] = mapped_column(ForeignKey("users.name"), primary_key=True)
     held_s: Mapped[float]  # of the reservations that have ended
     ended_at: Mapped[datetime]
-
-
-# People have taken the device out of service.
-WITHHELD = DeviceRow.drained | DeviceRow.reserved_by.is_not(None)
 
 
 # An operator's cluster descriptor.

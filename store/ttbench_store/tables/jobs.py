@@ -23,6 +23,7 @@ class JobRow(Table):
     rank: Mapped[int]  # the priority negated, so that one ascending index gives the order
     timeout_s: Mapped[float]
     warnings: Mapped[list[Any]]
+    request: Mapped[bytes | None]  # the digest of a document: its cases, options and target
     idempotency_key: Mapped[str | None]
     body_digest: Mapped[str | None]
     # `run`; `parent`, which has a child for each chip and is never claimed itself;

@@ -14,7 +14,7 @@ UNANALYSED = "analysed < revision AND revision >= 6"  # a shorter line cannot ho
 
 
 class DocumentRow(Table):
-    """JSON that many results share, stored once."""
+    """JSON that many results or jobs share, stored once."""
 
     __tablename__ = "documents"
 

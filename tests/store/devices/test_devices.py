@@ -1,9 +1,14 @@
+from itertools import product
+
 import pytest
+from sqlalchemy import select
 
 from ttbench.errors import Conflict, Forbidden, InvalidInput, LimitReached
 from ttbench_store import workers
+from ttbench_store.database import now
 from ttbench_store.devices import reservations
 from ttbench_store.devices import service as devices
+from ttbench_store.tables.devices import DeviceRow
 from ttbench_store.upkeep import recover
 from ttbench_store.users import audit
 from ttbench_store.users import service as users
@@ -66,3 +71,25 @@ def test_removing_a_device_fails_only_the_jobs_tied_to_it(queue):
 def test_two_data_folders_on_a_host_keep_names_of_their_own(queue):
     names = [queue.add_device(identity=folder).device for folder in ("one", "two", "one", "two")]
     assert names == ["host/cpu", "host/cpu~2"] * 2
+
+
+def test_sql_and_the_model_agree_on_which_devices_take_work(queue):
+    conditions, either = ("ready", "suspect", "busy", "quarantined"), (False, True)
+    for at, (condition, drained, reserved, offline) in enumerate(
+        product(conditions, *[either] * 3)
+    ):
+        registration = queue.add_device(f"host{at}/cpu")
+        queue.age_device(registration, alive_until=60 if offline else -60)
+        with queue.database.write() as session:
+            row = session.get(DeviceRow, registration.device)
+            row.condition, row.drained, row.reserved_by = (
+                condition,
+                drained,
+                "ann" * reserved or None,
+            )
+    with queue.database.read() as session:
+        by_sql = set(
+            session.scalars(select(DeviceRow.name).where(devices.takes_work(now(session))))
+        )
+        assert by_sql == {each.name for each in devices.all_devices(session) if each.takes_work}
+    assert len(by_sql) == 2

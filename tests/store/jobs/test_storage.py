@@ -3,6 +3,7 @@ from dataclasses import replace
 from datetime import timedelta
 
 import pytest
+from pydantic_core import to_json
 from sqlalchemy import func, select
 
 from tests.support.queue import CASE, CPU
@@ -29,6 +30,10 @@ def blob_sizes(queue):
 
 def case_rows(queue):
     return queue.read(lambda session: session.scalar(select(func.count(CaseRow.number))))
+
+
+def stored_request(session, job_id):
+    return jobs.request_of(session, job_id).model_dump(include={"cases", "options", "target"})
 
 
 def cancel(queue, job_id):
@@ -83,7 +88,8 @@ def test_an_ended_job_keeps_only_the_patterns_that_results_or_other_jobs_need(qu
     cancel(queue, second)
     assert (len(blob_sizes(queue)), case_rows(queue)) == (1, 0)
     ann, bob = (queue.read(storage.used, user) for user in ("ann", "bob"))
-    assert (20_000 < ann < 21_000, bob) == (True, 0)  # a pattern, and its result's configuration
+    assert 20_000 < ann < 22_000  # a pattern, its result's configuration, and the request
+    assert bob == len(to_json(queue.read(stored_request, second)))
     assert json.loads(export(queue))["config"]["pattern"] == listed(0)["pattern"]
 
 
@@ -114,6 +120,24 @@ def test_a_configuration_counts_for_good_but_only_when_it_is_new(queue):
     registration = queue.add_device()
     first, again, other = used_after(1000), used_after(1000), used_after(1001)
     assert (first > 7000, again - first, other - first > 7000) == (True, 0, True)
+
+
+@pytest.mark.parametrize("kind", ["spatter", "op"])
+def test_a_job_keeps_the_request_that_made_it(queue, kind):
+    folded = {"Pattern": [9, 1000, 3], "boundary": 7, "note": "ignored"}
+    swept = {"op": "clone", "inputs": [{"shape": [32, 32]}], "sweep": {"nruns": [1, 2]}}
+    cases = [CASE, folded] if kind == "spatter" else [swept]
+    sent = {"kind": kind, "labels": {"a": "b"}, "priority": 3, "timeout_s": 9}
+    queue.add_device()
+    job_id = queue.submit(cases=cases, target={"each": True}, **sent)
+    cancel(queue, job_id)
+    kept = queue.read(jobs.request_of, job_id)
+    assert (kept.model_dump(include=set(sent)), kept.target.each) == (sent, True)
+    assert kept.cases[0] == cases[0]
+    assert (
+        queue.plan(**kept.model_dump()).placements
+        == queue.plan(cases, kind=kind, target={"each": True}).placements
+    )
 
 
 def test_imports_count_against_the_quota_and_duplicates_do_not(queue, tmp_path):

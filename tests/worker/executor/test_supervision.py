@@ -236,7 +236,8 @@ from ttbench.settings import Settings
 from ttbench_worker.devices.specs import resolve
 from ttbench_worker.supervisor import ExecutorSupervisor, SupervisorOptions
 
-supervisor = ExecutorSupervisor(resolve(sys.argv[1], Settings())[0], Settings(), SupervisorOptions())
+(device,) = resolve(sys.argv[1], Settings())
+supervisor = ExecutorSupervisor(device, Settings(), SupervisorOptions())
 supervisor.run(order("start_child"), timeout_s=60)
 supervisor.run(order(sys.argv[2]), timeout_s=600, interrupted=lambda: print(supervisor.take_log()))
 """

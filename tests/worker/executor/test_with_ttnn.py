@@ -24,7 +24,8 @@ from ttbench.settings import Settings
 from ttbench_worker.devices.specs import resolve
 from ttbench_worker.supervisor import ExecutorSupervisor, SupervisorOptions
 
-supervisor = ExecutorSupervisor(resolve("sim:wormhole", Settings())[0], Settings(), SupervisorOptions())
+(device,) = resolve("sim:wormhole", Settings())
+supervisor = ExecutorSupervisor(device, Settings(), SupervisorOptions())
 supervisor.open()
 input("open\\n")
 """

@@ -57,7 +57,7 @@ def _never() -> bool:
 
 
 class ExecutorSupervisor:
-    """For one thread at a time. Failures are those of `ttbench_worker.errors`."""
+    """Meets `attempt.CaseRunner`, for one thread at a time."""
 
     def __init__(self, device: Device, settings: Settings, options: SupervisorOptions) -> None:
         self.device = device
