@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.support.tables import print_table
 from ttbench.settings import Settings
 from ttbench_backend.protocol import OpenRequest
 from ttbench_worker.devices import environment
@@ -70,25 +71,25 @@ def report(chip):
         outcome = runner.run(chip, spatter_request(case, chip.description, {"cores": 1} | options))
         return outcome.device_cycles if outcome.verified else sys.exit(outcome.error)
 
-    yield f"Cycles an element: one core, packed, {ELEMENTS:,} elements, {chip.description.card}.\n"
-    yield "| Pattern | Kernel | ttbench | Target | Plain kernel | Plain / ttbench |"
-    yield "|---|---|--:|--:|--:|--:|"
+    rows = []
     for name, pattern, options, targets in PATTERNS:
         for kernel, target in zip(KERNELS, [*targets, None, None, None], strict=True):
             case = case_of(kernel, pattern, ELEMENTS)
             tuned = tuned_cycles(case, **options) / ELEMENTS
             plain = plain_cycles(chip, spatter_request(case, chip.description, {})) / ELEMENTS
-            figures = f"{tuned:.2f} | {target or ''} | {plain:.1f} | {plain / tuned:.1f}"
-            yield f"| {name} | {kernel} | {figures} |"
+            figures = f"{tuned:.2f}", str(target or ""), f"{plain:.1f}", f"{plain / tuned:.1f}"
+            rows.append([name, kernel, *figures])
+    print(f"Cycles an element: one core, packed, {ELEMENTS:,} elements, {chip.description.card}.\n")
+    print_table(["Pattern", "Kernel", "ttbench", "Target", "Plain kernel", "Plain / ttbench"], rows)
 
-    yield f"\nCycles for {4 * ELEMENTS:,} elements of `UNIFORM:8:4`.\n"
-    yield "| Kernel | 1 core | 8 cores | Times as fast | Target |"
-    yield "|---|--:|--:|--:|--:|"
+    rows = []
     for kernel in KERNELS:
         case = case_of(kernel, PATTERNS[0][1], 4 * ELEMENTS)
         one, eight = tuned_cycles(case), tuned_cycles(case, cores=8)
-        target = 7 if kernel in KERNELS[:2] else ""
-        yield f"| {kernel} | {one:,} | {eight:,} | {one / eight:.2f} | {target} |"
+        target = "7" if kernel in KERNELS[:2] else ""
+        rows.append([kernel, f"{one:,}", f"{eight:,}", f"{one / eight:.2f}", target])
+    print(f"Cycles for {4 * ELEMENTS:,} elements of `UNIFORM:8:4`.\n")
+    print_table(["Kernel", "1 core", "8 cores", "Times as fast", "Target"], rows)
 
 
 def main():
@@ -96,8 +97,7 @@ def main():
         print(f"not found: a simulated chip ({problem})")
         return
     with tempfile.TemporaryDirectory() as folder, closing(open_chip(Path(folder))) as chip:
-        for line in report(chip):
-            print(line, flush=True)
+        report(chip)
 
 
 if __name__ == "__main__":

@@ -160,8 +160,8 @@ def main():
         rows = [[name, *under(cluster, load)] for name, load in LOADS.items()]
         header = ["At once", "MB each", "status", "time", "peak memory", "others' median over idle"]
         print_table(header, rows)
-        on_each_device(cluster, queue)
         listing_a_long_queue(cluster, queue)
+        on_each_device(cluster, queue)
 
 
 if __name__ == "__main__":

@@ -4,11 +4,12 @@ import asyncio
 import hashlib
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import IO, Concatenate, ParamSpec, TypeVar
 
-from anyio import CapacityLimiter, open_file, to_thread
+from anyio import CapacityLimiter, from_thread, open_file, to_thread
 from fastapi import HTTPException, Request
 from pydantic_core import to_json
 from starlette.datastructures import Headers
@@ -17,7 +18,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from ttbench.errors import Unavailable
 from ttbench.history.jsonl import MAX_FILE_BYTES
 from ttbench.models.devices import Device
-from ttbench.models.filters import ImportQuery
+from ttbench.models.filters import ExportFilter, ImportQuery
 from ttbench.models.history import ImportReport
 from ttbench.models.jobs import Job, JobRequest
 from ttbench.models.users import User
@@ -30,7 +31,7 @@ from ttbench_store.database import Database
 from ttbench_store.devices import service as devices
 from ttbench_store.jobs import service as jobs
 from ttbench_store.jobs.service import Idempotency
-from ttbench_store.results import importing
+from ttbench_store.results import exporting, importing
 
 _DEFAULT_BYTES = 2**20
 _KEY = "ttbench.body_limit"
@@ -103,7 +104,7 @@ class Intake:
         self._database, self._child = database, child
         self._max_timeout_s, self._quota = settings.max_timeout_s, int(settings.quota_bytes)
         self._threads, self._import_thread = CapacityLimiter(_THREADS), CapacityLimiter(1)
-        self._large_import = asyncio.Lock()
+        self._export_threads, self._large_import = CapacityLimiter(_THREADS), asyncio.Lock()
 
     @property
     def importing(self) -> bool:
@@ -136,6 +137,13 @@ class Intake:
                 while (report := await self._child.run(_continue_import)) is None:
                     pass
                 return report
+
+    async def export(self, wanted: ExportFilter) -> AsyncIterator[bytes]:
+        """The child expands large patterns into files, so a slow reader holds no memory."""
+        write = partial(from_thread.run, self._child.run, exporting.write_array)
+        step = partial(next, exporting.export(self._database, wanted, write), None)
+        while (chunk := await to_thread.run_sync(step, limiter=self._export_threads)) is not None:
+            yield chunk
 
     async def _read(
         self,

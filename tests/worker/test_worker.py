@@ -19,6 +19,7 @@ from ttbench_store.database import Database
 from ttbench_store.devices import reservations
 from ttbench_store.devices import service as devices
 from ttbench_store.jobs import lifecycle
+from ttbench_store.jobs import service as jobs
 from ttbench_store.users import service as users
 from ttbench_worker.devices.specs import resolve
 from ttbench_worker.errors import DeviceBusy, ExecutorFailed
@@ -173,7 +174,12 @@ def test_only_the_case_that_passes_the_memory_ceiling_fails(bench, supervisors, 
     monkeypatch.setenv("TTBENCH_MAX_MEMORY", "400MiB")
     bench.start(supervisors("cpu", **vars(WorkerSettings().supervisor_options)))
     large = {**CASE, "delta": 8, "count": 2**24, "nruns": 100}  # 1 GiB
-    job_id = bench.submit(cases=[large, CASE], target={"device": bench.registration.device})
+    job = {"cases": [large, CASE], "target": {"device": bench.registration.device}}
+    with pytest.raises(InvalidInput, match="419,430,400 are available"):
+        bench.submit(**job)
+    device = bench.device(bench.registration)  # as it was before an admin set the ceiling
+    device.description = replace(device.description, host_memory_bytes=2**34)
+    job_id = bench.write(jobs.submit, "ann", plan_job(json.dumps(job).encode(), [device])).id
     bench.worker.look_for_work()
     assert bench.job(job_id).error.startswith("1 of 2 cases failed; case 0: out of memory")
     assert bench.state == "idle"
@@ -188,7 +194,8 @@ def test_a_simulators_fault_is_the_cases_error_and_the_job_goes_on(bench, superv
     bench.worker.look_for_work()
     job = bench.job(job_id)
     assert job.error.startswith("1 of 2 cases failed; case 0: MulticastOrderError: NoC1")
-    assert "\n" not in job.error and "Traceback" in bench.read(lifecycle.read_log, job_id)
+    assert "\n" not in job.error
+    assert "stopping the tt-metal host" in bench.read(lifecycle.read_log, job_id)
     assert (job.progress.done, job.attempts, bench.state) == (2, 1, "idle")
 
 

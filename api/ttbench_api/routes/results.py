@@ -12,7 +12,7 @@ from ttbench.models.results import Result
 from ttbench_api.auth import Caller
 from ttbench_api.dependencies import BodyIntake, Store
 from ttbench_store import results
-from ttbench_store.results import exporting, labels, retracting
+from ttbench_store.results import labels, retracting
 
 router = APIRouter(tags=["results"])
 
@@ -48,10 +48,12 @@ def retract_results(body: RetractRequest, store: Store, user: Caller) -> Retract
     response_class=StreamingResponse,
     responses={200: {"content": dict.fromkeys(_MEDIA_TYPES.values(), _TEXT)}},
 )
-def export_results(wanted: Annotated[ExportFilter, Query()], store: Store) -> StreamingResponse:
+def export_results(
+    wanted: Annotated[ExportFilter, Query()], intake: BodyIntake
+) -> StreamingResponse:
     """Stream results, oldest first, as JSON Lines with patterns inline or as flat CSV."""
     return StreamingResponse(
-        exporting.export(store, wanted),
+        intake.export(wanted),
         media_type=_MEDIA_TYPES[wanted.format],
         headers={"Content-Disposition": f'attachment; filename="results.{wanted.format}"'},
     )

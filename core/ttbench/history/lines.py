@@ -6,12 +6,11 @@ so a change to any of them needs a migration.
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from statistics import median
 from typing import Any, NamedTuple
 
-import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from ttbench.hardware import DEFAULT_RUNTIME
@@ -140,29 +139,3 @@ def value_of(point: list[Figure]) -> float | None:
 
 def _branch(labels: Mapping[str, str]) -> str | None:
     return labels.get("branch") or labels.get("ref") or None
-
-
-# Fewer points that draw the same picture.
-
-
-def thin(values: Sequence[float | None], limit: int) -> list[int]:
-    """The positions of at most `limit` values, in order.
-
-    Both ends are kept, and of each stretch its lowest value, its highest, and one that is missing.
-    """
-    if len(values) <= limit:
-        return list(range(len(values)))
-    figures = np.array(values, dtype=float)
-    missing = np.isnan(figures)
-    stretches = (limit - 2) // (3 if missing.any() else 2)
-    # A row for each stretch. The shorter ones repeat their last position.
-    edges = np.arange(stretches + 1) * len(values) // stretches
-    rows = np.minimum(edges[:-1, None] + np.arange(np.diff(edges).max()), edges[1:, None] - 1)
-    picks = [
-        np.where(missing, np.inf, figures)[rows].argmin(axis=1),
-        np.where(missing, -np.inf, figures)[rows].argmax(axis=1),
-    ]
-    kept = {0, len(values) - 1, *rows[np.arange(stretches), picks].ravel().tolist()}
-    for row in rows[missing[rows].any(axis=1)]:
-        kept.add(int(row[missing[row]][0]))
-    return sorted(kept)

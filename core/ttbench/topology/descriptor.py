@@ -198,11 +198,11 @@ def _hex(number: int) -> str:
 
 _NOMINAL_GBIT_S = {"wormhole": 100, "blackhole": 400}
 
-End = tuple[int, int]  # a chip and one of its channels
+Port = tuple[int, int]  # a chip and one of its channels
 
 
 def wire(
-    chips: list[Chip], cables: Iterable[tuple[End, End]], outside: list[OutsideLink]
+    chips: list[Chip], cables: Iterable[tuple[Port, Port]], outside: list[OutsideLink]
 ) -> Topology:
     """The topology of these chips. A cable may be given from either end, or from both."""
     by_id = {chip.id: chip for chip in chips}

@@ -1,9 +1,9 @@
 """Writing results out, oldest first, a page at a time."""
 
-from collections.abc import Iterator
-from tempfile import SpooledTemporaryFile
-from threading import Lock
-from typing import IO, Any
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import Any
 
 from pydantic_core import to_json
 
@@ -18,18 +18,26 @@ from ttbench_store.results.queries import pages_oldest_first
 
 _CHUNK_BYTES = 2**20
 _CHUNK_INDICES = 2**14
-_EXPANDING = Lock()
+_LARGE_INDICES = 2**20
+
+Listed = dict[str, Any]  # a long pattern, as a configuration lists it
+Writer = Callable[[Listed, Path], None]
 
 
-def export(database: Database, wanted: ExportFilter) -> Iterator[bytes]:
+def export(
+    database: Database, wanted: ExportFilter, write: Writer | None = None
+) -> Iterator[bytes]:
+    """`write` does `write_array` in another process, which keeps large patterns out of this one."""
     pages = pages_oldest_first(database, wanted)
-    return csv_chunks(pages) if wanted.format == "csv" else _json_chunks(database, pages)
+    return csv_chunks(pages) if wanted.format == "csv" else _json_chunks(database, pages, write)
 
 
-def _json_chunks(database: Database, pages: Iterator[list[Result]]) -> Iterator[bytes]:
+def _json_chunks(
+    database: Database, pages: Iterator[list[Result]], write: Writer | None
+) -> Iterator[bytes]:
     chunk = bytearray()
     for page in pages:
-        for piece in (piece for result in page for piece in _json_line(database, result)):
+        for piece in (piece for result in page for piece in _json_line(database, result, write)):
             chunk += piece
             if len(chunk) >= _CHUNK_BYTES:
                 yield bytes(chunk)
@@ -37,31 +45,36 @@ def _json_chunks(database: Database, pages: Iterator[list[Result]]) -> Iterator[
     yield bytes(chunk)
 
 
-def _json_line(database: Database, result: Result) -> Iterator[bytes]:
+def _json_line(database: Database, result: Result, write: Writer | None) -> Iterator[bytes]:
     """In pieces, with each long pattern's array in the place of its digest."""
     rest = result.model_dump_json().encode()
     for key in references(result.config):
         listed = result.config[key]
         before, _, rest = rest.partition(to_json(key) + b":" + to_json(listed))
         yield before + to_json(key) + b":"
-        yield from _json_array(database, listed)
+        if write and listed["length"] > _LARGE_INDICES:
+            yield from _from_file(listed, write)
+        else:
+            yield from _json_array(database, listed)
     yield rest + b"\n"
 
 
-def _json_array(database: Database, listed: dict[str, Any]) -> Iterator[bytes]:
-    """One export at a time expands a pattern, into a file, so that slow readers hold no memory."""
-    with SpooledTemporaryFile(_CHUNK_BYTES) as file:
-        with _EXPANDING:
-            _write_array(database, listed, file)
-        file.seek(0)
+def _from_file(listed: Listed, write: Writer) -> Iterator[bytes]:
+    with NamedTemporaryFile(prefix="ttbench-export-") as file:
+        write(listed, Path(file.name))
         while chunk := file.read(_CHUNK_BYTES):
             yield chunk
 
 
-def _write_array(database: Database, listed: dict[str, Any], file: IO[bytes]) -> None:
+def write_array(database: Database, listed: Listed, path: Path) -> None:
+    with path.open("wb") as file:
+        file.writelines(_json_array(database, listed))
+
+
+def _json_array(database: Database, listed: Listed) -> Iterator[bytes]:
     with database.read() as session:
         indices = from_config(listed, storage.blobs(session, [listed["digest"]]))
     for start in range(0, len(indices), _CHUNK_INDICES):
         numbers = to_json(indices[start : start + _CHUNK_INDICES].tolist())[1:-1]
-        file.write((b"," if start else b"[") + numbers)
-    file.write(b"]")
+        yield (b"," if start else b"[") + numbers
+    yield b"]"

@@ -11,7 +11,8 @@ from pydantic import TypeAdapter
 from sqlalchemy import ColumnElement, Select, func, select, tuple_
 
 from ttbench.errors import NotFound
-from ttbench.history.lines import Figure, is_main, points_of, thin, value_of
+from ttbench.history.lines import Figure, is_main, points_of, value_of
+from ttbench.history.thinning import thin
 from ttbench.models.common import Page, Text, Time
 from ttbench.models.filters import PagedFilter, PointFilter, ResultFilter
 from ttbench.models.history import Line, Point, Series, SeriesHistory

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ttbench.history.lines import thin
+from ttbench.history.thinning import thin
 
 
 @given(st.lists(st.none() | st.floats(0, 9), min_size=1, max_size=200), st.integers(10, 40))

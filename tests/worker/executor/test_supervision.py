@@ -234,7 +234,7 @@ import sys, threading
 from tests.support.supervisors import order
 from ttbench.settings import Settings
 from ttbench_worker.devices.specs import resolve
-from ttbench_worker.supervisor import ExecutorSupervisor, SupervisorOptions
+from ttbench_worker.executor.supervisor import ExecutorSupervisor, SupervisorOptions
 
 (device,) = resolve(sys.argv[1], Settings())
 supervisor = ExecutorSupervisor(device, Settings(), SupervisorOptions())

@@ -22,7 +22,7 @@ TTNN_IMPORTS = ("numpy", "loguru", "networkx", "graphviz", "yaml", "click", "ml_
 WORKER = """
 from ttbench.settings import Settings
 from ttbench_worker.devices.specs import resolve
-from ttbench_worker.supervisor import ExecutorSupervisor, SupervisorOptions
+from ttbench_worker.executor.supervisor import ExecutorSupervisor, SupervisorOptions
 
 (device,) = resolve("sim:wormhole", Settings())
 supervisor = ExecutorSupervisor(device, Settings(), SupervisorOptions())
