@@ -2,13 +2,17 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test test-ttsim setup check bench
+.PHONY: demo quick test test-ttsim setup check bench
 
 demo: $(READY)
 	$(BIN)/ttbench demo
 
+quick: $(READY)
+	$(BIN)/pytest -n 2 -m "not slow" -q
+
+# Three at a time keep two cores busy, as many tests wait for a process or a lease.
 test: $(READY)
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 3
 
 test-ttsim: $(READY)
 	@test -f "$(TTSIM)" || { echo "Name ttsim's library: make $@ TTSIM=PATH/libttsim.so" >&2; exit 2; }

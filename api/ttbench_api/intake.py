@@ -140,7 +140,10 @@ class Intake:
 
     async def export(self, wanted: ExportFilter) -> AsyncIterator[bytes]:
         """The child expands large patterns into files, so a slow reader holds no memory."""
-        write = partial(from_thread.run, self._child.run, exporting.write_array)
+
+        def write(listed: exporting.Listed, path: Path) -> None:
+            from_thread.run(partial(self._child.run, exporting.write_array, listed, path))
+
         step = partial(next, exporting.export(self._database, wanted, write), None)
         while (chunk := await to_thread.run_sync(step, limiter=self._export_threads)) is not None:
             yield chunk

@@ -10,8 +10,6 @@ from ttbench_api.app import create_app
 from ttbench_api.settings import ApiSettings
 from ttbench_migrations import require_current
 
-_YOUNG_OBJECTS = 20_000  # more than most requests have alive at once
-
 
 def listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -41,4 +39,3 @@ def make_server(settings: ApiSettings) -> uvicorn.Server:
 def tune_garbage_collector() -> None:
     """Call it once the API is loaded: a pass over its libraries would stop requests for 0.1 s."""
     gc.freeze()
-    gc.set_threshold(_YOUNG_OBJECTS)

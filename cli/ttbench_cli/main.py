@@ -1,5 +1,6 @@
 """The entry point. Command modules import anything slow inside the commands that need it."""
 
+import gc
 import io
 import sys
 
@@ -23,6 +24,8 @@ from ttbench_cli.commands import (
 )
 from ttbench_cli.terminal import complain
 
+# More than most requests have alive at once. Python's 700 would spend a tenth of a start on GC.
+_YOUNG_OBJECTS = 20_000
 _SERVER_PACKAGES = {
     "alembic", "celery", "fastapi", "jinja2", "kombu", "prometheus_client", "psutil", "psycopg",
     "ruptures", "scipy", "sqlalchemy", "starlette", "uvicorn",
@@ -79,6 +82,7 @@ def _require_text(words: list[str]) -> None:
 
 
 def main() -> None:
+    gc.set_threshold(_YOUNG_OBJECTS)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name with accents, an ASCII locale
     try:

@@ -62,7 +62,8 @@ def host(tmp_path, monkeypatch):
     """No chips yet. The product sees this tree in place of the machine's /sys, /dev and /proc."""
     host = Host(tmp_path)
     for name in [name for name in os.environ if name.startswith(("TT_", "TTBENCH_"))]:
-        monkeypatch.delenv(name)
+        if name != "TT_METAL_CCACHE_KERNEL_SUPPORT":  # see conftest.py
+            monkeypatch.delenv(name)
     monkeypatch.setenv("TTBENCH_SYSTEM_ROOT", str(host.root))
     monkeypatch.setenv("TTBENCH_DATA", str(host.settings.data))
     return host

@@ -14,7 +14,7 @@ from ttbench_worker.errors import ExecutorFailed
 # Only what is listed is passed on, so a credential under any other name stays behind.
 _PASSED = re.compile(
     r"PATH|HOME|USER|LOGNAME|LANG|TZ|TMPDIR|LD_PRELOAD|(DY)?LD_LIBRARY_PATH|PYTHON\w+"
-    r"|(LC|TT|TTNN|TTSIM|LOGURU|NUMBA|OMP|GOMP|KMP|MKL|OPENBLAS|MALLOC)_\w+"
+    r"|(LC|TT|TTNN|TTSIM|CCACHE|LOGURU|NUMBA|OMP|GOMP|KMP|MKL|OPENBLAS|MALLOC)_\w+"
 )
 _SECRET = re.compile("TOKEN|SECRET|PASSW|CREDENTIAL|_KEY|_URL")
 # Left over in a shell, each of these would change which device is opened, or what is measured.
