@@ -67,7 +67,6 @@ _figures_of, _facts_of = (
     attrgetter(*(f"device.{name}" if name in _SENSORS else name for name in names))
     for names in (_FIGURES, _FACTS)
 )
-_fixtures_of = attrgetter(*_FIXTURES)
 
 _GROW = """ON CONFLICT (id) DO UPDATE SET {count} = {table}.{count} + excluded.{count}, last_at =
 CASE WHEN excluded.last_at > {table}.last_at THEN excluded.last_at ELSE {table}.last_at END"""
@@ -111,17 +110,12 @@ class Packer:
         self._rows: list[tuple[Any, ...]] = []
         self._digests: dict[bytes, bytes] = {}
         self._series: dict[tuple[object, ...], dict[str, Any]] = {}
-        # Quicker ways to the digests of this batch. A setup is held, so its ids stay its own.
-        self._setups: dict[tuple[int, int], tuple[bytes, object]] = {}
-        self._platforms: dict[tuple[object, ...], bytes] = {}
-        self._labels: dict[tuple[object, ...], tuple[bytes, str | None]] = {}
-        self._lines: dict[tuple[str, LineKey], str] = {}
+        self._lines: dict[tuple[str, LineKey], str] = {}  # those of this batch
 
     def take(self) -> Batch:
         """The results added since the last call. Batches must be stored in order."""
         batch, rows = self._batch, self._rows
-        self._batch, self._rows = Batch(), []
-        self._setups, self._platforms, self._labels, self._lines = {}, {}, {}, {}
+        self._batch, self._rows, self._lines = Batch(), [], {}
         if len(self._digests) + len(self._series) > _REMEMBERED:
             self._digests, self._series = {}, {}
         if rows:
@@ -186,28 +180,21 @@ class Packer:
         return line
 
     def _setup(self, result: Measurement) -> bytes:
-        if (key := (id(result.config), id(result.options))) not in self._setups:
-            body = {"config": result.config, "options": result.options}
-            self._setups[key] = (digest := self._document(body)), body
-            if digest not in self._batch.tags:
-                self._batch.tags[digest] = lines.option_tags(result.options)
-        return self._setups[key][0]
+        digest = self._document({"config": result.config, "options": result.options})
+        if digest not in self._batch.tags:
+            self._batch.tags[digest] = lines.option_tags(result.options)
+        return digest
 
     def _platform(self, result: Measurement) -> bytes:
-        fixtures = _fixtures_of(result.device)
-        if (digest := self._platforms.get(key := (fixtures, *result.software.items()))) is None:
-            device = dict(zip(_FIXTURES, fixtures, strict=True))
-            body = {"device": device, "software": result.software}
-            digest = self._platforms[key] = self._document(body)
-        return digest
+        device = {name: getattr(result.device, name) for name in _FIXTURES}
+        return self._document({"device": device, "software": result.software})
 
     def _label_set(self, labels: dict[str, str]) -> tuple[bytes, str | None]:
         """Their digest, and the commit's time if they give it."""
-        if (key := tuple(labels.items())) not in self._labels:
-            digest, time = self._document(labels), lines.commit_time(labels)
-            self._labels[key] = digest, spell_time(time) if time else None
+        digest, time = self._document(labels), lines.commit_time(labels)
+        if digest not in self._batch.tags:
             self._batch.tags[digest] = lines.label_tags(labels)
-        return self._labels[key]
+        return digest, spell_time(time) if time else None
 
     def _document(self, body: dict[str, Any]) -> bytes:
         spelling = hashlib.sha256(to_json(body)).digest()
