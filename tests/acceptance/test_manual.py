@@ -35,14 +35,34 @@ def shell(script, **settings):
     return run.stdout
 
 
-def test_the_readmes_first_session(stack):
-    (session,) = [block for block in blocks("README.md", "sh") if "ttbench submit" in block]
-    output = shell(session, data=stack.settings["data"])
-    assert "bw(MB/s)" in output and "job 3 succeeded" in output
+def session(page):
+    """Each command of a page's console blocks, with the lines that the page shows under it."""
+    steps = re.split(r"^\$ ", "".join(blocks(page, "console")), flags=re.M)[1:]
+    return [(command, shown) for command, *shown in map(str.splitlines, steps)]
+
+
+def test_the_tutorial(stack):
+    """This needs a stack that has had no job, since the tutorial names jobs by their ids."""
+    for command, shown in session("docs/tutorial.md"):
+        output = shell(command, data=stack.settings["data"])
+        # Times and the host vary. What the text relies on does not, nor does the made-up history.
+        for line in shown:
+            if re.match(r"job \d|config |case |Differs|Results added|.* example: ", line):
+                cells = [cell for cell in re.split("  +", line) if not cell.isdigit()]
+                assert re.search(" +".join(map(re.escape, cells)), output), output
+
+
+def test_the_tutorial_begins_with_the_jobs_of_the_readme_and_has_its_other_commands():
+    (block,) = [block for block in blocks("README.md", "sh") if "ttbench submit" in block]
+    readme = re.findall(r"^(ttbench .*?)(?: +#.*)?$", block, re.M)
+    tutorial = [command for command, _ in session("docs/tutorial.md")]
+    assert readme[:3] == tutorial[:3] and set(readme) <= set(tutorial)
 
 
 def test_the_commands_and_the_python_of_the_jobs_page(stack):
-    assert "succeeded" in shell(blocks("docs/jobs.md", "sh")[0], data=stack.settings["data"])
+    ((submit, _),) = session("docs/jobs.md")
+    script = "\n".join([submit, *blocks("docs/jobs.md", "sh")])
+    assert "succeeded" in shell(script, data=stack.settings["data"])
     command = [sys.executable, "-c", *blocks("docs/jobs.md", "python")]
     env = environment(url=stack.url, token=stack.token)
     assert subprocess.check_output(command, env=env, text=True).startswith("True ")
@@ -51,7 +71,10 @@ def test_the_commands_and_the_python_of_the_jobs_page(stack):
 
 def test_the_requests_of_the_api_page(stack):
     need_program("curl")
-    output = shell(blocks("docs/api.md", "sh")[0], url=stack.url, token=stack.token)
+    submit, *reads = (command for command, _ in session("docs/api.md"))
+    job = json.loads(shell(submit, url=stack.url, token=stack.token))["id"]
+    script = re.sub(r"(jobs/|job_id=)\d+", rf"\g<1>{job}", "\n".join(reads))
+    output = shell(script, url=stack.url, token=stack.token)
     assert '"verified":true' in output and '"status":' not in output
 
 
