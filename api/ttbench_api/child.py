@@ -108,6 +108,7 @@ def _serve(pipe: Connection, url: str, memory_bytes: int) -> None:
     with suppress(EOFError, ConnectionError):
         while True:
             pipe.send(_outcome(database, *pipe.recv()))
+            database.close()  # a connection keeps buffers as large as any pattern that it carried
 
 
 def _outcome(

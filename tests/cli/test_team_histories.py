@@ -44,6 +44,15 @@ def import_as(service, user, results):
         assert client.import_results(map(str.encode, lines)).added == len(lines)
 
 
+def test_a_series_has_the_changes_of_all_its_lines_however_slow_the_analysis(
+    database, run, service, monkeypatch
+):
+    monkeypatch.setattr("ttbench_store.results.detection._BUDGET_S", 0)
+    store(database, [run(n, 1 + n // 15, branch=branch) for n in range(30) for branch in "abc"])
+    (series,) = service.client.series()
+    assert sorted(each.branch for each in service.client.history(series.id).changes) == list("abc")
+
+
 def test_main_s_step_is_found_among_other_branches(database, run, read, ttbench):
     main = [run(4 * n, 1.25 if n >= 15 else 1) for n in range(30)]
     others = [run(4 * n + k, 0.8 + k / 5, branch=f"topic{k}") for n in range(30) for k in (1, 2, 3)]

@@ -41,6 +41,8 @@ _ENOUGH_HISTORY = 8  # with fewer runs, a case borrows other chips', and then an
 _HISTORY_FIGURES, _SHORTEST_HISTORY = 50_000, 20
 # These queries take a few steps along an index for each case. Left to its estimates, PostgreSQL
 # compiles them for longer than they run, and reads whole lines or all of a label's results.
+# With a million results, comparing two jobs then took 2.1 s rather than 1.2 s, and a job with a
+# branch's label 11 s rather than 4 s.
 _MISJUDGED = ("jit", "enable_seqscan", "enable_bitmapscan", "enable_hashjoin", "enable_mergejoin")
 _MAX_NOTES = 5  # of one sort
 

@@ -1,5 +1,6 @@
 """Series, with their lines and points."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
@@ -52,7 +53,10 @@ def page(session: Session, wanted: PagedFilter) -> Page[Series]:
 
 def history(database: Database, series_id: str, wanted: PointFilter) -> SeriesHistory:
     wanted = wanted.model_copy(update={"series": series_id})
-    detection.catch_up(database, ResultFilter(series=series_id))
+    left = math.inf
+    # Until no line is left to analyse, or lines grow as fast as they are analysed.
+    while 0 < (now_left := detection.catch_up(database, ResultFilter(series=series_id))) < left:
+        left = now_left
     with database.autocommit() as session:
         row = session.execute(select(SeriesRow.__table__).where(SeriesRow.id == series_id)).first()
         if row is None:
