@@ -1,24 +1,12 @@
 """Running the API under uvicorn."""
 
 import gc
-import socket
 
 import uvicorn
 
-from ttbench.errors import Conflict
 from ttbench_api.app import create_app
 from ttbench_api.settings import ApiSettings
 from ttbench_migrations import require_current
-
-
-def listen(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        listener = socket.create_server((host, port), family=family, backlog=2048)
-    except OSError as error:
-        raise Conflict(f"cannot listen on {host}:{port}: {error.strerror}") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
 
 
 def make_server(settings: ApiSettings) -> uvicorn.Server:

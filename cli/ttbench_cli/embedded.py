@@ -10,9 +10,8 @@ from typing import IO
 from ttbench.errors import Conflict
 from ttbench.models.users import NewUser
 from ttbench.settings import Settings
-from ttbench_api.serve import listen
 from ttbench_cli import supervisor
-from ttbench_cli.supervisor import Child
+from ttbench_cli.supervisor import Child, listen
 from ttbench_cli.terminal import complain
 from ttbench_cli.upgrading import upgrade
 from ttbench_store.database import Database

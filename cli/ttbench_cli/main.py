@@ -1,5 +1,6 @@
 """The entry point. Command modules import anything slow inside the commands that need it."""
 
+import atexit
 import gc
 import io
 import sys
@@ -83,6 +84,7 @@ def _require_text(words: list[str]) -> None:
 
 def main() -> None:
     gc.set_threshold(_YOUNG_OBJECTS)
+    atexit.register(gc.freeze)  # else Python ends with a slow pass over every library's objects
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name with accents, an ASCII locale
     try:

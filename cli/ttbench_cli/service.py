@@ -40,9 +40,10 @@ def _with_workers(settings: Settings, devices: Sequence[str]) -> Iterator[tuple[
 @contextmanager
 def _api_alone() -> Iterator[tuple[str, str]]:
     try:
-        from ttbench_api.serve import listen, make_server
+        from ttbench_api.serve import make_server
         from ttbench_api.settings import ApiSettings
         from ttbench_cli import embedded
+        from ttbench_cli.supervisor import listen
     except ModuleNotFoundError:
         raise Unavailable(
             "no service found: set TTBENCH_URL, or install ttbench[server] to run one here"

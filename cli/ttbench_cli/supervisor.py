@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from threading import Thread
 
-from ttbench.errors import Unavailable
+from ttbench.errors import Conflict, Unavailable
 
 log = logging.getLogger(__name__)
 
@@ -126,3 +126,14 @@ def tether() -> Callable[[], None]:
 
     Thread(target=end_with_parent, daemon=True).start()
     return say_ready
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """The API's socket. A parent that holds it keeps the port while the API restarts."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        raise Conflict(f"cannot listen on {host}:{port}: {error.strerror}") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

@@ -37,7 +37,8 @@ class Suite:
     """A job's cases, checked and expanded, but not yet settled for a device."""
 
     cases: list[Case]
-    written: list[object]  # the cases as they were sent, with each long array as its digest
+    # The cases as they were sent, with each long array as its digest.
+    written: list[object] = field(compare=False)
     warnings: list[str] = field(default_factory=list)
     blobs: dict[str, bytes] = field(default_factory=dict)  # see ttbench.arrays
     mesh: tuple[int, int] = (1, 1)  # the smallest mesh that can run every case

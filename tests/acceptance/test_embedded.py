@@ -133,31 +133,6 @@ def test_stopping_leaves_no_process_and_a_restart_has_jobs_results_and_kernels(
         assert (result.verified, result.cache) == (True, "disk")
 
 
-def test_simulated_chips_give_cycles_and_never_a_time(sim_stack):
-    cases = [{**CASE, "kernel": kernel, "count": 6} for kernel in ("gather", "scatter")]
-    jobs = {
-        (arch, cores): sim_stack.client.submit(
-            {"cases": cases, "target": {"arch": arch}, "options": {"cores": cores}}
-        )
-        for arch in ("blackhole", "wormhole")
-        for cores in (1, 3)
-    }
-    for (arch, cores), job in jobs.items():
-        results = sim_stack.results(sim_stack.client.wait(job.id, timeout=250))
-        assert [(r.verified, r.cores, r.device.arch) for r in results] == [(True, cores, arch)] * 2
-        for result in results:
-            assert (result.fidelity, result.time_s, result.bandwidth_mb_s) == (
-                "simulated",
-                None,
-                None,
-            )
-            assert result.device_cycles > 0
-
-    other = [{**case, "pattern": [5, 0, 9], "count": 11} for case in cases]
-    _, results = sim_stack.run({"cases": other, "target": {"device": "sim:blackhole"}})
-    assert [(result.verified, result.cache) for result in results] == [(True, "warm")] * 2
-
-
 def test_the_demo_prints_verified_results():
     run = cli("demo", "--no-fix", env=environment())
     assert run.returncode == 0, run.stderr

@@ -9,6 +9,7 @@ from ttbench_store import attempts, workers
 from ttbench_store.devices import service as devices
 from ttbench_store.jobs import queue as waiting
 from ttbench_store.jobs import service as jobs
+from ttbench_store.jobs.queue import idle_devices_for
 from ttbench_store.upkeep import recover
 from ttbench_store.users import service as users
 
@@ -141,7 +142,7 @@ def test_the_warm_device_is_woken_first_and_a_busy_one_never(queue):
     warm = queue.plan().placements[0].programs
     for registration in registrations[1:]:
         queue.write(workers.heartbeat, registration, is_open=True, warm=warm)
-        (woken,) = queue.read(queue.idle_devices_for, [job_id])
+        (woken,) = queue.read(idle_devices_for, [job_id])
         assert (woken[0], len(woken)) == (registration.device, 2)
         queue.write(workers.heartbeat, registration, is_open=False, warm=[])
 

@@ -6,8 +6,9 @@ import httpx
 
 from ttbench import Client
 from ttbench.models.users import NewUser
-from ttbench_api.serve import listen, make_server
+from ttbench_api.serve import make_server
 from ttbench_api.settings import ApiSettings
+from ttbench_cli.supervisor import listen
 from ttbench_store.users import service as users
 
 

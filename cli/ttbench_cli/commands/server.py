@@ -70,9 +70,9 @@ def api(
     import socket
 
     from ttbench.logs import start_logging
-    from ttbench_api.serve import listen, make_server, tune_garbage_collector
+    from ttbench_api.serve import make_server, tune_garbage_collector
     from ttbench_api.settings import ApiSettings
-    from ttbench_cli.supervisor import tether
+    from ttbench_cli.supervisor import listen, tether
 
     settings = ApiSettings()
     start_logging("api", settings)

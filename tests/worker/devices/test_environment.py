@@ -22,6 +22,7 @@ def test_a_card_is_pinned_by_address_whatever_the_shell_held(host, monkeypatch):
     host.add_chip(0, B)
     for name in ("VISIBLE_DEVICES", "SIMULATOR", "MOCK_CLUSTER_DESC_PATH", "SLOW_DISPATCH_MODE"):
         monkeypatch.setenv(f"TT_METAL_{name}", "1")
+    monkeypatch.delenv("TT_METAL_CCACHE_KERNEL_SUPPORT", raising=False)
     monkeypatch.setenv("TT_VISIBLE_DEVICES", "")
     monkeypatch.setenv("TT_METAL_CACHE", "/shared")
     assert built("tt:0000:C1:00.0", host) == {

@@ -1,4 +1,4 @@
-"""Op jobs through HTTP, on simulated chips."""
+"""Jobs through HTTP, on simulated chips."""
 
 import json
 
@@ -7,6 +7,7 @@ import pytest
 from tests.support import clusters
 from tests.support.needs import need_simulator
 from tests.support.ops import SAMPLES, case, install_ops, tensor
+from tests.support.queue import CASE
 from tests.support.stack import Embedded
 
 BLACKHOLE = {"arch": "blackhole"}
@@ -39,6 +40,31 @@ def mesh_stack(tmp_path_factory):
         install_ops(folder / "site", EXTRA_OPS, patch)
         with Embedded(folder, "cpu", f"sim:blackhole:{clusters.p150(folder, 2)}") as stack:
             yield stack
+
+
+def test_spatter_on_simulated_chips_gives_cycles_and_never_a_time(sim_stack):
+    cases = [{**CASE, "kernel": kernel, "count": 6} for kernel in ("gather", "scatter")]
+    jobs = {
+        (arch, cores): sim_stack.client.submit(
+            {"cases": cases, "target": {"arch": arch}, "options": {"cores": cores}}
+        )
+        for arch in ("blackhole", "wormhole")
+        for cores in (1, 3)
+    }
+    for (arch, cores), job in jobs.items():
+        results = sim_stack.results(sim_stack.client.wait(job.id, timeout=250))
+        assert [(r.verified, r.cores, r.device.arch) for r in results] == [(True, cores, arch)] * 2
+        for result in results:
+            assert (result.fidelity, result.time_s, result.bandwidth_mb_s) == (
+                "simulated",
+                None,
+                None,
+            )
+            assert result.device_cycles > 0
+
+    other = [{**case, "pattern": [5, 0, 9], "count": 11} for case in cases]
+    _, results = sim_stack.run({"cases": other, "target": {"device": "sim:blackhole"}})
+    assert [(result.verified, result.cache) for result in results] == [(True, "warm")] * 2
 
 
 def test_stock_ops_run_verified(sim_stack):
