@@ -50,7 +50,7 @@ def jobs_a_second(stack):
 def filled_queue(url, waiting):
     queue = Queue(Database(url))
     upgrade(queue.database)
-    queue.post = queue.add_device()
+    queue.registration = queue.add_device()
     for number in range(USERS):
         queue.add_user(f"user{number}", max_queued=10**6)
     first = queue.submit("user0")
@@ -67,9 +67,9 @@ def filled_queue(url, waiting):
 
 def claim_s(queue):
     began = time.perf_counter()
-    claim = queue.claim(queue.post)
+    claim = queue.claim(queue.registration)
     took = time.perf_counter() - began
-    queue.finish(queue.post, claim)
+    queue.finish(queue.registration, claim)
     queue.submit(claim.user)
     return took
 

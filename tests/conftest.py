@@ -37,6 +37,8 @@ _SLOW = (
     "tests/release/test_stores.py",
     "tests/api/test_limits.py",
     "tests/api/test_named_metrics.py",
+    "tests/backend/cpu/",
+    "tests/worker/doctor/test_acceptance.py",
     "tests/backend/tenstorrent/test_op_timing.py",
     "tests/backend/tenstorrent/test_caches.py",
     "tests/store/test_backup.py",

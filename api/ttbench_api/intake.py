@@ -139,7 +139,7 @@ class Intake:
                 return report
 
     async def export(self, wanted: ExportFilter) -> AsyncIterator[bytes]:
-        """The child expands large patterns into files, so a slow reader holds no memory."""
+        """The child expands large patterns into files, so a slow reader holds little memory."""
 
         def write(listed: exporting.Listed, path: Path) -> None:
             from_thread.run(partial(self._child.run, exporting.write_array, listed, path))

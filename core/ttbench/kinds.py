@@ -111,11 +111,6 @@ def content_digest(value: object) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def document_digest(value: object) -> bytes:
-    """The key under which the store keeps JSON that many rows share."""
-    return bytes.fromhex(content_digest(value))[:16]
-
-
 def series_id(
     kind: str,
     config: Mapping[str, Any],

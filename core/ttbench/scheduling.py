@@ -178,7 +178,7 @@ def forecast(
 
 
 class _Pool:
-    """The jobs that some devices choose among. It gives what `policy.choose` would, but ranks a
+    """The jobs that some devices choose among. It gives what `choose` would, but ranks a
     user again only after their jobs or share have changed."""
 
     def __init__(self, lines: Iterable[_UserQueue]) -> None:

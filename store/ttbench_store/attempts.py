@@ -82,9 +82,8 @@ def claim(session: Session, registration: Registration) -> Claim | None:
     # One claim at a time, so that each sees what the others took, and limits hold.
     serialise(session, "claims")
     device = workers.own_row(session, registration)
-    workers.requeue_orphans(
-        session, registration.device
-    )  # the reply to its last claim can get lost
+    # The reply to its last claim can get lost.
+    workers.requeue_orphans(session, registration.device)
     if device.condition != "ready" or device.withheld:
         return None
     if not (waiting := _lock_candidates(session, devices.lanes_of(device))):

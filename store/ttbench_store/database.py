@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from time import monotonic, sleep
 from typing import Any, Concatenate, ParamSpec, TypeVar
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, finalize
 
 from anyio import to_thread
 from sqlalchemy import Connection, Engine, Pool, create_engine, event, exc, func, make_url, select
@@ -54,6 +54,7 @@ class Database:
         """PostgreSQL ends a transaction that stalls for `stall_s`, so that a frozen or cut-off
         process cannot keep its locks."""
         self.engine = _create_engine(url, stall_s)
+        finalize(self, self.engine.dispose)  # also at exit, so that SQLite folds its log in
         self._writer = self.engine.execution_options(writes=True)
         self._autocommit = self.engine
         if self.engine.dialect.name == "postgresql":

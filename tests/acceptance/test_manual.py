@@ -43,13 +43,15 @@ def session(page):
 
 def test_the_tutorial(stack):
     """This needs a stack that has had no job, since the tutorial names jobs by their ids."""
+    everything = ""
     for command, shown in session("docs/tutorial.md"):
-        output = shell(command, data=stack.settings["data"])
+        everything += (output := shell(command, data=stack.settings["data"]))
         # Times and the host vary. What the text relies on does not, nor does the made-up history.
         for line in shown:
             if re.match(r"job \d|config |case |Differs|Results added|.* example: ", line):
                 cells = [cell for cell in re.split("  +", line) if not cell.isdigit()]
                 assert re.search(" +".join(map(re.escape, cells)), output), output
+    assert "bw(MB/s)" in everything and "job 3 succeeded" in everything
 
 
 def test_the_tutorial_begins_with_the_jobs_of_the_readme_and_has_its_other_commands():

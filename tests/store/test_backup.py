@@ -37,6 +37,8 @@ def test_sqlite_is_backed_up_while_a_worker_writes(database, database_url, tmp_p
         session.rollback()
     assert file.stat().st_mode & 0o077 == 0
     cli("restore", file, env=environment(data=data), check=True)
+    cli("db", "upgrade", env=environment(data=tmp_path / "fresh"), check=True)
+    assert not list(tmp_path.glob("*/ttbench.db-wal")), "a command left its database unclosed"
     with closing(Database(f"sqlite:///{data / 'ttbench.db'}")) as restored:
         assert_works_like(restored, database)
 

@@ -19,9 +19,9 @@ _LOG_LIMIT = 300.0  # keeps ratios and their intervals finite, whatever the figu
 HISTORY_RUNS = 50
 """How many of a series' latest runs a comparison reads."""
 
-# These constants are frozen, as are those of `ranges`, and a test pins them. They were tuned on one
-# noisy machine, and tuning them again would only fit another. The answer to noise is paired runs,
-# in which base and head take turns on one chip.
+# These constants are frozen, and a test pins them. They were tuned on one noisy machine, and tuning
+# them again would only fit another. The answer to noise is paired runs, in which base and head take
+# turns on one chip.
 #
 # A shared virtual machine can change speed by this much between two runs that each look steady.
 _ONE_CASE_MARGIN = math.log(1.65)
@@ -34,7 +34,7 @@ _NEAREST_TO_SIGMA = 2.6  # from the median of `_deviations`' moves, for normal n
 _LEAST_DEVIATION = 0.003
 _SPIKE_ALLOWANCE = 1.5
 
-# These constants are frozen: `margins` says why.
+# These are frozen too, for the same reason.
 FEWEST_RUNS = 4
 _RUNS_TO_NARROW = 8
 _RESTLESS_RUN = 0.085  # the standard deviation of one run

@@ -1,5 +1,6 @@
 """The `op` kind of job. See `ttbench.kinds.Kind`."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from math import isqrt, prod
@@ -55,6 +56,10 @@ def resolve(cases: Sequence[object], options: Mapping[str, object]) -> Suite:
                     bytes=call.bytes_moved(),
                 )
             )
+    try:  # a value that a sweep replaces was not checked, but is kept with the request
+        json.dumps(cases, allow_nan=False, ensure_ascii=False).encode()
+    except (TypeError, ValueError):
+        raise InvalidInput("holds a value that cannot be stored as JSON", field="cases") from None
     mesh = _enclosing({tuple(each.config["mesh"]) for each in resolved})
     return Suite(cases=resolved, written=list(cases), mesh=mesh)
 

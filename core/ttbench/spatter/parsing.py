@@ -265,7 +265,8 @@ def resolve(cases: Sequence[object], options: Mapping[str, object]) -> Suite:
 def _as_written(draft: Draft, case: Case) -> object:
     """A listed pattern takes the form that it has in the configuration, which is never large."""
     listed = [key for key, pattern in draft.patterns.items() if not pattern.typed]
-    return draft.given | {key: case.config[key] for key in listed}
+    checked = [*listed, *draft.given.keys() & {"typed"}]
+    return draft.given | {key: case.config[key] for key in checked}
 
 
 def expanded_size(cases: Sequence[object]) -> int:

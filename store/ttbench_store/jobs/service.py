@@ -62,9 +62,8 @@ def submit(
     stored."""
     shared = _shared_columns(user, plan, now(session))
     if plan.is_check:  # it is soon deleted, so it counts against no limit
-        return _to_models(session, [_enqueue(session, plan.placements[0], role="check", **shared)])[
-            0
-        ]
+        check = _enqueue(session, plan.placements[0], role="check", **shared)
+        return _to_models(session, [check])[0]
     owner = users.locked(session, user)  # one submission of a user's at a time
     if idempotency and (earlier := repeated(session, user, idempotency)):
         return earlier
@@ -166,7 +165,8 @@ def get(session: Session, job_id: int) -> Job:
 
 
 def request_of(session: Session, job_id: int) -> JobRequest | None:
-    """What was submitted, with each long listed pattern as its digest. A child has its parent's
+    """What was submitted, with each listed pattern as its configuration has it. A long one is
+    only a digest, whose indices are kept only while a result needs them. A child has its parent's
     request, and a job from before migration 0006 has none."""
     job = _listed(session, job_id)
     if job.request is None:

@@ -3,6 +3,7 @@
 A row of `holdings` says that a user needs some bytes, either until a job ends or for good.
 """
 
+import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,6 @@ from pydantic_core import to_json
 from sqlalchemy import delete, func, select, update
 
 from ttbench.errors import LimitReached
-from ttbench.kinds import document_digest
 from ttbench_store.database import Session, insert
 from ttbench_store.tables.jobs import BlobRow, CaseRow, HoldingRow
 from ttbench_store.tables.results import DocumentRow
@@ -58,10 +58,11 @@ def hold(
 
 def keep_document(session: Session, user: str, body: dict[str, Any]) -> bytes:
     """Store JSON for good, and return its digest. It counts for the first user who stores it."""
-    row = {"digest": (digest := document_digest(body)), "body": body}
+    text = to_json(body)  # the order of keys counts, as it orders the cases of a sweep
+    row = {"digest": (digest := hashlib.sha256(text).digest()[:16]), "body": body}
     statement = insert(session, DocumentRow).on_conflict_do_nothing().returning(DocumentRow.digest)
     if session.connection().scalar(statement, row):
-        hold(session, user, len(to_json(body)), {})
+        hold(session, user, len(text), {})
     return digest
 
 
@@ -106,8 +107,8 @@ def _require_room(session: Session, user: str, adding: int, quota: int) -> None:
     if (total := used(session, user)) + adding > quota:
         raise LimitReached(
             f"{user} has {total:,} bytes stored, and {adding:,} more would pass the limit of "
-            f"{quota:,}. Cancelling queued jobs frees their bytes, but results keep theirs. An "
-            "admin can raise TTBENCH_QUOTA_BYTES",
+            f"{quota:,}. Cancelling queued jobs frees their long patterns, but requests and "
+            "results keep their bytes. An admin can raise TTBENCH_QUOTA_BYTES",
             retry_after=_RETRY_AFTER_S,
             field="quota",
         )

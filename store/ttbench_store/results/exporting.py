@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from tempfile import NamedTemporaryFile
+from threading import Lock
 from typing import Any
 
 from pydantic_core import to_json
@@ -19,6 +20,7 @@ from ttbench_store.results.queries import pages_oldest_first
 _CHUNK_BYTES = 2**20
 _CHUNK_INDICES = 2**14
 _LARGE_INDICES = 2**20
+_EXPANDING = Lock()
 
 Listed = dict[str, Any]  # a long pattern, as a configuration lists it
 Writer = Callable[[Listed, Path], None]
@@ -72,8 +74,10 @@ def write_array(database: Database, listed: Listed, path: Path) -> None:
 
 
 def _json_array(database: Database, listed: Listed) -> Iterator[bytes]:
-    with database.read() as session:
+    with _EXPANDING, database.read() as session:
         indices = from_config(listed, storage.blobs(session, [listed["digest"]]))
+        if listed["length"] <= _LARGE_INDICES:
+            indices = indices.copy()  # it may be a view of a far longer generated pattern
     for start in range(0, len(indices), _CHUNK_INDICES):
         numbers = to_json(indices[start : start + _CHUNK_INDICES].tolist())[1:-1]
         yield (b"," if start else b"[") + numbers

@@ -33,7 +33,7 @@ _FILTERS = (
 # The first client has closed sets of these, and fails on a list that holds any other.
 FIRST_KINDS, _FIRST_BACKENDS = ("spatter", "op"), ("cpu", "tenstorrent")
 
-Term = tuple[str, Any]  # a filter's name and value
+IndexedFilter = tuple[str, Any]  # a filter's name and value
 Query = TypeVar("Query", bound="Select[Unpack[tuple[Any, ...]]]")
 
 EARLIEST = datetime.min.replace(tzinfo=timezone.utc)
@@ -87,17 +87,17 @@ def in_order(
         start = max(start, past)
     elif past:
         end = min(end, past)
-    walk, terms = Walk(start, end, oldest_first), _terms(wanted)
+    scan, filters = IndexScan(start, end, oldest_first), _indexed_filters(wanted)
     if wanted.job_id is not None:
-        query = walk.sorted(query)  # a job's results are few enough
+        query = scan.sorted(query)  # a job's results are few enough
     elif wanted.series is not None:
-        query = walk.along(query, terms.pop(0))
-    elif terms and wanted.verified is not False and not wanted.retracted:
-        terms.remove(lead := walk.sparsest(session, terms))
-        query = walk.along(query, lead)
+        query = scan.along(query, filters.pop(0))
+    elif filters and wanted.verified is not False and not wanted.retracted:
+        filters.remove(lead := scan.sparsest(session, filters))
+        query = scan.along(query, lead)
     else:
-        query = walk.by_time(query)
-    return query.where(*(_condition(name, value) for name, value in terms), *_others(wanted))
+        query = scan.by_time(query)
+    return query.where(*(_condition(name, value) for name, value in filters), *_others(wanted))
 
 
 def family(job_id: int) -> Select[Any]:
@@ -107,7 +107,7 @@ def family(job_id: int) -> Select[Any]:
 
 def conditions(wanted: ResultFilter) -> list[ColumnElement[bool]]:
     """The filter as tests of a result that a query has reached by another way."""
-    found = [_condition(name, value) for name, value in _terms(wanted)] + _others(wanted)
+    found = [_condition(name, value) for name, value in _indexed_filters(wanted)] + _others(wanted)
     if wanted.since:
         found.append(ResultRow.created_at >= wanted.since)
     if wanted.until:
@@ -120,7 +120,7 @@ def series_conditions(wanted: ResultFilter) -> list[ColumnElement[bool]]:
     columns = SeriesRow.__table__.c
     found = [
         columns[key] == value
-        for name, value in _terms(wanted)
+        for name, value in _indexed_filters(wanted)
         if (key := "id" if name == "series" else name) in columns
     ]
     if not (wanted.include or wanted.series):  # a named metric may have any unit
@@ -128,7 +128,7 @@ def series_conditions(wanted: ResultFilter) -> list[ColumnElement[bool]]:
     return found + _readable(wanted, SeriesRow)
 
 
-def _terms(wanted: ResultFilter) -> list[Term]:
+def _indexed_filters(wanted: ResultFilter) -> list[IndexedFilter]:
     """The filters that have an index to walk."""
     tags = [*wanted.label, *map(option_tag, wanted.option)]
     if wanted.branch is not None:
@@ -192,7 +192,7 @@ def _condition(name: str, value: Any) -> ColumnElement[bool]:
 
 
 @dataclass(frozen=True)
-class Walk:
+class IndexScan:
     """The results between two positions, leaving out both."""
 
     start: Position
@@ -206,27 +206,27 @@ class Walk:
         """With no index, for results that the query reaches by another way."""
         return self._over(query, [unindexed(ResultRow.created_at), ResultRow.id])
 
-    def along(self, query: Query, term: Term) -> Query:
-        name, value = term
+    def along(self, query: Query, indexed: IndexedFilter) -> Query:
+        name, value = indexed
         if table := _BESIDE.get(name):
             query = query.join_from(table, ResultRow, ResultRow.id == table.result_id)
         return self._over(query, _index_of(name), value)
 
-    def sparsest(self, session: Session, terms: Sequence[Term]) -> Term:
-        """The term whose index gets furthest in a short trial. Of equals, the first.
+    def sparsest(self, session: Session, filters: Sequence[IndexedFilter]) -> IndexedFilter:
+        """The filter whose index gets furthest in a short trial. Of equals, the first.
 
-        Leading with the first term instead took up to 5.9 s with a million results.
+        Leading with the first filter instead took up to 5.9 s with a million results.
         """
-        if len(terms) == 1:
-            return terms[0]
+        if len(filters) == 1:
+            return filters[0]
         furthest, finish = (max, LATEST) if self.oldest_first else (min, EARLIEST)
 
-        def reach(term: Term) -> datetime:
-            keys = _index_of(term[0])
-            times = self._over(select(keys[1]), keys, term[1])
+        def reach(indexed: IndexedFilter) -> datetime:
+            keys = _index_of(indexed[0])
+            times = self._over(select(keys[1]), keys, indexed[1])
             return session.scalar(times.offset(_TRIAL_STEPS).limit(1)) or finish
 
-        return furthest(terms, key=reach)
+        return furthest(filters, key=reach)
 
     def _over(self, query: Query, keys: Sequence[Any], *prefix: object) -> Query:
         return query.where(

@@ -19,7 +19,7 @@ from ttbench.hardware import device_class
 from ttbench.history import lines
 from ttbench.history.lines import LineKey, line_key
 from ttbench.history.metrics import first_metric, first_value, metric_series_id, named_metrics
-from ttbench.kinds import content_digest, document_digest, get_kind, series_id
+from ttbench.kinds import content_digest, get_kind, series_id
 from ttbench.models.results import Measurement, Metric, Result, ResultDevice, verification_of
 from ttbench.text import printable
 from ttbench_store.database import Session, insert, is_sqlite
@@ -199,7 +199,7 @@ class Packer:
     def _document(self, body: dict[str, Any]) -> bytes:
         spelling = hashlib.sha256(to_json(body)).digest()
         if (digest := self._digests.get(spelling)) is None:
-            digest = self._digests[spelling] = document_digest(body)
+            digest = self._digests[spelling] = bytes.fromhex(content_digest(body))[:16]
             self._batch.documents[digest] = body
         return digest
 

@@ -7,7 +7,7 @@ from pydantic_core import to_json
 from sqlalchemy import func, select
 
 from tests.support.queue import CASE, CPU
-from ttbench.errors import LimitReached
+from ttbench.errors import InvalidInput, LimitReached
 from ttbench.models.filters import ExportFilter, ImportQuery
 from ttbench.spatter.workload import Workload
 from ttbench_store import attempts
@@ -88,7 +88,8 @@ def test_an_ended_job_keeps_only_the_patterns_that_results_or_other_jobs_need(qu
     cancel(queue, second)
     assert (len(blob_sizes(queue)), case_rows(queue)) == (1, 0)
     ann, bob = (queue.read(storage.used, user) for user in ("ann", "bob"))
-    assert 20_000 < ann < 22_000  # a pattern, its result's configuration, and the request
+    ann -= len(to_json(queue.read(stored_request, first)))
+    assert 20_000 < ann < 21_000  # a pattern, and its result's configuration
     assert bob == len(to_json(queue.read(stored_request, second)))
     assert json.loads(export(queue))["config"]["pattern"] == listed(0)["pattern"]
 
@@ -138,6 +139,18 @@ def test_a_job_keeps_the_request_that_made_it(queue, kind):
         queue.plan(**kept.model_dump()).placements
         == queue.plan(cases, kind=kind, target={"each": True}).placements
     )
+
+
+def test_a_kept_request_has_only_checked_values_in_their_own_order(queue):
+    queue.add_device()
+    job_id = queue.submit(cases=[{"pattern": [0, 5], "typed": {"x": "\ud800", "y": "junk"}}])
+    assert queue.read(jobs.request_of, job_id).cases == [{"pattern": [0, 5], "typed": {}}]
+    op, sweep = {"op": "clone", "inputs": [{"shape": [32, 32]}]}, {"nruns": [1], "name": ["a"]}
+    with pytest.raises(InvalidInput, match="cannot be stored as JSON"):
+        queue.submit(cases=[op | {"name": "\ud800", "sweep": sweep}], kind="op")
+    for keys in (["nruns", "name"], ["name", "nruns"]):
+        job_id = queue.submit(cases=[op | {"sweep": {key: sweep[key] for key in keys}}], kind="op")
+        assert list(queue.read(jobs.request_of, job_id).cases[0]["sweep"]) == keys
 
 
 def test_imports_count_against_the_quota_and_duplicates_do_not(queue, tmp_path):

@@ -181,11 +181,11 @@ def test_of_several_filters_the_sparsest_leads(database, monkeypatch, oldest_fir
     devices = [CHIP if at % 5 else CPU for at in range(40)]
     labels = [{"branch": "main", "commit": str(at)} for at in range(40)]
     store(database, [measurement(at, device=devices[at], labels=labels[at]) for at in range(40)])
-    walk = queries.Walk((queries.EARLIEST, 0), (queries.LATEST, 0), oldest_first)
+    scan = queries.IndexScan((queries.EARLIEST, 0), (queries.LATEST, 0), oldest_first)
     terms = [("label", "branch=main"), ("backend", "cpu"), ("label", "commit=20")]
     with database.read() as session:
-        assert walk.sparsest(session, terms[:2]) == terms[1]
-        assert walk.sparsest(session, terms) == terms[2]
+        assert scan.sparsest(session, terms[:2]) == terms[1]
+        assert scan.sparsest(session, terms) == terms[2]
 
 
 @pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)

@@ -11,8 +11,8 @@ import struct
 import subprocess
 import textwrap
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -132,7 +132,8 @@ class ExecutorProcess:
         return total
 
     def send(self, message: protocol.Message, blobs: Mapping[str, bytes]) -> None:
-        protocol.send(self._connection, message, blobs)
+        with _socket_errors_as_eof():
+            protocol.send(self._connection, message, blobs)
 
     def receive(self, deadline: float, watch: Callable[[], None]) -> protocol.Message:
         """Raises `TimeoutError`, what `watch` raises, or `EOFError` if the executor is gone."""
@@ -142,7 +143,8 @@ class ExecutorProcess:
             if not self.is_running and not self._connection.poll():  # a fork of it holds the socket
                 raise EOFError
             watch()
-        return protocol.receive(self._connection)[0]
+        with _socket_errors_as_eof():
+            return protocol.receive(self._connection)[0]
 
     def stop(self, waits_s: Sequence[float], *, patience_s: float = 0) -> None:
         """Hang up, and after `patience_s` escalate. Only SIGINT lets Python close the device."""
@@ -169,6 +171,14 @@ class ExecutorProcess:
     def _wait(self, timeout_s: float) -> None:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(timeout_s)
+
+
+@contextmanager
+def _socket_errors_as_eof() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise EOFError from error
 
 
 def _spawn(
@@ -274,10 +284,7 @@ class ExecutorClient:
         try:
             self.process.send(message, blobs)
             return self.process.receive(deadline, watch_all)
-        except TimeoutError:
-            self.process.stop(self._waits_s)
-            raise
-        except (EOFError, OSError):
+        except EOFError:
             self.process.stop(self._waits_s, patience_s=_CRASH_WAIT_S)
             self._fail_by_crash()
         except DeviceBusy:

@@ -1,6 +1,6 @@
 // Requests that change something, and how their failures show.
 
-// The cookie alone only reads: cookies.py says why.
+// The cookie alone only reads: auth.py says why.
 const KEY = "ttbench-key";
 
 export class Problem extends Error {

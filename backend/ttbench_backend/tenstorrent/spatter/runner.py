@@ -69,9 +69,6 @@ def _unwrapped(workload: Workload, iterations: range) -> Workload:
     return replace(chunk, pattern=workload.pattern + workload.delta * iterations.start)
 
 
-# Measuring and verifying one Spatter case on a chip.
-
-
 def run(chip: Chip, request: Request) -> Outcome:
     case = Case(chip, request)
     launch = case.launch()
