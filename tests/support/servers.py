@@ -20,13 +20,13 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def until(condition, what, seconds=90):
+def until(condition, what, seconds=90, pause_s=0.05):
     """Wait for a true value, and return it."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {seconds} s for {what}")
-        time.sleep(0.05)
+        time.sleep(pause_s)
     return value
 
 

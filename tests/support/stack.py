@@ -92,7 +92,7 @@ class Stack:
             with suppress(Unavailable):
                 return condition()
 
-        return until(started, what, START_S)
+        return until(started, what, START_S, pause_s=0.25)  # asking often would slow the start
 
     def stop(self):
         for process in self.processes:
