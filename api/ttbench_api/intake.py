@@ -43,7 +43,8 @@ _SMALL_BYTES = 256 * 1024
 _THREADS = 8
 
 _JOB_SCHEMA = JobRequest.model_json_schema()
-_JOB_SCHEMA["properties"]["target"] = _JOB_SCHEMA.pop("$defs")["Target"]
+_PARTS = _JOB_SCHEMA.pop("$defs")
+_JOB_SCHEMA["properties"] |= {"target": _PARTS["Target"], "source": _PARTS["Source"]}
 _SUITE_SCHEMA = {"title": "SpatterSuite", "type": "array", "items": {"type": "object"}}
 _EXAMPLE = {"cases": [{"kernel": "gather", "pattern": "UNIFORM:8:1", "count": 1024}]}
 # FastAPI cannot describe a body that it does not parse.

@@ -14,6 +14,7 @@ from ttbench.hardware import Description
 _MODULES = {
     "spatter": "ttbench.spatter.kind",
     "op": "ttbench.ops.kind",
+    "command": "ttbench.command.kind",
 }
 
 MAX_CASES = 10_000
@@ -101,7 +102,7 @@ class Kind(Protocol):
 
 def get_kind(name: str) -> Kind:
     if name not in _MODULES:
-        raise InvalidInput(f"unknown kind {name!r}; use {' or '.join(_MODULES)}", field="kind")
+        raise InvalidInput(f"unknown kind {name!r}; use {', '.join(_MODULES)}", field="kind")
     return cast(Kind, import_module(_MODULES[name]))
 
 

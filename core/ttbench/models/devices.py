@@ -42,6 +42,8 @@ class Device(BaseModel):
     is_open: bool
     runtimes: dict[str, dict[str, str]] = Field(description="Each one's software versions")
     reservation: Reservation | None
+    commands: bool = Field(default=False, description="Whether its worker runs users' own code")
+    no_commands: str | None = Field(default=None, description="Why not, if it was asked to")
     slow: str | None = Field(
         default=None, description="How it lags the other chips of its class, if it does"
     )

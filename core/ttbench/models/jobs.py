@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, computed_field
 from ttbench.hardware import DEFAULT_RUNTIME
 from ttbench.kinds import MAX_CASES
 from ttbench.models.common import Labels, Text, Time
+from ttbench.models.files import Source
 from ttbench.models.filters import LabelPair
 
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
@@ -37,6 +38,7 @@ class JobRequest(BaseModel):
     labels: Labels = {}
     priority: int = Field(default=0, ge=-1000, le=1000, description="Higher goes first")
     timeout_s: float = Field(default=600, gt=0, le=7 * 86_400, description="For each case")
+    source: Source | None = None
 
 
 class Progress(BaseModel):
@@ -83,6 +85,15 @@ class Job(BaseModel):
     cancel_requested: bool
     attempts: int
     progress: Progress
+    own_code: bool = Field(
+        default=False,
+        description="It is a command or has a `source`, so its log, artifacts and spec are only "
+        "for its owner and admins",
+    )
+    exit_status: int | None = Field(
+        default=None, description="Of its first command that did not exit with 0, else 0"
+    )
+    log_length: int = Field(default=0, description="The characters of output so far")
     submitted_at: Time
     started_at: Time | None
     finished_at: Time | None
@@ -99,6 +110,19 @@ class Job(BaseModel):
     @property
     def ended(self) -> bool:
         return self.state in FINAL_STATES
+
+
+class Output(BaseModel):
+    """A piece of a job's log."""
+
+    id: int = Field(description="Pass the last as `after` for what follows")
+    stream: Literal["stdout", "stderr"] | None = Field(description="Null for the worker's notes")
+    text: str
+
+
+class JobOutput(BaseModel):
+    items: list[Output]
+    job: Job = Field(description="Once it has ended and `items` is empty, nothing more follows")
 
 
 class JobFilter(BaseModel):

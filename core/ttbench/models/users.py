@@ -19,6 +19,7 @@ class NewUser(BaseModel):
     weight: Weight = 1
     max_queued: Limit = 1000
     max_devices: Limit | None = Field(default=None, description="Null for no limit")
+    commands: bool = False
 
 
 class UserChange(BaseModel):
@@ -30,6 +31,7 @@ class UserChange(BaseModel):
     weight: Weight = 1
     max_queued: Limit = 1000
     max_devices: Limit | None = None
+    commands: bool = False
 
 
 class User(BaseModel):
@@ -38,6 +40,7 @@ class User(BaseModel):
     weight: float
     max_queued: int
     max_devices: int | None
+    commands: bool = Field(default=False, description="May run their own code, as any admin may")
     disabled: bool = Field(default=False, description="Their tokens and logins are refused")
     used_s: float = Field(
         description="Device-seconds, halving every 7 days. Devices that they hold now count too"

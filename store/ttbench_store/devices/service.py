@@ -112,7 +112,10 @@ def _device(row: DeviceRow, time: datetime, job_id: int | None) -> Device:
     reservation = row.reserved_until and Reservation.model_validate(
         {"user": row.reserved_by, "since": row.reserved_from, "until": row.reserved_until}
     )
-    stored = "name host spec aliases device_class reason is_open runtimes description registered_at"
+    stored = (
+        "name host spec aliases device_class reason is_open runtimes commands no_commands "
+        "description registered_at"
+    )
     return Device.model_validate(
         {key: getattr(row, key) for key in stored.split()}
         | {key: row.description[key] for key in ("backend", "arch", "card", "fidelity")}

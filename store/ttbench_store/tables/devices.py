@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ForeignKey
+from sqlalchemy import ForeignKey, false
 from sqlalchemy.orm import Mapped, mapped_column
 
 from ttbench_store.schema import Table
@@ -21,6 +21,8 @@ class DeviceRow(Table):
     description: Mapped[dict[str, Any]]
     runtimes: Mapped[dict[str, Any]]  # name to its software versions
     registered_at: Mapped[datetime]
+    commands: Mapped[bool] = mapped_column(default=False, server_default=false())
+    no_commands: Mapped[str | None]  # why its sandbox does not work
 
     worker: Mapped[str]  # new at each start; a worker that finds another here has been replaced
     alive_until: Mapped[datetime]

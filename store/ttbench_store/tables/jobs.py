@@ -24,6 +24,9 @@ class JobRow(Table):
     timeout_s: Mapped[float]
     warnings: Mapped[list[Any]]
     request: Mapped[bytes | None]  # the digest of a document: its cases, options and target
+    source: Mapped[dict[str, Any] | None]  # set for every job that runs a user's own code
+    uploader: Mapped[str | None]  # whose files `source` names: an admin may rerun another's job
+    quota: Mapped[int | None]  # its user's when it was submitted, which bounds its artifacts
     idempotency_key: Mapped[str | None]
     body_digest: Mapped[str | None]
     # `run`; `parent`, which has a child for each chip and is never claimed itself;
@@ -42,6 +45,7 @@ class JobRow(Table):
 
     state: Mapped[str] = mapped_column(default="queued")
     error: Mapped[str | None]
+    exit_status: Mapped[int | None]
     device: Mapped[str | None]  # where it runs, or ran last
     claims: Mapped[int] = mapped_column(default=0)  # the fence: only the latest claim may write
     attempts: Mapped[int] = mapped_column(default=0)
@@ -86,6 +90,10 @@ class JobRow(Table):
     def priority(self) -> int:
         return -self.rank
 
+    @property
+    def own_code(self) -> bool:
+        return self.source is not None
+
 
 class CaseRow(Table):
     """A case, as it was settled for the job's device. It is deleted when the job has ended."""
@@ -113,6 +121,7 @@ class LogRow(Table):
     id: Mapped[int] = mapped_column(primary_key=True)
     job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), index=True)
     at: Mapped[datetime] = mapped_column(index=True)
+    stream: Mapped[str | None]  # stdout or stderr, of a command
     text: Mapped[str]
 
 

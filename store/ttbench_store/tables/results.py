@@ -89,6 +89,7 @@ class ResultRow(Table):
     temperature_c: Mapped[float | None]
     power_w: Mapped[float | None]
     neighbours: Mapped[int | None]
+    host_load: Mapped[float | None]
     retracted: Mapped[dict[str, Any] | None]
 
     __table_args__ = (

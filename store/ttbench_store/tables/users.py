@@ -15,6 +15,7 @@ class UserRow(Table):
     name: Mapped[str] = mapped_column(primary_key=True)
     admin: Mapped[bool]
     disabled: Mapped[bool] = mapped_column(default=False, server_default=false())
+    commands: Mapped[bool] = mapped_column(default=False, server_default=false())
     weight: Mapped[float]
     max_queued: Mapped[int]
     max_devices: Mapped[int | None]
