@@ -27,6 +27,7 @@ class ResultDevice(BaseModel):
     temperature_c: float | None = None
     power_w: float | None = None
     neighbours: int | None = Field(default=None, description="Other jobs that ran on the host")
+    host_load: float | None = Field(default=None, description="The load average of a minute")
 
 
 class Metric(BaseModel):
@@ -93,12 +94,16 @@ class Result(Measurement):
     summary: str = Field(default="", description="The configuration in a few words")
     branch: str | None = Field(default=None, description="The label `branch`, else `ref`")
     runtime: str = DEFAULT_RUNTIME
-    origin: str = Field(default=SERVICE, description="`service`, or `import:USER`")
+    origin: str = Field(default=SERVICE, description="`service`, `source:USER` or `import:USER`")
 
 
-def verification_of(kind: str, backend: str, *, imported: bool) -> Verification:
+def verification_of(
+    kind: str, backend: str, *, imported: bool, own_code: bool = False
+) -> Verification:
     """This follows from what every result stores, so it needs no column of its own."""
     if imported:
         return "imported"
+    if own_code or kind == "command":
+        return "self"
     # For an op, the CPU times the NumPy reference itself.
     return "none" if (kind, backend) == ("op", "cpu") else "reference"

@@ -22,6 +22,7 @@ def upgrade() -> None:
     op.add_column("jobs", sa.Column("exit_status", INTEGER, nullable=True))
     op.add_column("logs", sa.Column("stream", sa.Text(), nullable=True))
     op.add_column("results", sa.Column("host_load", sa.Double(), nullable=True))
+    op.create_index("ix_series_workload", "series", ["workload"])
     op.create_table(
         "chunks",
         sa.Column("id", INTEGER, nullable=False),

@@ -6,7 +6,6 @@ workers from writing for longer than their leases last.
 
 import hashlib
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -25,13 +24,13 @@ from ttbench_store.database import Database, Session, insert, is_sqlite, now, se
 from ttbench_store.jobs import storage
 from ttbench_store.results.rows import Batch, Packer, store
 from ttbench_store.results.sql import chunks
-from ttbench_store.tables.results import ResultRow, SeriesRow, UndatedImportRow
+from ttbench_store.results.units import MAX_WARNINGS, new_units
+from ttbench_store.tables.results import ResultRow, UndatedImportRow
 from ttbench_store.users import audit
 
 BATCH_BYTES = 2**21  # of the file. In memory, a batch takes up to 70 times as much
 _ROW_BYTES = 1024  # about what a result or a named metric takes in the database, with its indexes
 _CACHE_KIB = 2**16
-_MAX_WARNINGS = 20
 _WRITERS_TURN_S = 0.11  # a writer that waits for SQLite tries again every 0.1 s
 
 
@@ -63,7 +62,8 @@ def import_steps(
                 packer.add(*found)
             elif len(batch := packer.take()):
                 time.sleep(max(next_turn - time.monotonic(), 0))
-                warnings |= _new_units(database, batch)
+                with database.read() as session:
+                    warnings |= new_units(session, batch)
                 added += _store_new(database, batch, user, None if user.admin else quota)
                 next_turn = time.monotonic() + pause
                 del batch  # other work runs before the next step
@@ -72,7 +72,7 @@ def import_steps(
         stored = f"{added:,} of {total:,} results were stored: import it again for the rest"
         error.args = (f"{error}. {stored}",)
         raise
-    shown = [*reader.warnings.values(), *warnings.values()][:_MAX_WARNINGS]
+    shown = [*reader.warnings.values(), *warnings.values()][:MAX_WARNINGS]
     yield ImportReport(added=added, duplicates=total - added, warnings=shown)
 
 
@@ -108,24 +108,6 @@ def _first_seen(database: Database, upload: Path, present: datetime) -> datetime
     with database.write() as session:
         session.execute(insert(session, UndatedImportRow).on_conflict_do_nothing(), [row])
         return session.get_one(UndatedImportRow, row["digest"]).created_at
-
-
-def _new_units(database: Database, batch: Batch) -> dict[str, str]:
-    """A warning for each metric whose unit is about to start a new series, by its name."""
-    named = [series for key, series in batch.series.items() if key.startswith("m1-")]
-    units = defaultdict(list)
-    with database.read() as session:
-        for some in chunks({series["workload"] for series in named}):
-            query = select(SeriesRow.workload, SeriesRow.unit).where(SeriesRow.workload.in_(some))
-            for workload, unit in session.execute(query):
-                units[workload].append(unit)
-    found: dict[str, str] = {}
-    for series in named:
-        name, unit, known = series["metric"], series["unit"], units[series["workload"]]
-        if known and unit not in known and len(found) < _MAX_WARNINGS:
-            found[name] = f"{name!r} was in {known[0]!r}, so {unit!r} starts a new series"
-        known.append(unit)
-    return found
 
 
 def _store_new(database: Database, batch: Batch, user: User, quota: int | None) -> int:

@@ -42,7 +42,7 @@ from ttbench_store.tables.results import (
     SeriesRow,
 )
 
-_SENSORS = ("clock_mhz", "temperature_c", "power_w", "neighbours")
+_SENSORS = ("clock_mhz", "temperature_c", "power_w", "neighbours", "host_load")
 _METRIC_COLUMNS = ("number", "series", "line", "ordered_at", "commit", "value", "better", "samples")
 
 _REMEMBERED = 20_000
@@ -61,7 +61,7 @@ _FACTS = (
 _PACKED = ("setup", "platform", "labels", "samples")
 _REST = (
     "fingerprint", "created_at", "job_id", "imported", "series", "kernel", "device", "backend",
-    "arch", "card", "retracted", "metrics",
+    "arch", "card", "retracted", "host_load", "metrics",
 )  # fmt: skip
 _figures_of, _facts_of = (
     attrgetter(*(f"device.{name}" if name in _SENSORS else name for name in names))
@@ -129,9 +129,9 @@ class Packer:
         device, setup = result.device, self._setup(result)
         series = self._series_of(result, setup)
         # JSON has no NaN or infinity and SQLite no -0.0, and a result must survive both.
-        figures = [
+        *figures, host_load = [
             each + 0.0 if each is not None and math.isfinite(each) else None
-            for each in _figures_of(result)
+            for each in (*_figures_of(result), device.host_load)
         ]
         facts = _facts_of(result)
         labels, commit_time = self._label_set(result.labels)
@@ -149,6 +149,7 @@ class Packer:
             device.arch,
             device.card,
             result.retracted and result.retracted.model_dump_json(),
+            host_load,
             self._metric_rows(result, series, named, commit_time or created_at),
         )
         self._rows.append((*figures, *facts, *packed, *rest))

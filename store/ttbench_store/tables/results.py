@@ -41,7 +41,10 @@ class SeriesRow(Table):
     results: Mapped[int]  # those that are not retracted
     last_at: Mapped[datetime]
 
-    __table_args__ = (Index("ix_series_last_at", "last_at", "id"),)
+    __table_args__ = (
+        Index("ix_series_last_at", "last_at", "id"),
+        Index("ix_series_workload", "workload"),
+    )
 
 
 class ResultRow(Table):
