@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from ttbench.history import report
 from ttbench.models.history import Change, Comparison, Series, SeriesHistory, Subject
+from ttbench.models.results import COMMAND
 from ttbench_cli.terminal import print_table, say
 
 _MINUTE = "%Y-%m-%d %H:%M"
@@ -54,15 +55,18 @@ def print_lines(history: SeriesHistory) -> None:
 def print_changes(found: Sequence[Change]) -> None:
     headers = ("change", "at (UTC)", "job", "what", "line", "commit", "on", "before", "after")
     print_table((*headers, "step", "what else changed", "expected"), map(_change_row, found), "")
+    if any(change.advisory for change in found):
+        say(f"{report.ADVISORY}.")
 
 
 def _has_no_figure(series: Series) -> bool:
-    return series.value is None and series.latest.verified and series.fidelity == "simulated"
+    simulated = series.fidelity == "simulated" and series.kind != COMMAND
+    return simulated and series.value is None and series.latest.verified
 
 
 def _series_row(series: Series) -> list[object]:
     latest = series.latest
-    figure = "no figure" if series.value is None else _figure(series.value, series)
+    figure = report.no_figure(series) if series.value is None else _figure(series.value, series)
     return [
         series.id,
         report.title(series),
@@ -75,6 +79,7 @@ def _series_row(series: Series) -> list[object]:
 
 def _change_row(change: Change) -> list[object]:
     step = change.verdict if change.ratio is None else f"{change.ratio - 1:+.1%} {change.verdict}"
+    step += " (advisory)" * change.advisory
     causes = [each for each in change.differences if each.field != "label.commit"]
     return [
         change.id,

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable
 
+from ttbench.history.lines import is_dirty
 from ttbench.history.metrics import named_metrics
 from ttbench.history.report import NO_SIMULATED_FIGURE, any_without_figure, quantity
-from ttbench.models.results import Result
+from ttbench.models.results import COMMAND, Result
 from ttbench_cli.terminal import print_table, say
 
 _SHOWN_METRICS = 5
@@ -12,9 +13,9 @@ _COLUMNS: dict[str, Callable[[Result], object]] = {
     "job": lambda result: result.job_id,
     "case": lambda result: result.case,
     "name": lambda result: result.name or None,
-    "config": lambda result: result.summary,
+    "config": lambda result: result.summary or None,
     "device": lambda result: result.device.name,
-    "bytes": lambda result: result.bytes,
+    "bytes": lambda result: None if result.kind == COMMAND else result.bytes,
     "time (s)": lambda result: result.time_s and f"{result.time_s:.4g}",
     "cycles": lambda result: result.device_cycles,
     "MHz": lambda result: result.device.clock_mhz and f"{result.device.clock_mhz:.0f}",
@@ -45,6 +46,12 @@ def print_results(results: Iterable[Result], *, with_ids: bool = False) -> None:
             say(f"{job} case {result.case}: {result.error}")
     if any(result.verified and result.verification == "none" for result in ordered):
         say("Unchecked rows time the NumPy reference itself, so nothing independent checked them.")
+    if any(result.verified and result.verification == "self" for result in ordered):
+        say("Self-checked rows ran a user's own code, which reported success.")
+    if any(result.kind == COMMAND and result.time_s for result in ordered):
+        say("A command's time is its wall time, which includes starting and compiling.")
+    if any(map(_is_dirty, ordered)):
+        say("Dirty rows ran with uncommitted changes, so they are in no line of history.")
     if any(result.fidelity == "simulated" for result in ordered):
         say("Simulated rows give a simulator's cycles: no time or bandwidth was measured.")
     if any_without_figure(ordered):
@@ -65,10 +72,17 @@ def _metrics(result: Result) -> str | None:
     return "; ".join(shown + more) or None
 
 
+def _is_dirty(result: Result) -> bool:
+    return is_dirty(result.kind, result.labels, result.software)
+
+
 def _status(result: Result) -> str:
     taken_as = "imported" if result.imported else "verified"  # this service did not check it
     if result.verification == "none":
         taken_as = "unchecked"
+    elif result.verification == "self":
+        taken_as = "self-checked"
     verdict = taken_as if result.verified else "FAILED"
     verdict += ", simulated" if result.fidelity == "simulated" else ""
+    verdict += ", dirty" if _is_dirty(result) else ""
     return f"{verdict}, RETRACTED" if result.retracted else verdict

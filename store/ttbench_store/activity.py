@@ -7,10 +7,12 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import ColumnElement, case, extract, func, select
 
+from ttbench.history.lines import is_own_code
 from ttbench.models.devices import Device
 from ttbench_store import results
 from ttbench_store.database import Session, is_sqlite, now
 from ttbench_store.devices import service as devices
+from ttbench_store.results.rows import read_documents
 from ttbench_store.tables.jobs import JobRow
 from ttbench_store.tables.results import ResultRow
 
@@ -33,6 +35,7 @@ class Activity:
     jobs: Counter[tuple[str, str]]  # those that held a device, by its class and their state now
     retried_jobs: Counter[str]  # by device class
     cases: Counter[tuple[str, bool]]  # by device, and whether verified
+    user_cases: Counter[tuple[str, bool]]  # the same, of those that ran a user's own code
     cache_uses: Counter[tuple[str, str | None]]  # by device and cache state
 
 
@@ -47,6 +50,7 @@ def read(session: Session, recent: timedelta) -> Activity:
         jobs=Counter(),
         retried_jobs=Counter(),
         cases=Counter(),
+        user_cases=Counter(),
         cache_uses=Counter(),
     )
     _count_jobs(session, since, activity)
@@ -95,12 +99,16 @@ def _count_jobs(session: Session, since: datetime, activity: Activity) -> None:
 
 def _count_cases(session: Session, since: datetime, activity: Activity) -> None:
     # With `device` first, SQLite would walk that column's whole index to save itself a sort.
-    keys = (ResultRow.verified, ResultRow.cache, ResultRow.device)
+    keys = (ResultRow.verified, ResultRow.cache, ResultRow.device, ResultRow.platform)
     recorded = (
         select(*keys, func.count())
         .where(ResultRow.created_at >= since, ~ResultRow.imported)
         .group_by(*keys)
     )
-    for verified, cache, device, count in session.execute(recorded):
-        activity.cases[device, verified] += count
+    rows = session.execute(recorded).all()
+    platforms = read_documents(session, (row.platform for row in rows))
+    for verified, cache, device, platform, count in rows:
+        # A failure of a user's own code says nothing of the device, so it must raise no alert.
+        own_code = is_own_code(platforms[platform]["software"])
+        (activity.user_cases if own_code else activity.cases)[device, verified] += count
         activity.cache_uses[device, cache] += count

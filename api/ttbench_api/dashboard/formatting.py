@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from datetime import datetime, timezone
 from typing import Any
 
-from ttbench.history.report import quantity, title
+from ttbench.history.report import no_figure, quantity, title
 from ttbench.models.history import Change, Point, Subject
 from ttbench.models.jobs import Job
 from ttbench.models.results import Result
@@ -28,7 +28,7 @@ def figure(result: Result, series: str | None = None) -> str:
     for metric in result.metrics:
         if metric.series == (series or result.series):
             return quantity(metric.value, metric.unit, result.fidelity)
-    return "no figure" if result.verified else "-"
+    return no_figure(result) if result.verified else "-"
 
 
 def answer(result: Result) -> str:
@@ -61,7 +61,7 @@ def bandwidth(mb_s: float | None) -> str:
 
 def step(change: Change) -> str:
     way = "higher" if change.after > change.before else "lower"
-    word = way if change.verdict == "changed" else change.verdict
+    word = (way if change.verdict == "changed" else change.verdict) + ", advisory" * change.advisory
     if not change.ratio or change.ratio < 0:  # it starts at zero, ends there or crosses it
         return word
     return f"{max(change.ratio, 1 / change.ratio):.2f}\N{MULTIPLICATION SIGN} {word}"

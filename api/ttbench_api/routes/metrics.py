@@ -145,12 +145,22 @@ def _of_devices(found: Activity) -> Iterator[_Gauge]:
     )
     yield (
         "recent_cases",
-        "Cases that ended in the last 15 minutes.",
+        "Cases that ended in the last 15 minutes, and ran no code of a user's.",
         [*labels, "outcome"],
         {
             (*key, outcome): found.cases[device.name, verified]
             for key, device in devices.items()
             for outcome, verified in [("verified", True), ("failed", False)]
+        },
+    )
+    yield (
+        "recent_user_cases",
+        "Cases that ran a user's own code, and ended in the last 15 minutes.",
+        [*labels, "outcome"],
+        {
+            (*key, outcome): found.user_cases[device.name, verified]
+            for key, device in devices.items()
+            for outcome, verified in [("succeeded", True), ("failed", False)]
         },
     )
     yield (

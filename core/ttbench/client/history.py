@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from ttbench.history.flat import COLUMNS, flat_row
+from ttbench.history.metrics import named_metrics
 from ttbench.models.results import Result
 
 if TYPE_CHECKING:
@@ -20,8 +21,13 @@ class Results(Iterator[Result]):
         return next(self._results)
 
     def to_pandas(self) -> "pandas.DataFrame":
-        """The columns of the CSV export, and `label.KEY` for each label. It needs pandas."""
+        """The columns of the CSV export, then `label.KEY` and `metric.NAME`. It needs pandas."""
         import pandas
 
-        frame = pandas.DataFrame(map(flat_row, self), columns=list(COLUMNS))
-        return frame.join(pandas.DataFrame(list(frame.pop("labels"))).add_prefix("label."))
+        rows, metrics = [], []
+        for result in self:
+            rows.append(flat_row(result))
+            metrics.append({metric.name: metric.value for metric in named_metrics(result)})
+        frame = pandas.DataFrame(rows, columns=list(COLUMNS))
+        labels = pandas.DataFrame(list(frame.pop("labels"))).add_prefix("label.")
+        return frame.join(labels).join(pandas.DataFrame(metrics).add_prefix("metric."))

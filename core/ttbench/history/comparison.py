@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ttbench.analysis import CaseSamples, Estimate, compare_cases
-from ttbench.history.lines import LineKey, is_main, repository
-from ttbench.history.report import NO_SIMULATED_FIGURE
+from ttbench.history.lines import SOURCE, LineKey, is_main, repository, user_of
+from ttbench.history.report import ADVISORY, NO_SIMULATED_FIGURE
 from ttbench.history.runs import Run, RunId, differences
 from ttbench.models.filters import CompareQuery
 from ttbench.models.history import (
@@ -19,7 +19,7 @@ from ttbench.models.history import (
     UnmatchedCase,
     Verdict,
 )
-from ttbench.models.results import SERVICE
+from ttbench.models.results import COMMAND, SERVICE
 
 _BY_VERIFICATION: dict[tuple[bool, bool], Verdict] = {
     (True, False): "broken",
@@ -27,6 +27,7 @@ _BY_VERIFICATION: dict[tuple[bool, bool], Verdict] = {
     (False, False): "failing",
 }
 _SETTLED_RUNS = 15  # about when a quiet line's margins have narrowed
+_NAMED_IN_A_NOTE = 5
 
 
 Pair = tuple[Run, Run]  # base and head
@@ -84,16 +85,28 @@ def pair(base: Sequence[Run], head: Sequence[Run], *, across: bool = False) -> P
     )
 
 
+def is_trusted(line: LineKey, own: LineKey) -> bool:
+    """Whether a line's results may speak for another's, other than as a last resort."""
+    if line.origin in (own.origin, SERVICE):
+        return True
+    # A team's main branch is usually run by another user, such as its CI.
+    of_the_team = line.origin.startswith(SOURCE) and is_main(line.branch)
+    same_user = user_of(line.origin) == user_of(own.origin)
+    return own.origin.startswith(SOURCE) and (of_the_team or same_user)
+
+
 def stand_in_rank(line: LineKey, own: LineKey) -> tuple[bool, ...]:
     """How well another line can stand in for one with no earlier result. Higher is better."""
-    trusted = line.origin in (own.origin, SERVICE)
+    trusted = is_trusted(line, own)
     same_repository = repository(line.branch) == repository(own.branch)
     return trusted, is_main(line.branch), same_repository, *kinship(line.origin, line.runtime, own)
 
 
-def kinship(origin: str, runtime: str, own: LineKey) -> tuple[bool, bool, bool]:
+def kinship(origin: str, runtime: str, own: LineKey) -> tuple[bool, ...]:
     """How like a line the results of an origin and runtime are. Others' imports come last."""
-    return origin == own.origin, origin == SERVICE, runtime == own.runtime
+    ran_here = origin == SERVICE, origin.startswith(SOURCE)
+    same_user = user_of(origin) == user_of(own.origin)
+    return origin == own.origin, *ran_here, same_user, runtime == own.runtime
 
 
 def one_per_case(runs: Sequence[Run]) -> list[Run]:
@@ -124,36 +137,106 @@ def judge(
 ) -> Comparison:
     """`histories` gives, for each pair, the values of earlier runs that show its noise."""
     pairs = pairing.pairs
-    rated = [n for n, sides in enumerate(pairs) if all((run.value or 0) > 0 for run in sides)]
-    found = compare_cases(
-        [_samples(*pairs[n], histories[n]) for n in rated],
-        threshold=query.threshold,
-        confidence=query.confidence,
-    )
-    estimates = dict(zip(rated, found, strict=True))
+    advisory = _advisory(pairs)
+    rated = [n for n, sides in enumerate(pairs) if _has_ratio(*sides)]
+    estimates: dict[int, Estimate] = {}
+    # Apart, so that a cold compile does not widen the intervals of the metrics that count.
+    for some in ([n for n in rated if n not in advisory], [n for n in rated if n in advisory]):
+        samples = [_samples(*pairs[n], histories[n]) for n in some]
+        found = compare_cases(samples, threshold=query.threshold, confidence=query.confidence)
+        estimates |= zip(some, found, strict=True)
     cases, unmatched = [], list(_unpaired(pairing))
     for number, (base, head) in enumerate(pairs):
+        if _only_succeeded(base, head):
+            continue
         if number in estimates:
             outcome = _outcome(estimates[number], head.subject["better"], query.threshold)
         elif not (base.verified and head.verified):
             outcome = {"verdict": _BY_VERIFICATION[base.verified, head.verified]}
-        elif None not in (base.value, head.value) and 0 in (base.value, head.value):
+        elif _has_a_zero(base, head):
             outcome = _with_a_zero(base.value or 0, head.value or 0, head.subject["better"])
         else:
             unmatched.append(_unmatched("head", head, _why_no_ratio(base, head)))
             continue
+        outcome["advisory"] = number in advisory
         cases.append(ComparedCase(**head.subject, base=_side(base), head=_side(head), **outcome))
     counts = Counter(case.verdict for case in cases)
     return Comparison(
         **query.model_dump(exclude={"across", "include"}),
         counts=counts,
         compared=len(cases) - counts["fixed"] - counts["failing"],
-        regressions=counts["slower"] + counts["broken"],
-        differences=_shared_differences(pairs),
+        regressions=sum(c.verdict in ("slower", "broken") and not c.advisory for c in cases),
+        differences=_shared_differences([each for each in pairs if not _only_succeeded(*each)]),
         cases=cases,
         unmatched=unmatched,
-        notes=[*notes, *_blind_spots(cases, query.threshold), *_other_chips(cases)],
+        notes=[
+            *notes,
+            *_lost_metrics(pairing),
+            *_of_commands(pairs, cases),
+            *_blind_spots([case for case in cases if not case.advisory], query.threshold),
+            *_other_chips(cases),
+        ],
     )
+
+
+def _has_ratio(base: Run, head: Run) -> bool:
+    return (base.value or 0) > 0 and (head.value or 0) > 0
+
+
+def _has_a_zero(base: Run, head: Run) -> bool:
+    return None not in (base.value, head.value) and 0 in (base.value, head.value)
+
+
+def _only_succeeded(base: Run, head: Run) -> bool:
+    """A command that was simulated or imported has no wall time, and that needs no remark."""
+    untimed = head.is_whole_command and None in (base.value, head.value)
+    return untimed and base.verified and head.verified
+
+
+def _advisory(pairs: Sequence[Pair]) -> set[int]:
+    """The places of the wall times of those commands that have another metric to go by."""
+    measured = {
+        head.result_id
+        for base, head in pairs
+        if head.number and (_has_ratio(base, head) or _has_a_zero(base, head))
+    }
+    return {
+        number
+        for number, (base, head) in enumerate(pairs)
+        if head.is_whole_command and head.result_id in measured and _has_ratio(base, head)
+    }
+
+
+def _of_commands(pairs: Sequence[Pair], cases: Sequence[ComparedCase]) -> Iterator[str]:
+    slower = [c for c in cases if c.verdict == "slower" and c.metric == "wall_time"]
+    if advisory := [case.name for case in slower if case.advisory]:
+        yield f"{ADVISORY}. It is slower, but no regression, in: {_some(advisory)}."
+    if alone := [case.name for case in slower if case.kind == COMMAND and not case.advisory]:
+        yield (
+            "`wall_time` includes starting and compiling, but no other metric was compared, so it "
+            f"counts as a regression in: {_some(alone)}."
+        )
+    judged = {case.head.result_id for case in cases}
+    if silent := [
+        head.subject["name"]
+        for base, head in pairs
+        if _only_succeeded(base, head) and head.result_id not in judged
+    ]:
+        yield f"Succeeded on both sides, with no metric to compare: {_some(silent)}."
+
+
+def _lost_metrics(pairing: Pairing) -> Iterator[str]:
+    """A benchmark that no longer runs cannot get slower, so a pass must not hide it."""
+    succeeded = {base.result_id for base, head in pairing.pairs if head.verified}
+    lost = [run for run in pairing.base_only if run.number and run.result_id in succeeded]
+    if names := list(dict.fromkeys(run.subject["metric"] for run in lost)):
+        yield f"Head lacks {len(names):,} of base's metrics, or has another unit: {_some(names)}."
+
+
+def _some(names: Sequence[str]) -> str:
+    names = list(dict.fromkeys(names))
+    more = len(names) - _NAMED_IN_A_NOTE
+    return ", ".join(names[:_NAMED_IN_A_NOTE]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _samples(base: Run, head: Run, history: Sequence[float]) -> CaseSamples:
@@ -253,12 +336,36 @@ def _unmatched(side: Literal["base", "head"], run: Run, reason: str) -> Unmatche
 
 
 def _unpaired(pairing: Pairing) -> Iterator[UnmatchedCase]:
-    in_base = {run.workload: run for run in pairing.base_only}
-    in_head = {run.workload: run for run in pairing.head_only}
-    for run in pairing.base_only:
-        yield _unmatched("base", run, _reason(run, in_head.get(run.workload), "head"))
-    for run in pairing.head_only:
-        yield _unmatched("head", run, _reason(run, in_base.get(run.workload), "base"))
+    in_base = {_kin(run): run for run in pairing.base_only}
+    in_head = {_kin(run): run for run in pairing.head_only}
+    for run in _worth_listing(pairing.base_only, pairing.pairs):
+        yield _unmatched("base", run, _reason(run, in_head.get(_kin(run)), "head"))
+    for run in _worth_listing(pairing.head_only, [(head, base) for base, head in pairing.pairs]):
+        yield _unmatched("head", run, _reason(run, in_base.get(_kin(run)), "base"))
+
+
+def _kin(run: Run) -> Hashable:
+    """The same on any device. A command's first metric has another name on a simulator."""
+    return (COMMAND, run.subject["name"]) if run.is_whole_command else run.workload
+
+
+def _worth_listing(unpaired: Sequence[Run], pairs: Sequence[Pair]) -> Iterator[Run]:
+    """A case that failed on the other side, or a command that is not there, is said only once.
+
+    Each pair has this side first.
+    """
+    paired = {own.result_id for own, _ in pairs}
+    compared = {own.result_id for own, other in pairs if other.verified}
+    absent = {r.named_case for r in unpaired if r.is_whole_command and r.result_id not in paired}
+    for run in unpaired:
+        if run.result_id not in paired:
+            listed = not (run.number and run.named_case in absent)
+        elif run.number:
+            listed = run.result_id in compared
+        else:
+            listed = not run.is_command or run.value is not None
+        if listed:
+            yield run
 
 
 def _reason(run: Run, nearest: Run | None, other_side: str) -> str:

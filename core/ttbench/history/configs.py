@@ -10,12 +10,14 @@ from ttbench.arrays import MAX_INLINE, reference, references
 from ttbench.errors import InvalidInput
 from ttbench.kinds import get_kind
 from ttbench.large_json import LazyArray
+from ttbench.models.results import COMMAND
 from ttbench.spatter.patterns import from_config, read_pattern, recipe
 from ttbench.spatter.values import MAX_NUMBER
 from ttbench.spatter.workload import NUMBER_KEYS, PATTERN_KEYS
 from ttbench.text import storable
 
 MAX_STORED_BYTES = 2**17  # of a configuration and its options, without long patterns
+_MAX_COMMAND_BYTES = 2**21  # the longest command line of a job, with every character escaped
 _MAX_DEPTH = 8
 
 
@@ -36,7 +38,9 @@ def to_stored(kind: str, config: dict[str, Any], options: dict[str, Any]) -> Sto
     stored = _resolve_spatter(config, options) if kind == "spatter" else Stored(config, options, {})
     if references(config):
         raise InvalidInput("give arrays inline, not by digest", field="config")
-    _check_storable(stored.config, "config")
+    if kind == COMMAND:
+        _check_command(config, options)
+    _check_storable(stored.config, "config", _MAX_COMMAND_BYTES if kind == COMMAND else None)
     _check_storable(options, "options")
     rules = get_kind(kind)
     try:
@@ -48,6 +52,15 @@ def to_stored(kind: str, config: dict[str, Any], options: dict[str, Any]) -> Sto
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)[:200]
         raise InvalidInput(f"not that of any {kind} case: {cause}", field="config") from None
     return stored
+
+
+def _check_command(config: dict[str, Any], options: dict[str, Any]) -> None:
+    if options:
+        raise InvalidInput("a command has none", field="options")
+    for key in ("argv", "env"):
+        words = config.get(key)
+        if not isinstance(words, list) or not all(isinstance(word, str) for word in words):
+            raise InvalidInput("must be a list of strings, or []", field=f"config.{key}")
 
 
 def _resolve_spatter(config: dict[str, Any], options: dict[str, Any]) -> Stored:
@@ -82,15 +95,16 @@ def _recipes(config: Mapping[str, Any]) -> dict[str, bytes]:
     return found
 
 
-def _check_storable(value: Mapping[str, Any], field: str) -> None:
+def _check_storable(value: Mapping[str, Any], field: str, limit: int | None = None) -> None:
+    limit = limit or MAX_STORED_BYTES
     try:
         size = len(json.dumps(value, allow_nan=False))
     except ValueError:
         raise InvalidInput("holds NaN or an infinity", field=field) from None
     except TypeError:  # a long array, in a kind of job that has no patterns
-        size = MAX_STORED_BYTES + 1
-    if size > MAX_STORED_BYTES:
-        raise InvalidInput(f"is over the limit of {MAX_STORED_BYTES:,} bytes", field=field)
+        size = limit + 1
+    if size > limit:
+        raise InvalidInput(f"is over the limit of {limit:,} bytes", field=field)
     level: list[Any] = [value]
     for _ in range(_MAX_DEPTH):
         inner = (each.values() if isinstance(each, dict) else each for each in level)

@@ -61,6 +61,7 @@ COLUMNS: dict[str, _Cell] = {
     "retracted": lambda result: result.retracted is not None,
     "metrics": lambda result: {metric.name: metric.value for metric in result.metrics},
     **_fields("verification"),
+    "host_load": lambda result: result.device.host_load,
 }
 
 

@@ -18,7 +18,7 @@ from ttbench.history.configs import MAX_STORED_BYTES, Stored, to_stored
 from ttbench.history.metrics import MAX_METRICS, checked_metrics
 from ttbench.large_json import LazyArray, lift_patterns
 from ttbench.models.common import Id, Time
-from ttbench.models.results import Measurement, Metric, ResultDevice, Retraction
+from ttbench.models.results import COMMAND, Measurement, Metric, ResultDevice, Retraction
 from ttbench.submission.body import MAX_BODY_BYTES, ValueCounter
 from ttbench.validation import invalid_input
 
@@ -32,6 +32,7 @@ _MAX_SAMPLES = 100_000
 _NO_NUL = r"^[^\x00]*$"
 
 _Text = Annotated[str, Field(max_length=256, pattern=_NO_NUL)]
+_LongText = Annotated[str, Field(max_length=2**14, pattern=_NO_NUL)]  # such as all requirements
 _Name = Annotated[_Text, Field(min_length=1)]
 _Seconds = Annotated[float, Field(ge=1e-12, le=1e9)]
 _Figure = Annotated[float, Field(ge=-1e30, le=1e30)]
@@ -96,7 +97,7 @@ class _Line(Measurement):
     flops: _Rate | None = None
     peak_share: _Rate | None = None
     device: _Device
-    software: dict[_Name, _Text] = Field(default_factory=dict, max_length=64)
+    software: dict[_Name, _LongText] = Field(default_factory=dict, max_length=64)
     metrics: list[_Metric] = Field(default_factory=list, max_length=MAX_METRICS)  # type: ignore[assignment]
     retracted: _Retraction | None = None
 
@@ -242,6 +243,8 @@ def _check_origin(result: _Line, rules: ImportRules) -> None:
 
 
 def _check_figures(result: _Line) -> None:
+    if result.kind == COMMAND and not result.name:
+        raise InvalidInput("a command's series go by its name, so give it one", field="name")
     if result.verified and result.error:
         raise InvalidInput("a verified result has no error", field="error")
     if not result.verified or result.fidelity == "simulated":
@@ -261,7 +264,7 @@ def _derive_figures(result: _Line) -> None:
     if result.time_s is None and result.samples_s:
         figures["time_s"] = min(result.samples_s)
     given = result.model_fields_set
-    if "bandwidth_mb_s" not in given and result.time_s:
+    if "bandwidth_mb_s" not in given and result.time_s and result.kind != COMMAND:
         figures["bandwidth_mb_s"] = result.bytes / result.time_s / 1e6
     if "peak_share" not in given:
         device = result.device

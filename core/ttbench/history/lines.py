@@ -1,7 +1,7 @@
 """Lines: the parts of a series that each tell one story, and the points that make them up.
 
-Stored rows hold what `line_id`, `commit_time` and the tag functions gave when they were written,
-so a change to any of them needs a migration.
+Stored rows hold what `line_id`, `is_dirty`, `commit_time` and the tag functions gave when they were
+written, so a change to any of them needs a migration.
 """
 
 import json
@@ -16,11 +16,12 @@ from pydantic import TypeAdapter, ValidationError
 from ttbench.hardware import DEFAULT_RUNTIME
 from ttbench.kinds import content_digest
 from ttbench.models.filters import MAX_PAIR, TypedTime
-from ttbench.models.results import SERVICE
+from ttbench.models.results import COMMAND, SERVICE
 from ttbench.text import printable
 
 ONE_POINT = timedelta(days=1)
 STALE = timedelta(days=7)  # a run this much older than another no longer speaks for its line
+SOURCE, IMPORT = "source:", "import:"  # an origin other than the service: one of these and a user
 _REF = re.compile(r"(?:.*/)?refs/heads/(.+)", re.DOTALL)
 _TIME: TypeAdapter[datetime] = TypeAdapter(TypedTime)
 
@@ -36,16 +37,32 @@ class LineKey(NamedTuple):
         parts = ["no branch" if self.branch is None else self.branch]
         if self.runtime != DEFAULT_RUNTIME:
             parts.append(f"runtime {self.runtime}")
-        if self.origin != SERVICE:
-            parts.append(self.origin.replace("import:", "imported by ", 1))
+        if self.origin.startswith(SOURCE):
+            parts.append(f"run from {user_of(self.origin)}'s source")
+        elif self.origin != SERVICE:
+            parts.append(f"imported by {user_of(self.origin)}")
         return ", ".join(parts)
 
 
 def line_key(
     labels: Mapping[str, str], software: Mapping[str, str], user: str, *, imported: bool
 ) -> LineKey:
-    runtime = software.get("runtime", DEFAULT_RUNTIME)
-    return LineKey(_branch(labels), runtime, f"import:{user}" if imported else SERVICE)
+    origin = IMPORT + user if imported else SOURCE + user if is_own_code(software) else SERVICE
+    return LineKey(_branch(labels), software.get("runtime", DEFAULT_RUNTIME), origin)
+
+
+def user_of(origin: str) -> str:
+    return origin.partition(":")[2]
+
+
+def is_own_code(software: Mapping[str, str]) -> bool:
+    """Whether a user's own code ran: a command, or packages that the user chose."""
+    return "source" in software
+
+
+def is_dirty(kind: str, labels: Mapping[str, str], software: Mapping[str, str]) -> bool:
+    """Whether a user's code ran with uncommitted changes. Such a result is in no line."""
+    return "dirty" in labels and (kind == COMMAND or is_own_code(software))
 
 
 def line_id(series: str, key: LineKey) -> str:

@@ -6,40 +6,59 @@ from collections.abc import Container
 
 from ttbench.errors import InvalidInput
 from ttbench.kinds import content_digest
-from ttbench.models.results import Better, Measurement, Metric
+from ttbench.models.results import COMMAND, Better, Measurement, Metric
 
 MAX_METRICS = 1000  # of one result
 
 _PER_SECOND = {
     **dict.fromkeys(["s", "sec", "secs", "second", "seconds"], 1.0),
-    **dict.fromkeys(["ms", "msec", "milliseconds"], 1e3),
-    **dict.fromkeys(["us", "µs", "μs", "usec", "microseconds"], 1e6),
-    **dict.fromkeys(["ns", "nsec", "nanoseconds"], 1e9),
+    **dict.fromkeys(["ms", "msec", "millisecond", "milliseconds"], 1e3),
+    **dict.fromkeys(["us", "µs", "μs", "usec", "microsecond", "microseconds"], 1e6),
+    **dict.fromkeys(["ns", "nsec", "nanosecond", "nanoseconds"], 1e9),
 }
 _TINY = 1e-30  # a figure below it counts as 0, so that no ratio overflows
 _SIZE = re.compile(r"(?:[kmgt]i?)?b|bytes", re.IGNORECASE)
+_RATE = re.compile(r"fps|[kmgtp]?flops", re.IGNORECASE)
 _FIRST = {"measured": ("time", "s"), "simulated": ("cycles", "cycles")}
+# An outcome has no figure. Its series says whether the command succeeded.
+_FIRST_OF_A_COMMAND = {"measured": ("wall_time", "s"), "simulated": ("outcome", "")}
 
 
-def first_metric(fidelity: str) -> tuple[str, str]:
+def first_metric(kind: str, fidelity: str) -> tuple[str, str]:
     """The name and unit of the figure that a case's own series follows."""
-    return _FIRST[fidelity]
+    return (_FIRST_OF_A_COMMAND if kind == COMMAND else _FIRST)[fidelity]
 
 
 def first_value(result: Measurement) -> float | None:
-    return result.device_cycles if result.fidelity == "simulated" else result.time_s
+    if result.fidelity == "measured":
+        return result.time_s
+    return None if result.kind == COMMAND else result.device_cycles
 
 
 def named_metrics(result: Measurement) -> list[Metric]:
     """Its metrics but for the time or cycles, which it holds in fields of their own."""
-    first, _ = first_metric(result.fidelity)
+    first, _ = first_metric(result.kind, result.fidelity)
     return [metric for metric in result.metrics if metric.name != first]
 
 
-def metric_series_id(result: Measurement, metric: Metric, device_class: str) -> str:
+def metric_series_id(result: Measurement, name: str, unit: str, device_class: str) -> str:
     """Code and builds are not in it, as they are what changes along a line."""
-    parts = [result.kind, result.name, metric.name, metric.unit, result.fidelity, device_class]
+    parts = [result.kind, result.name, name, unit, result.fidelity, device_class]
     return "m1-" + content_digest(parts)[:20]
+
+
+def is_time(unit: str) -> bool:
+    return unit in _PER_SECOND
+
+
+def is_counted(unit: str) -> bool:
+    """Whether it is cycles, a size or a count, which are all that a simulator can give."""
+    return unit in ("cycles", "count") or bool(_SIZE.fullmatch(unit))
+
+
+def in_seconds(value: float, unit: str) -> float:
+    """A value that is no time stays as it is."""
+    return value / _PER_SECOND.get(unit, 1.0)
 
 
 def normalised(metric: Metric) -> Metric:
@@ -58,12 +77,14 @@ def normalised(metric: Metric) -> Metric:
 
 def checked_metrics(result: Measurement) -> list[Metric]:
     """The named metrics of a result from outside, normalised, or an error that names one."""
-    first, _ = first_metric(result.fidelity)
+    first, _ = first_metric(result.kind, result.fidelity)
     named: dict[str, Metric] = {}
     for number, given in enumerate(result.metrics):
-        if (given.series or "").startswith("s1-"):
+        if given.series and (given.series.startswith("s1-") or given.name == first):
             continue  # an export's copy of fields that a program may have edited since
         metric = normalised(given)
+        if metric.name == first == "outcome":
+            raise InvalidInput(f"{first!r} is ttbench's own name", field=f"metrics[{number}]")
         if metric.name == first:
             if not math.isclose(metric.value, first_value(result) or 0, rel_tol=1e-3):
                 own = "device_cycles" if result.fidelity == "simulated" else "time_s"
@@ -82,14 +103,13 @@ def _fault(result: Measurement, metric: Metric, seen: Container[str]) -> str | N
         return "its series goes by the case's name, so give the result a `name`"
     if metric.name in seen:
         return f"{metric.name!r} is given twice"
-    counted = metric.unit in ("cycles", "count") or _SIZE.fullmatch(metric.unit)
-    if result.fidelity == "simulated" and not counted:
+    if result.fidelity == "simulated" and not is_counted(metric.unit):
         return "a simulator gives only cycles, sizes and counts"
     return None
 
 
 def _better(unit: str) -> Better | None:
     amount, _, per = unit.partition("/")
-    if _PER_SECOND.keys() & per.split("/"):  # such as tokens/s, or tokens/s/user
+    if _PER_SECOND.keys() & per.split("/") or _RATE.fullmatch(unit):  # such as tokens/s/user
         return "higher"
     return "lower" if amount in (*_PER_SECOND, "cycles") or _SIZE.fullmatch(unit) else None

@@ -17,12 +17,16 @@ from ttbench.models.history import (
     Unit,
     Verdict,
 )
-from ttbench.models.results import Result
+from ttbench.models.results import COMMAND, Result
 from ttbench.text import displayable
 
 CASE_HEADERS = ("case", "what", "device", "base", "head", "ratio", "interval", "verdict")
 UNMATCHED_HEADERS = ("only in", "case", "what", "device", "reason")
 NO_SIMULATED_FIGURE = "a simulator gives no time, and counts no cycles for ttnn's own ops"
+ADVISORY = (
+    "`wall_time` includes starting and compiling, so it is only advisory where a command has other "
+    "metrics"
+)
 
 # The worst first.
 _VERDICTS: dict[Verdict, str] = {
@@ -41,8 +45,8 @@ _MARKDOWN_DIFFERENCES = 20
 
 
 def title(subject: Subject) -> str:
-    own, _ = first_metric(subject.fidelity)
-    what = subject.summary if subject.metric == own else subject.metric
+    own, _ = first_metric(subject.kind, subject.fidelity)
+    what = subject.summary if subject.metric == own and subject.kind != COMMAND else subject.metric
     return f"{subject.name}: {what}" if subject.name else what
 
 
@@ -64,7 +68,17 @@ def quantity(value: float | None, unit: Unit, fidelity: str = "measured") -> str
 
 def any_without_figure(results: Iterable[Result]) -> bool:
     """Whether `NO_SIMULATED_FIGURE` needs saying."""
-    return any(r.verified and r.fidelity == "simulated" and not r.metrics for r in results)
+    return any(
+        r.verified and r.fidelity == "simulated" and r.kind != COMMAND and not r.metrics
+        for r in results
+    )
+
+
+def no_figure(of: Result | Subject) -> str:
+    """What to show for a good run that has no figure in its case's own series."""
+    if of.kind != COMMAND:
+        return "no figure"
+    return "succeeded" if of.fidelity == "simulated" else "not timed"
 
 
 def describe(difference: Difference) -> str:
@@ -106,8 +120,11 @@ def _some(known: Sequence[str], typed: str) -> str:
 
 
 def summary(comparison: Comparison) -> str:
-    counts = comparison.counts
+    advisory = sum(case.advisory and case.verdict == "slower" for case in comparison.cases)
+    counts = comparison.counts | {"slower": comparison.counts.get("slower", 0) - advisory}
     parts = [f"{words}: {counts[name]}" for name, words in _VERDICTS.items() if counts.get(name)]
+    if advisory:
+        parts.append(f"slower but advisory: {advisory}")
     if comparison.unmatched:
         parts.append(f"unmatched: {len(comparison.unmatched)}")
     base, head = (f"job {s}" if s.isdigit() else s for s in (comparison.base, comparison.head))
@@ -134,10 +151,14 @@ def difference_lines(comparison: Comparison) -> list[str]:
 
 
 def error_lines(comparison: Comparison) -> list[str]:
-    failed = [case.head for case in comparison.cases if case.verdict == "broken"]
-    return [
-        f"On {head.device}, case {head.case} no longer verifies: {head.error}" for head in failed
-    ]
+    return [_error_line(case) for case in comparison.cases if case.verdict == "broken"]
+
+
+def _error_line(case: ComparedCase) -> str:
+    head = case.head
+    if case.kind == COMMAND:
+        return f"On {head.device}, {case.name} now fails: {head.error}"
+    return f"On {head.device}, case {head.case} no longer verifies: {head.error}"
 
 
 def case_row(case: ComparedCase) -> list[str]:
@@ -150,7 +171,7 @@ def case_row(case: ComparedCase) -> list[str]:
         quantity(case.head.value, case.unit, case.fidelity),
         "-" if case.ratio is None else f"{case.ratio:.3f}",
         "exact" if case.ratio and case.fidelity == "simulated" else interval,
-        _VERDICTS[case.verdict],
+        _VERDICTS[case.verdict] + " (advisory)" * (case.advisory and case.verdict != "same"),
     ]
 
 
@@ -161,9 +182,14 @@ def unmatched_rows(comparison: Comparison) -> list[list[str]]:
     ]
 
 
+def worsening(case: ComparedCase) -> float:
+    """Above 1 where head is worse, whichever way the metric points. 0 with no ratio."""
+    return 1 / case.ratio if case.ratio and case.better == "higher" else case.ratio or 0
+
+
 def markdown(comparison: Comparison) -> str:
     severity = list(_VERDICTS)
-    cases = sorted(comparison.cases, key=lambda c: (severity.index(c.verdict), -(c.ratio or 0)))
+    cases = sorted(comparison.cases, key=lambda c: (severity.index(c.verdict), -worsening(c)))
     blocks = [f"**{escape(summary(comparison))}**"]
     if notes := [*error_lines(comparison)[:_MARKDOWN_DIFFERENCES], *comparison.notes]:
         blocks.append(_bullets(notes))

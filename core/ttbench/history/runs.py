@@ -1,16 +1,22 @@
 """One metric of a result as comparisons see it, and what differs between runs."""
 
 import math
+import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from ttbench.history.lines import LineKey, spell_option
+from ttbench.kinds import content_digest
 from ttbench.models.history import Difference
+from ttbench.models.results import COMMAND
 
 _CLOCK_JITTER = 0.01
 _OF_THE_CHIP = ("chip", "firmware", "clock_mhz")
+# Older results and imported ones may not record these. That is no sign that they were different.
+_NOT_ALWAYS_RECORDED = ({"os", "os_kernel", "governor", "huge_pages"}, {"argv", "env"})
+_ARGV_WIDTH = 200
 
 Differing = tuple[str, str | None, str | None]  # a field, and its two values
 RunId = tuple[int, str]  # a result's id, and the series of one of its metrics
@@ -21,10 +27,13 @@ class Run:
     result_id: int
     job_id: int | None
     case: int
+    number: int  # of the metric in its result. The case's own series has 0
     created_at: datetime
     ordered_at: datetime
     series: str
-    line: str | None  # None once it is retracted
+    line: str | None  # None if it is retracted or dirty
+    retracted: bool
+    dirty: bool
     line_key: LineKey
     commit: str | None
     workload: str
@@ -46,6 +55,20 @@ class Run:
     def position(self) -> tuple[datetime, int]:
         """Its place in its line."""
         return self.ordered_at, self.result_id
+
+    @property
+    def is_command(self) -> bool:
+        return bool(self.subject["kind"] == COMMAND)
+
+    @property
+    def is_whole_command(self) -> bool:
+        """Whether it is a command's wall time or outcome."""
+        return self.is_command and not self.number
+
+    @property
+    def named_case(self) -> tuple[str, ...]:
+        """What the series of one case's named metrics have in common."""
+        return tuple(self.subject[key] for key in ("kind", "name", "fidelity", "device_class"))
 
 
 class Transition(NamedTuple):
@@ -75,12 +98,27 @@ def circumstances(
     return {field: value for field, value in found.items() if value is not None}
 
 
+def invocation(config: Mapping[str, Any]) -> dict[str, str]:
+    """A command's further circumstances, as its series depends only on its name."""
+    if not (argv := shlex.join(config["argv"])):
+        return {}
+    if len(argv) > _ARGV_WIDTH:
+        argv = f"{argv[:_ARGV_WIDTH]}... #{content_digest(argv)[:6]}"
+    return {"argv": argv} | ({"env": " ".join(config["env"])} if config["env"] else {})
+
+
 def differences(base: Run, head: Run) -> list[Differing]:
     old, new = base.circumstances, head.circumstances
+    unknown = {
+        field
+        for group in _NOT_ALWAYS_RECORDED
+        if group.isdisjoint(old) or group.isdisjoint(new)
+        for field in group
+    }
     found = [
         (field, old.get(field), new.get(field))
         for field in {**old, **new}
-        if old.get(field) != new.get(field)
+        if old.get(field) != new.get(field) and field not in unknown
     ]
     clocks = base.clock_mhz, head.clock_mhz
     if clocks[0] and clocks[1] and not math.isclose(clocks[0], clocks[1], rel_tol=_CLOCK_JITTER):
@@ -95,6 +133,8 @@ def causes(transitions: Iterable[Transition]) -> list[Difference]:
         for field, base, head in _news(transition):
             nearest = Difference(field=field, base=base, head=head, offset=transition.offset)
             found.setdefault(field, nearest)
+    if "label.commit" in found:  # the digest of a user's source changes with every commit
+        found.pop("source", None)
     return list(found.values())
 
 

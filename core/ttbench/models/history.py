@@ -12,6 +12,7 @@ Unit = str
 Direction = Literal["slower", "faster", "changed"]
 Verdict = Literal[Direction, "same", "too_noisy", "broken", "fixed", "failing"]
 MAX_RETRACTED = 10_000  # results that one request may name
+_ADVISORY = "It is the `wall_time` of a command that has other metrics, so it is no regression"
 
 
 class Subject(BaseModel):
@@ -23,7 +24,7 @@ class Subject(BaseModel):
     summary: str = Field(description="The configuration in a few words")
     device_class: str
     unit: Unit = Field(description="Of its values, such as `s` or a simulator's `cycles`")
-    metric: str = Field(default="time", description="`time`, `cycles`, or a name of the user's")
+    metric: str = Field(default="time", description="Such as `time`, `cycles` or `wall_time`")
     better: Better | None = "lower"
     fidelity: str = Field(default="measured", description="measured or simulated")
 
@@ -32,7 +33,7 @@ class Series(Subject):
     """Results that are comparable, across time."""
 
     id: str
-    results: int = Field(description="Those that match the filter, and are not retracted")
+    results: int = Field(description="Those that match the filter, and are in a line")
     latest: Result = Field(description="The newest of those")
     value: float | None = Field(default=None, description="The figure of `latest`")
 
@@ -42,7 +43,7 @@ class Lineage(BaseModel):
 
     branch: str | None = Field(default=None, description="The label `branch`, else `ref`")
     runtime: str = DEFAULT_RUNTIME
-    origin: str = Field(default=SERVICE, description="`service`, or `import:USER`")
+    origin: str = Field(default=SERVICE, description="`service`, `source:USER` or `import:USER`")
 
 
 class Line(Lineage):
@@ -124,6 +125,7 @@ class Change(Subject, Lineage):
     commits: list[str] = Field(default=[], description="Those at which the step may be, in order")
     marks: list[Mark] = Field(default=[], description="Oldest first")
     vanished: bool = Field(default=False, description="Later results no longer show this step")
+    advisory: bool = Field(default=False, description=_ADVISORY)
 
 
 class ChangePage(Page[Change]):
@@ -166,6 +168,7 @@ class ComparedCase(Subject):
     detectable: float | None = Field(
         default=None, description="The least worsening that would have been called: 0.65 is 65%"
     )
+    advisory: bool = Field(default=False, description=_ADVISORY)
 
 
 class UnmatchedCase(Subject):
@@ -185,7 +188,7 @@ class Comparison(BaseModel):
     confidence: float = Field(description="Of the intervals, all together")
     counts: dict[Verdict, int]
     compared: int = Field(description="Cases that verify on both sides, or are broken")
-    regressions: int = Field(description="Cases that are slower or broken")
+    regressions: int = Field(description="Cases that are slower or broken, and not advisory")
     differences: list[SharedDifference]
     cases: list[ComparedCase]
     unmatched: list[UnmatchedCase]

@@ -11,6 +11,8 @@ Better = Literal["lower", "higher"]
 Verification = Literal["reference", "self", "imported", "none"]
 SERVICE = "service"
 """The origin of ttbench's own runs, which are everyone's."""
+COMMAND = "command"
+"""The kind of a user's own command, and of imported files of metrics."""
 
 
 class ResultDevice(BaseModel):
@@ -103,7 +105,7 @@ def verification_of(
     """This follows from what every result stores, so it needs no column of its own."""
     if imported:
         return "imported"
-    if own_code or kind == "command":
+    if own_code or kind == COMMAND:
         return "self"
     # For an op, the CPU times the NumPy reference itself.
     return "none" if (kind, backend) == ("op", "cpu") else "reference"

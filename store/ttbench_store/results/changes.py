@@ -15,7 +15,15 @@ from ttbench_store.paging import cut_page, read_cursor
 from ttbench_store.results import detection, marks
 from ttbench_store.results.queries import POSITION, conditions, series_conditions
 from ttbench_store.results.runs import runs_by_id
-from ttbench_store.tables.results import ChangeRow, LineRow, MarkRow, ResultRow, SeriesRow
+from ttbench_store.results.sql import among
+from ttbench_store.tables.results import (
+    ChangeRow,
+    LineRow,
+    MarkRow,
+    MetricRow,
+    ResultRow,
+    SeriesRow,
+)
 
 _MARKED = select(MarkRow.id).where(MarkRow.change_id == ChangeRow.id).exists()
 _CHANGES = (
@@ -80,6 +88,7 @@ def _describe(session: Session, rows: Sequence[Row[Any]]) -> list[Change]:
         return []
     runs = runs_by_id(session, [(row.result_id, row.series) for row in rows])
     notes = marks.of_changes(session, [row.id for row in rows])
+    measured = _with_named_metrics(session, {r.result_id for r in runs.values() if r.is_command})
     return [
         Change(
             **run.subject,
@@ -103,7 +112,15 @@ def _describe(session: Session, rows: Sequence[Row[Any]]) -> list[Change]:
             expected=next(iter(notes[row.id]), None),
             marks=notes[row.id],
             vanished=row.vanished,
+            advisory=run.is_whole_command and run.result_id in measured,
         )
         for row in rows
         for run in [runs[row.result_id, row.series]]
     ]
+
+
+def _with_named_metrics(session: Session, ids: set[int]) -> set[int]:
+    if not ids:
+        return ids
+    query = select(MetricRow.result_id).where(among(session, MetricRow.result_id, ids))
+    return set(session.scalars(query.where(MetricRow.number == 1)))

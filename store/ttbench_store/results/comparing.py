@@ -11,16 +11,16 @@ from ttbench.history.comparison import (
     Pair,
     Pairing,
     count_cases,
+    is_trusted,
     judge,
     one_per_case,
     pair,
     stand_in_rank,
 )
-from ttbench.history.lines import STALE, LineKey, is_main
+from ttbench.history.lines import SOURCE, STALE, is_main, user_of
 from ttbench.history.runs import Run, RunId
 from ttbench.models.filters import CompareQuery
 from ttbench.models.history import Comparison
-from ttbench.models.results import SERVICE
 from ttbench_store.database import Session, is_sqlite
 from ttbench_store.results import labels
 from ttbench_store.results.queries import FIRST_KINDS, family
@@ -32,8 +32,9 @@ from ttbench_store.results.runs import (
     runs_where,
     values_before,
 )
+from ttbench_store.results.sql import among
 from ttbench_store.tables.jobs import JobRow
-from ttbench_store.tables.results import ResultRow
+from ttbench_store.tables.results import MetricRow, ResultRow
 
 _PREVIOUS = "previous"
 _ENOUGH_HISTORY = 8  # with fewer runs, a case borrows other chips', and then another line's
@@ -70,10 +71,17 @@ class _Sides:
             return self._with_previous(self._runs(query.head, "head"))
         if query.head == _PREVIOUS:
             found = self._with_previous(self._runs(query.base, "base"))
-            return Pairing([(run, previous) for previous, run in found.pairs], found.head_only, [])
+            swapped = [(run, previous) for previous, run in found.pairs]
+            return Pairing(swapped, found.head_only, found.base_only)
         head = self._runs(query.head, "head")
         if query.base.isdigit():
-            return pair(self._runs(query.base, "base"), head, across=query.across)
+            found = pair(self._runs(query.base, "base"), head, across=query.across)
+            self._note(
+                f"Base is of [{old.line_key}], and head of [{new.line_key}]"
+                for old, new in found.pairs
+                if old.line_key.origin != new.line_key.origin
+            )
+            return found
         return self._with_label(query.base.removeprefix("label:"), head)
 
     def _runs(self, side: str, field: str) -> list[Run]:
@@ -86,10 +94,15 @@ class _Sides:
                 f"Left out, as their last run with {label} is over {STALE.days} days older than "
                 f"the newest: {', '.join(stale)}."
             )
-        runs = self._readable(runs)
         if not runs:
             self.notes.append(labels.why_none(self._session, label))
-        return sorted(runs, key=lambda run: (run.case, run.series, run.device))
+        if not self._query.include and any(run.is_command for run in runs):
+            self.notes.append(f"Commands with {label} are left out: ask with `include=all`.")
+            runs = [run for run in runs if not run.is_command]
+        origins = {run.line_key.origin for run in runs}
+        if len(users := sorted(user_of(each) for each in origins if each.startswith(SOURCE))) > 1:
+            self.notes.append(f"Several users ran their source with {label}: {', '.join(users)}.")
+        return sorted(self._readable(runs), key=_in_a_table)
 
     def _of_job(self, job_id: int, field: str) -> list[Run]:
         state = self._session.scalar(select(JobRow.state).where(JobRow.id == job_id))
@@ -98,11 +111,12 @@ class _Sides:
         if state in ("queued", "running"):
             raise Conflict(f"job {job_id} is {state}; compare it once it has ended", field=field)
         runs = runs_where(self._session, ResultRow.job_id.in_(family(job_id)))
-        if retracted := len({run.result_id for run in runs if not run.line}):
+        if retracted := len({run.result_id for run in runs if run.retracted}):
             self.notes.append(f"Left out as retracted: {count_cases(retracted)} of job {job_id}.")
         elif not runs:
             self.notes.append(f"Job {job_id} has no results: it ended as {state}.")
-        return sorted((run for run in runs if run.line), key=lambda run: (run.job_id, run.case))
+        kept = (run for run in runs if not run.retracted)
+        return sorted(kept, key=lambda run: (run.job_id, run.case, run.number))
 
     def _readable(self, runs: list[Run]) -> list[Run]:
         """The first client can compare Spatter and op jobs, and knows only their own figures."""
@@ -117,7 +131,10 @@ class _Sides:
         if not (base.partners or base.others):
             self.notes.append(labels.why_none(self._session, label))
         lacking = [run for run in head if run.id not in base.partners]
-        rest = pair(self._readable(base.others), lacking, across=self._query.across)
+        others = self._readable(base.others)
+        if not (self._query.include or any(run.is_command for run in head)):
+            others = [run for run in others if not run.is_command]
+        rest = pair(others, lacking, across=self._query.across)
         partners = base.partners | {run.id: partner for partner, run in rest.pairs}
         pairs = [(partners[run.id], run) for run in head if run.id in partners]
         self._note(
@@ -131,38 +148,71 @@ class _Sides:
             if old.line_key[1:] != new.line_key[1:]
         )
         paired = {old.series for old, _ in pairs}
-        base_only = one_per_case([run for run in rest.base_only if run.series not in paired])
-        return Pairing(pairs, base_only, rest.head_only)
+        # A case's metrics are those of the result that is its base, not all that it ever had.
+        cases = {old.named_case for old, _ in pairs}
+        spare = [
+            run
+            for run in rest.base_only
+            if run.series not in paired and not (run.number and run.named_case in cases)
+        ]
+        return Pairing(pairs, [*self._lost_metrics(pairs), *one_per_case(spare)], rest.head_only)
+
+    def _lost_metrics(self, pairs: Sequence[Pair]) -> list[Run]:
+        """The named metrics of base's results that their good partners lack."""
+        chips = defaultdict(set)
+        for old, new in pairs:
+            if not new.number and new.verified:
+                chips[old.result_id].add(new.device)
+        paired = {(old.series, new.device) for old, new in pairs}
+        named = among(self._session, ResultRow.id, chips) & (MetricRow.number > 0)
+        lost = [
+            run
+            for run in (runs_where(self._session, named) if chips else [])
+            if any((run.series, chip) not in paired for chip in chips[run.result_id])
+        ]
+        return one_per_case(sorted(self._readable(lost), key=_in_a_table))
 
     def _with_previous(self, runs: Sequence[Run]) -> Pairing:
         """Each run with the last verified result of its own line, or of the best stand-in."""
         session = self._session
-        found = _first_found(session, {run.id: [Before.commit(run)] for run in runs})
+        found = _first_found(session, {run.id: [Before.commit(run)] for run in runs if run.line})
         found |= _first_found(session, _stand_ins(session, [r for r in runs if r.id not in found]))
         earlier = runs_by_id(session, [(number, series) for (_, series), number in found.items()])
         pairs = [(earlier[found[run.id], run.series], run) for run in runs if run.id in found]
         pairs = _with_own_copies(session, pairs)
-        self._note(_previous_note(old.line_key, new.line_key) for old, new in pairs)
+        self._note(_previous_note(old, new) for old, new in pairs)
         self._note(
             f"`previous` ran {age.days} days earlier, so its line may have moved since"
             for old, new in pairs
             if (age := new.created_at - old.created_at) > STALE
         )
-        return Pairing(pairs, [], [run for run in runs if run.id not in found])
+        return Pairing(pairs, self._lost_metrics(pairs), [r for r in runs if r.id not in found])
 
     def _note(self, of_each_case: Iterator[str]) -> None:
         for text, count in Counter(of_each_case).most_common(_MAX_NOTES):
             self.notes.append(f"{text} ({count_cases(count)}).")
 
 
+def _in_a_table(run: Run) -> tuple[object, ...]:
+    """A command's metrics stay together, in the order that it gave them."""
+    command = (run.subject["name"], run.number) if run.is_command else ("", 0)
+    return run.case, command, run.series, run.device
+
+
 def _where(run: Run) -> str:
     return "an imported one" if run.job_id is None else f"in job {run.job_id}"
 
 
-def _previous_note(found: LineKey, own: LineKey) -> str:
+def _previous_note(previous: Run, run: Run) -> str:
+    found, own = previous.line_key, run.line_key
+    which = "the main branch" if is_main(found.branch) else "another line"
+    if run.dirty:
+        return (
+            "A run with uncommitted changes is in no line, so `previous` is the last verified "
+            f"result of {which}: {found}"
+        )
     if found == own:
         return f"`previous` is the last verified result of the same line: {own}"
-    which = "the main branch" if is_main(found.branch) else "another line"
     return (
         f"The line [{own}] has no earlier verified result, so `previous` is from {which}: {found}"
     )
@@ -191,9 +241,9 @@ def _stand_ins(session: Session, runs: Sequence[Run]) -> dict[RunId, list[Before
         others = [each for each in ranks if each.id != run.line]
         others.sort(key=lambda each: (ranks[each], each.last_at), reverse=True)
         ids = [each.id for each in others]
-        if run.commit:
+        if run.commit and run.line:
             is_trusted_main = [all(ranks[each][:2]) for each in others]
-            ids.insert(0 if is_main(run.line_key.branch) else sum(is_trusted_main), run.line or "")
+            ids.insert(0 if is_main(run.line_key.branch) else sum(is_trusted_main), run.line)
         return [Before.run(run, line) for line in ids]
 
     return {run.id: choices(run) for run in runs}
@@ -242,21 +292,15 @@ def _histories(session: Session, pairs: Sequence[Pair]) -> list[list[float]]:
     read({n: _own_line(*pairs[n]) for n in noisy})
     short = {n: pairs[n][1] for n in noisy if len(found[n]) < _ENOUGH_HISTORY}
     lines = lines_of(session, {head.series for head in short.values()})
-    longest = {
-        n: max(
-            (
-                line
-                for line in lines[head.series]
-                if line.key.origin in (head.line_key.origin, SERVICE)
-            ),
-            key=lambda line: line.revision,
-        ).id
-        for n, head in short.items()
-    }
+    longest = {}
+    for n, head in short.items():
+        trusted = [line for line in lines[head.series] if is_trusted(line.key, head.line_key)]
+        if trusted:  # a dirty run's series may have no line at all
+            longest[n] = max(trusted, key=lambda line: line.revision).id
     read({n: line for n, line in longest.items() if line != _own_line(*pairs[n])})
     return [found[n] for n in range(len(pairs))]
 
 
 def _own_line(base: Run, head: Run) -> str:
     """Base's line, as head's may be a new branch. Across series it is on another scale."""
-    return (base if base.series == head.series else head).line or ""
+    return (base.line if base.series == head.series else None) or head.line or ""

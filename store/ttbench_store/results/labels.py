@@ -1,7 +1,7 @@
 """Labels: which there are, and the runs that one stands for in a comparison."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Select, func, select
 
 from ttbench.history.comparison import kinship
-from ttbench.history.lines import STALE
+from ttbench.history.lines import IMPORT, STALE
 from ttbench.history.report import unknown_label
 from ttbench.history.runs import Run, RunId
 from ttbench.models.filters import ResultFilter
@@ -72,10 +72,13 @@ class Base:
 def newest_on_each_chip(session: Session, label: str) -> tuple[list[Run], list[str]]:
     """The runs of each case and runtime, and the chips that were left out as stale.
 
-    Imports count only where the service ran nothing with the label.
+    Imports count only where nothing with the label ran here, and runs from users' source only in
+    series where ttbench's own runs lack the label.
     """
     every = list(_labelled_runs(session, _latest(session, label)))
-    every = [each for each in every if each.origin == SERVICE] or every
+    every = [each for each in every if not each.origin.startswith(IMPORT)] or every
+    of_service = {each.series for each in every if each.origin == SERVICE}
+    every = [each for each in every if each.origin == SERVICE or each.series not in of_service]
     on_any_chip = {each.series: each for each in _newest(every, alike=1)}
     found = _newest(every, alike=5)
     fresh = {each[:5]: each for each in found if not each.is_stale(on_any_chip[each.series])}
@@ -87,7 +90,21 @@ def newest_on_each_chip(session: Session, label: str) -> tuple[list[Run], list[s
         if each is last or (each.job_id is not None and each.job_id == last.job_id)
     ]
     stale = {each.device for each in found} - {each.device for each in chosen}
-    return _runs(session, chosen), sorted(stale)
+    return _without_leftovers(_runs(session, chosen)), sorted(stale)
+
+
+def _without_leftovers(runs: list[Run]) -> list[Run]:
+    """An older run's metric must not stand in for one that a command's newest run lacks.
+
+    Several imported files may make up one run of a commit.
+    """
+
+    def whole(run: Run) -> Hashable:
+        imported = run.line_key.origin.startswith(IMPORT)
+        return (run.named_case, run.device, run.line_key, run.commit) if imported else run.result_id
+
+    newest = {whole(run) for run in runs if run.is_whole_command and run.verified}
+    return [run for run in runs if not (run.is_command and run.number) or whole(run) in newest]
 
 
 def as_base(session: Session, label: str, head: Sequence[Run]) -> Base:
@@ -118,7 +135,7 @@ def as_base(session: Session, label: str, head: Sequence[Run]) -> Base:
 def why_none(session: Session, label: str) -> str:
     """Why a label gives a comparison nothing."""
     if session.scalar(select(ResultLabelRow.label).where(ResultLabelRow.label == label).limit(1)):
-        return f"The results with {label} are retracted, or are the other side's own."
+        return f"The results with {label} are retracted, dirty, or the other side's own."
     return unknown_label(label, known(session))
 
 
@@ -179,7 +196,7 @@ def _latest(session: Session, label: str) -> Select[Any]:
 
 
 def _joined(results: Select[Any]) -> Select[Any]:
-    """The join with its line also leaves out what is retracted."""
+    """The join with its line also leaves out what is retracted or dirty."""
     return results.join(MetricRow, OF_ITS_RESULT).join(LineRow, LineRow.id == MetricRow.line)
 
 

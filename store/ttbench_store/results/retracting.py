@@ -56,8 +56,10 @@ def _named(session: Session, wanted: RetractRequest, user: User) -> Sequence[Any
 
 
 def _move(session: Session, ids: list[int], *, back: bool) -> None:
-    """Take the results' metrics out of their lines, or put them back."""
-    runs = runs_where(session, among(session, ResultRow.id, ids))
+    """Take the results' metrics out of their lines, or put them back. Dirty ones have none."""
+    runs = [run for run in runs_where(session, among(session, ResultRow.id, ids)) if not run.dirty]
+    if not runs:
+        return
     lines = [line_id(run.series, run.line_key) for run in runs]
     execute = session.connection().execute
     execute(

@@ -20,7 +20,14 @@ from ttbench.history import lines
 from ttbench.history.lines import LineKey, line_key
 from ttbench.history.metrics import first_metric, first_value, metric_series_id, named_metrics
 from ttbench.kinds import content_digest, get_kind, series_id
-from ttbench.models.results import Measurement, Metric, Result, ResultDevice, verification_of
+from ttbench.models.results import (
+    COMMAND,
+    Measurement,
+    Metric,
+    Result,
+    ResultDevice,
+    verification_of,
+)
 from ttbench.text import printable
 from ttbench_store.database import Session, insert, is_sqlite
 from ttbench_store.results.sql import (
@@ -161,16 +168,17 @@ class Packer:
     ) -> list[tuple[Any, ...]]:
         key = lines.line_key(result.labels, result.software, result.user, imported=result.imported)
         place = ordered_at, result.labels.get("commit") or None
-        figures: list[tuple[Any, ...]] = [(own["id"], first_value(result), "lower", None)]
+        better = "lower" if own["unit"] else None
+        figures: list[tuple[Any, ...]] = [(own["id"], first_value(result), better, None)]
         for metric in named:
-            series = _describe_metric(result, metric, own)
+            series = _describe_metric(result, metric.name, metric.unit, own)
             self._batch.series[series["id"]] = series
             figures.append(
                 (series["id"], metric.value, metric.better, _pack_samples(metric.samples))
             )
-        rows = []
+        rows, dirty = [], lines.is_dirty(result.kind, result.labels, result.software)
         for number, (its_series, *figure) in enumerate(figures):
-            line = self._line(its_series, key)
+            line = None if dirty else self._line(its_series, key)
             rows.append((number, its_series, None if result.retracted else line, *place, *figure))
         return rows
 
@@ -206,7 +214,8 @@ class Packer:
 
     def _series_of(self, result: Measurement, setup: bytes) -> dict[str, Any]:
         device = result.device
-        key = (result.kind, setup, result.fidelity, device.arch, device.card, device.mesh)
+        name = result.name if result.kind == COMMAND else None
+        key = (result.kind, name, setup, result.fidelity, device.arch, device.card, device.mesh)
         if (series := self._series.get(key)) is None:
             options = self._document(result.options)
             series = self._series[key] = _describe_series(result) | {"options": options}
@@ -217,8 +226,8 @@ class Packer:
 def _describe_series(result: Measurement) -> dict[str, Any]:
     kind, device = get_kind(result.kind), result.device
     devices = device_class(result.fidelity, device.arch, device.card, device.mesh)
-    metric, unit = first_metric(result.fidelity)
-    return {
+    metric, unit = first_metric(result.kind, result.fidelity)
+    series = {
         "id": series_id(result.kind, result.config, result.options, result.fidelity, devices),
         "workload": content_digest([result.kind, kind.identity(result.config)])[:20],
         "kind": result.kind,
@@ -232,14 +241,20 @@ def _describe_series(result: Measurement) -> dict[str, Any]:
         "metric": metric,
         "unit": unit,
     }
+    if result.kind != COMMAND:
+        return series
+    # Its command line may change along its series, so no one of them describes it.
+    return _describe_metric(result, metric, unit, series | {"summary": ""})
 
 
-def _describe_metric(result: Measurement, metric: Metric, own: dict[str, Any]) -> dict[str, Any]:
+def _describe_metric(
+    result: Measurement, name: str, unit: str, own: dict[str, Any]
+) -> dict[str, Any]:
     return own | {
-        "id": metric_series_id(result, metric, own["device_class"]),
-        "workload": content_digest([result.kind, result.name, metric.name])[:20],
-        "metric": metric.name,
-        "unit": metric.unit,
+        "id": metric_series_id(result, name, unit, own["device_class"]),
+        "workload": content_digest([result.kind, result.name, name])[:20],
+        "metric": name,
+        "unit": unit,
     }
 
 
@@ -326,7 +341,7 @@ def _by_column(names: Iterable[str], rows: Iterable[Sequence[Any]]) -> Columns:
 
 
 def _grow(session: Session, batch: Batch, metrics: Columns) -> None:
-    """Count the new metrics in their series and lines. A retracted one counts in neither."""
+    """Count the new metrics in their series and lines. One in no line counts in neither."""
     entries = sorted(zip(metrics["created_at"], metrics["series"], strict=True))
     last_at = {series: time for time, series in entries}
     places = zip(metrics["created_at"], metrics["series"], metrics["line"], strict=True)
@@ -343,7 +358,8 @@ def _grow(session: Session, batch: Batch, metrics: Columns) -> None:
         for key, line in sorted(batch.lines.items())
         if (when := last_at.get(line["series"]))
     ]
-    upsert_rows(session, LineRow, lines, _GROW.format(table="lines", count="revision"))
+    if lines:  # dirty results have none
+        upsert_rows(session, LineRow, lines, _GROW.format(table="lines", count="revision"))
 
 
 # From rows to the results that they hold.
@@ -395,8 +411,8 @@ def _fill_in(
     """Add the fields of a result that its row holds only by reference."""
     platform, labels = documents[row["platform"]], documents[row["labels"]]
     samples = unpack_samples(row["samples"])
-    name, unit = first_metric(row["fidelity"])
-    if (value := row["time_s" if unit == "s" else "device_cycles"]) is not None:
+    name, unit = first_metric(row["kind"], row["fidelity"])
+    if unit and (value := row["time_s" if unit == "s" else "device_cycles"]) is not None:
         first = {"name": name, "value": value, "unit": unit, "better": "lower"}
         metrics = [first | {"samples": samples, "series": row["series"]}, *metrics]
     row.update(
@@ -408,5 +424,10 @@ def _fill_in(
         software=platform["software"],
         metrics=metrics,
         summary=summary,
-        verification=verification_of(row["kind"], row["backend"], imported=row["imported"]),
+        verification=verification_of(
+            row["kind"],
+            row["backend"],
+            imported=row["imported"],
+            own_code=lines.is_own_code(platform["software"]),
+        ),
     )

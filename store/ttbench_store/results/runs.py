@@ -6,10 +6,22 @@ from datetime import datetime
 from functools import cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import BigInteger, ColumnElement, Select, Subquery, Text, cast, func, select, tuple_
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Select,
+    Subquery,
+    Text,
+    case,
+    cast,
+    func,
+    select,
+    tuple_,
+)
 
-from ttbench.history.lines import ONE_POINT, Figure, LineKey, line_key
-from ttbench.history.runs import Run, RunId, circumstances
+from ttbench.history.lines import ONE_POINT, Figure, LineKey, is_dirty, line_key
+from ttbench.history.runs import Run, RunId, circumstances, invocation
+from ttbench.models.results import COMMAND
 from ttbench_store.database import Session
 from ttbench_store.results.rows import read_documents, unpack_samples
 from ttbench_store.results.sql import among, as_table, as_time, chunks, tuples, unindexed
@@ -32,6 +44,8 @@ _SUBJECT = (
 _RUNS = (
     select(
         *ResultRow.__table__.c["platform", "labels"], SeriesRow.options,
+        case((ResultRow.kind == COMMAND, ResultRow.setup)),  # any other's may hold patterns
+        ResultRow.kind, ResultRow.retracted.is_not(None),
         *ResultRow.__table__.c[
             "id", "job_id", "case", "device", "verified", "error", "bandwidth_mb_s", "clock_mhz",
             "user", "imported",
@@ -68,13 +82,16 @@ def runs_by_id(session: Session, ids: Collection[RunId]) -> dict[RunId, Run]:
 def runs_where(session: Session, condition: ColumnElement[bool]) -> list[Run]:
     """A run for each metric of the results that meet the condition."""
     rows = tuples(session, _RUNS.where(condition))
-    documents = read_documents(session, (digest for row in rows for digest in row[:3]))
+    documents = read_documents(session, (digest for row in rows for digest in row[:4] if digest))
 
     @cache
-    def circumstances_of(platform: bytes, labels: bytes, options: bytes) -> dict[str, str]:
-        return circumstances(
+    def circumstances_of(
+        platform: bytes, labels: bytes, options: bytes, command: bytes | None
+    ) -> dict[str, str]:
+        found = circumstances(
             **documents[platform], labels=documents[labels], options=documents[options]
         )
+        return found | invocation(documents[command]["config"]) if command else found
 
     @cache
     def line_key_of(platform: bytes, labels: bytes, user: str, imported: bool) -> LineKey:
@@ -84,11 +101,14 @@ def runs_where(session: Session, condition: ColumnElement[bool]) -> list[Run]:
         Run(
             result_id=result_id,
             job_id=job_id,
-            case=case,
+            case=case_number,
+            number=number,
             created_at=as_time(created_at),
             ordered_at=as_time(ordered_at),
             series=series,
             line=line,
+            retracted=bool(retracted),
+            dirty=is_dirty(kind, documents[labels], documents[platform]["software"]),
             line_key=line_key_of(platform, labels, user, imported),
             commit=commit,
             workload=workload,
@@ -100,12 +120,12 @@ def runs_where(session: Session, condition: ColumnElement[bool]) -> list[Run]:
             bandwidth_mb_s=None if number else bandwidth_mb_s,
             clock_mhz=clock_mhz,
             subject=dict(zip(_SUBJECT, subject, strict=True)),
-            circumstances=circumstances_of(platform, labels, options),
+            circumstances=circumstances_of(platform, labels, options, command),
         )
         for (
-            platform, labels, options, result_id, job_id, case, device, verified, error,
-            bandwidth_mb_s, clock_mhz, user, imported, number, series, line, created_at,
-            ordered_at, commit, value, samples, workload, *subject,
+            platform, labels, options, command, kind, retracted, result_id, job_id, case_number,
+            device, verified, error, bandwidth_mb_s, clock_mhz, user, imported, number, series,
+            line, created_at, ordered_at, commit, value, samples, workload, *subject,
         ) in rows
     ]  # fmt: skip
 

@@ -17,7 +17,7 @@ from ttbench.history.thinning import thin
 from ttbench.models.common import Page, Text, Time
 from ttbench.models.filters import PagedFilter, PointFilter, ResultFilter
 from ttbench.models.history import Line, Point, Series, SeriesHistory
-from ttbench.models.results import SERVICE
+from ttbench.models.results import COMMAND, SERVICE
 from ttbench_store.database import Database, Session
 from ttbench_store.paging import cut_page, read_cursor
 from ttbench_store.results import changes, detection
@@ -118,6 +118,8 @@ def _describe(session: Session, rows: Sequence[dict[str, Any]]) -> list[Series]:
     for row in rows:
         latest = results[row["latest"]]
         own = {"latest": latest, "name": latest.name, "results": row["matches"]}
+        if not row["unit"]:  # a command's outcome points neither way
+            own["better"] = None
         for metric in latest.metrics:
             if metric.series == row["id"]:
                 own |= {"value": metric.value if row["matches"] else None, "better": metric.better}
@@ -173,7 +175,7 @@ def _describe_points(session: Session, series_id: str, points: list[list[Figure]
     """The samples and bandwidth of several runs are those of the run in the middle."""
     middles = [sorted(point, key=attrgetter("value"))[(len(point) - 1) // 2] for point in points]
     shown = {run.result_id for run in [*middles, *(point[0] for point in points)]}
-    names = ("id", "job_id", "verified", "bandwidth_mb_s", "labels", "max_abs_error", "pcc")
+    names = ("id", "job_id", "kind", "verified", "bandwidth_mb_s", "labels", "max_abs_error", "pcc")
     query = (
         select(*ResultRow.__table__.c[names], MetricRow.number, ResultRow.samples)
         .select_from(_WITH_RESULTS)
@@ -186,7 +188,8 @@ def _describe_points(session: Session, series_id: str, points: list[list[Figure]
     for point, middle in zip(points, middles, strict=True):
         first, typical = point[0], rows[middle.result_id]
         row = rows[first.result_id]
-        own = row["number"] == 0  # the samples and the bandwidth go with the result's own time
+        # The samples and the bandwidth go with the result's own time. A command runs only once.
+        own = row["number"] == 0 and row["kind"] != COMMAND
         samples = unpack_samples(typical["samples"]) if own else ()
         found.append(
             row

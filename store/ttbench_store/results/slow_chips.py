@@ -5,19 +5,22 @@ from collections import defaultdict
 from sqlalchemy import select
 
 from ttbench.analysis import find_slow_chips
+from ttbench.models.results import SERVICE
 from ttbench_store.database import Session
+from ttbench_store.results.queries import EARLIEST
 from ttbench_store.results.runs import OF_ITS_RESULT
 from ttbench_store.tables.devices import DeviceRow
-from ttbench_store.tables.results import MetricRow, ResultRow
+from ttbench_store.tables.results import LineRow, MetricRow, ResultRow
 
 _LINES_PER_DEVICE = 8
 _POINTS_PER_DEVICE = 8
+_LOOK_BACK = 5000  # results of a device, which may have run only users' code for years
 
 
 def recent_slow_devices(session: Session) -> dict[str, str]:
     """Why each flagged device is, judged within the lines that the chips of its class ran last.
 
-    Only this service's own jobs count, so no import can raise or hide a flag.
+    Only ttbench's own runs count, so neither an import nor a user's code can raise a flag.
     """
     classes = defaultdict(list)
     for name, device_class in session.execute(select(DeviceRow.name, DeviceRow.device_class)):
@@ -36,10 +39,14 @@ def recent_slow_devices(session: Session) -> dict[str, str]:
 
 
 def _latest_lines(session: Session, device: str) -> list[str]:
+    of_its_jobs = ResultRow.device == device, ResultRow.job_id.is_not(None)
+    times = select(ResultRow.created_at).where(*of_its_jobs).order_by(ResultRow.created_at.desc())
+    since = session.scalar(times.offset(_LOOK_BACK).limit(1)) or EARLIEST
+    origin = select(LineRow.origin).where(LineRow.id == MetricRow.line).scalar_subquery()
     query = (
         select(MetricRow.line)
         .join_from(ResultRow, MetricRow, OF_ITS_RESULT & (MetricRow.number == 0))
-        .where(ResultRow.device == device, ResultRow.job_id.is_not(None))
+        .where(*of_its_jobs, ResultRow.created_at >= since, origin == SERVICE)
         .where(ResultRow.retracted.is_(None), ResultRow.fidelity == "measured")
         .order_by(ResultRow.created_at.desc())
     )

@@ -24,10 +24,16 @@ def new_units(session: Session, batch: Batch) -> dict[str, str]:
     """A warning for each metric whose unit is about to start a new series, by its name."""
     named = [series for key, series in batch.series.items() if key.startswith("m1-")]
     units: dict[str, list[str]] = defaultdict(list)
-    query = select(SeriesRow.workload, SeriesRow.unit).order_by(SeriesRow.last_at.desc())
+    in_lines = set()
+    query = select(SeriesRow.workload, SeriesRow.unit, SeriesRow.results)
+    query = query.order_by((SeriesRow.results > 0).desc(), SeriesRow.last_at.desc())
     for some in chunks({series["workload"] for series in named}):
-        for workload, unit in session.execute(query.where(SeriesRow.workload.in_(some))):
-            units[workload].append(unit)
+        for workload, unit, results in session.execute(query.where(SeriesRow.workload.in_(some))):
+            if results:
+                in_lines.add(workload)
+            # A unit that only a dirty run tried is still new to the first run that is in a line.
+            if results or workload not in in_lines:
+                units[workload].append(unit)
     found: dict[str, str] = {}
     for series in named:
         name, unit, known = series["metric"], series["unit"], units[series["workload"]]

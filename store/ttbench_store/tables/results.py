@@ -38,7 +38,7 @@ class SeriesRow(Table):
     options: Mapped[bytes]  # the digest of a document
     metric: Mapped[str]
     unit: Mapped[str]
-    results: Mapped[int]  # those that are not retracted
+    results: Mapped[int]  # those that are in a line
     last_at: Mapped[datetime]
 
     __table_args__ = (
@@ -156,7 +156,7 @@ class MetricRow(Table):
     result_id: Mapped[int] = mapped_column(primary_key=True)
     number: Mapped[int] = mapped_column(primary_key=True)
     series: Mapped[str]
-    line: Mapped[str | None]  # null while the result is retracted
+    line: Mapped[str | None]  # null while the result is retracted, and for a dirty one
     created_at: Mapped[datetime]
     ordered_at: Mapped[datetime]  # the commit's time if it is known, else `created_at`
     commit: Mapped[str | None]

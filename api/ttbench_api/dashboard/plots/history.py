@@ -242,4 +242,6 @@ def _label(x: object, change: Change, row: int) -> Json:
 
 
 def _colour_of(change: Change) -> str:
-    return parts.GREY if change.expected else parts.VERDICT_COLOURS[change.verdict]
+    return (
+        parts.GREY if change.expected or change.advisory else parts.VERDICT_COLOURS[change.verdict]
+    )

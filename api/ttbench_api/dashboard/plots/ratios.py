@@ -4,6 +4,7 @@ from math import log10
 
 from ttbench.history import report
 from ttbench.models.history import ComparedCase, Comparison
+from ttbench.models.results import COMMAND
 from ttbench_api.dashboard import formatting
 from ttbench_api.dashboard.plots import parts
 from ttbench_api.dashboard.plots.parts import Json
@@ -85,6 +86,8 @@ def _axis(cases: list[ComparedCase], margin: float) -> Json:
 def _label(case: ComparedCase, *, with_device: bool) -> str:
     what = case.kernel if formatting.subject(case) == case.summary else case.metric
     label = parts.shortened(f"{case.head.case}: {what} {case.name}".strip(), 24)
+    if case.kind == COMMAND and len(what) > 20:  # the names of one suite's metrics start alike
+        label = f"{case.head.case}: \N{HORIZONTAL ELLIPSIS}{what[-20:]}"
     if case.fidelity == "simulated":
         label += " (simulated)"
     return parts.text(label, parts.shortened(case.head.device, 24) if with_device else "")

@@ -36,4 +36,4 @@ def show(database: Database, parameters: Parameters) -> dict[str, Any]:
 def _worst_first(case: ComparedCase) -> tuple[bool, bool, bool, float]:
     verdict, rise = case.verdict, log(case.ratio or 1)
     gain = rise if case.better == "higher" else -rise
-    return verdict != "broken", verdict != "slower", verdict == "same", gain
+    return verdict != "broken", verdict != "slower" or case.advisory, verdict == "same", gain

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from ttbench.history.report import line_name
 from ttbench.models.filters import ChangeFilter, PagedFilter, PointFilter, ResultFilter
 from ttbench.models.history import SeriesHistory
-from ttbench.models.results import Result
+from ttbench.models.results import COMMAND, Result
 from ttbench_api.dashboard.filters import Parameters, read, why_empty
 from ttbench_api.dashboard.plots import history, parts
 from ttbench_store import results
@@ -59,7 +59,7 @@ def show_changes(database: Database, parameters: Parameters) -> dict[str, Any]:
 
 def _has_no_figure(found: SeriesHistory) -> bool:
     values = {point.value for point in found.points if point.verified}
-    return found.fidelity == "simulated" and values == {None}
+    return (found.fidelity == "simulated" or found.kind == COMMAND) and values == {None}
 
 
 def _retracted(database: Database, wanted: ResultFilter) -> list[Result]:
