@@ -1,19 +1,26 @@
 """Listing, retracting, exporting and importing results."""
 
 import io
+import shutil
 import sys
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from enum import Enum
+from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Annotated
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
 
 import typer
 
-from ttbench.errors import InvalidInput
+from ttbench.errors import InvalidInput, TTBenchError
 from ttbench_cli.filters import Filters, why_nothing, with_filters
 from ttbench_cli.options import AsJson, Label, parse_pairs
 from ttbench_cli.terminal import complain, print_json, say
+
+if TYPE_CHECKING:
+    from ttbench import Client
+    from ttbench.models.history import ImportReport
 
 app = typer.Typer()
 
@@ -102,25 +109,52 @@ def export(
         file.flush()
 
 
-def _of_table(metavar: str, about: str) -> object:
-    return typer.Option(metavar=metavar, help=f"With --suite: {about}.")
+def _about_run(metavar: str, about: str) -> object:
+    return typer.Option(metavar=metavar, help=f"With --name or --suite: {about}.")
+
+
+def _direction(way: str) -> object:
+    about = f"With --name: a metric that is better {way}. May hold * and be repeated."
+    return typer.Option(metavar="METRIC", help=about)
 
 
 @app.command("import")
 def import_(
-    file: Annotated[
-        typer.FileBinaryRead, typer.Argument(help="JSON Lines or Spatter's output; - for stdin.")
+    files: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="FILE",
+            exists=True,
+            dir_okay=False,
+            allow_dash=True,
+            help="JSON Lines, a benchmark program's JSON or Spatter's output; - for stdin.",
+        ),
     ],
+    name: Annotated[
+        str | None,
+        typer.Option(
+            "--name", metavar="NAME", help="For files of metrics: as in `ttbench run --name`."
+        ),
+    ] = None,
     suite: Annotated[
         str | None, typer.Option(metavar="FILE", help="The suite that Spatter ran to print FILE.")
     ] = None,
-    device: Annotated[str | None, _of_table("NAME", "the machine that ran it")] = None,
-    card: Annotated[str | None, _of_table("MODEL", "the model of its CPU or GPU")] = None,
-    backend: Annotated[str | None, _of_table("NAME", "serial, openmp or cuda")] = None,
-    arch: Annotated[str | None, _of_table("NAME", "such as x86_64")] = None,
-    threads: Annotated[int | None, _of_table("N", "the threads that it ran on")] = None,
-    created_at: Annotated[str | None, _of_table("TIME", "when it ran; else now")] = None,
+    device: Annotated[str | None, _about_run("NAME", "the device or machine that ran it")] = None,
+    card: Annotated[str | None, _about_run("MODEL", "the model of its card, CPU or GPU")] = None,
+    backend: Annotated[
+        str | None,
+        _about_run("NAME", "cpu, tenstorrent or cuda; for Spatter, serial, openmp or cuda"),
+    ] = None,
+    arch: Annotated[str | None, _about_run("NAME", "such as x86_64 or blackhole")] = None,
+    threads: Annotated[
+        int | None, typer.Option(metavar="N", help="With --suite: the threads that it ran on.")
+    ] = None,
+    created_at: Annotated[
+        str | None, _about_run("TIME", "when it ran; else the file's date, or now")
+    ] = None,
     label: Label = None,
+    lower: Annotated[list[str] | None, _direction("lower")] = None,
+    higher: Annotated[list[str] | None, _direction("higher")] = None,
     as_me: Annotated[
         bool, typer.Option("--as-me", help="Record every result under your own name.")
     ] = False,
@@ -132,21 +166,82 @@ def import_(
 
     described = {"device": device, "card": card, "arch": arch, "threads": threads}
     described |= {"created_at": created_at, "backend": backend}
-    origin = {key: value for key, value in described.items() if value is not None}
-    if suite is None and (origin or label):
-        raise InvalidInput("those options describe a Spatter table, which needs its --suite")
-    with connect() as client:
-        if suite is None:
-            # A pipe has no length to announce, so the file goes in chunks.
-            report = client.import_results(iter(lambda: file.read(2**20), b""), as_me=as_me)
-        else:
-            text = io.TextIOWrapper(file, "utf-8", "replace")
+    origin: dict[str, Any] = {key: value for key, value in described.items() if value is not None}
+    if suite is None and name is None and (origin or label):
+        raise InvalidInput(
+            "those options describe a Spatter table, which needs its --suite, "
+            "or files of metrics, which need a --name"
+        )
+    if suite is not None and (name is not None or len(files) > 1):
+        raise InvalidInput("--suite goes with one Spatter table, and no --name")
+    if name is None and (lower or higher):
+        raise InvalidInput("--lower and --higher are for files of metrics, which need a --name")
+    if name is not None and threads is not None:
+        raise InvalidInput("--threads describes a Spatter table. Use --label threads=N")
+    with connect() as client, ExitStack() as stack:
+        if name is not None:
+            report = client.import_metrics(
+                {_shown(path): _on_disk(path, stack) for path in files},
+                name=name,
+                labels=parse_pairs(label),
+                lower=lower or [],
+                higher=higher or [],
+                **origin,
+            )
+        elif suite is not None:
+            text = io.TextIOWrapper(stack.enter_context(_opened(files[0])), "utf-8", "replace")
             report = client.import_table(
                 text, read_suite(suite), labels=parse_pairs(label), **origin
             )
+        else:
+            report = _import_results(client, files, as_me=as_me)
     if as_json:
         print_json(report)
     else:
         say(f"Results added: {report.added:,}. Duplicates skipped: {report.duplicates:,}.")
         for warning in report.warnings:
             complain(f"warning: {warning}")
+
+
+def _import_results(client: "Client", files: list[Path], *, as_me: bool) -> "ImportReport":
+    from ttbench.command.formats import START_BYTES, recognise
+    from ttbench.models.history import ImportReport
+
+    total = ImportReport(added=0, duplicates=0)
+    for path in files:
+        with _opened(path) as file:
+            if found := recognise(start := file.read(START_BYTES)):
+                raise InvalidInput(
+                    f"{_shown(path)} holds metrics in {found.title}'s format. Give --name, with "
+                    "the name that `ttbench run` will have for the same benchmarks"
+                )
+            # A pipe has no length to announce, so the file goes in chunks.
+            chunks = chain([start], iter(partial(file.read, 2**20), b""))
+            try:
+                report = client.import_results(chunks, as_me=as_me)
+            except TTBenchError as error:
+                if len(files) > 1:
+                    error.args = (f"{_shown(path)}: {error}. Any files before it were imported",)
+                raise
+        total.added += report.added
+        total.duplicates += report.duplicates
+        total.warnings += report.warnings
+    return total
+
+
+def _shown(path: Path) -> str:
+    return "standard input" if str(path) == "-" else str(path)
+
+
+def _opened(path: Path) -> AbstractContextManager[BinaryIO]:
+    return nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb")
+
+
+def _on_disk(path: Path, stack: ExitStack) -> Path:
+    """The file itself, or a copy of a pipe that lasts as long as the stack."""
+    if str(path) != "-" and path.is_file():
+        return path
+    copy = Path(stack.enter_context(TemporaryDirectory())) / "metrics"
+    with _opened(path) as source, copy.open("wb") as target:
+        shutil.copyfileobj(source, target)
+    return copy
