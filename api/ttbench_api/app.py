@@ -16,6 +16,7 @@ from ttbench_api.child import Child
 from ttbench_api.intake import BodyLimit, Intake
 from ttbench_api.routes import (
     devices,
+    files,
     health,
     history,
     jobs,
@@ -42,7 +43,11 @@ _POLL_S = 2
 def create_app(settings: ApiSettings) -> FastAPI:
     database = Database(settings.database)
     waker, watcher = Waker(database, settings.broker), Watcher(database)
-    janitor = Janitor(database, keep_logs=timedelta(days=settings.log_retention_days))
+    janitor = Janitor(
+        database,
+        keep_logs=timedelta(days=settings.log_retention_days),
+        keep_files=timedelta(days=settings.file_retention_days),
+    )
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -75,7 +80,7 @@ def create_app(settings: ApiSettings) -> FastAPI:
     problems.install(app)
 
     v1 = APIRouter(prefix="/v1", dependencies=[Depends(authenticate)], responses=problems.RESPONSES)
-    for module in (jobs, results, history, devices, ops, topology, users):
+    for module in (jobs, files, results, history, devices, ops, topology, users):
         v1.include_router(module.router)
     app.include_router(v1)
     app.include_router(health.router)

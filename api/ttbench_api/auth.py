@@ -122,4 +122,5 @@ Admin = Annotated[User, Depends(_require_admin)]
 
 def _waits(request: Request) -> bool:
     route = request.scope["route"].name
-    return route == "job_events" or (route == "get_job" and "wait" in request.query_params)
+    may_wait = route in ("get_job", "job_output")
+    return route == "job_events" or (may_wait and "wait" in request.query_params)

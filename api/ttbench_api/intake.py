@@ -1,9 +1,10 @@
-"""Receiving requests' bodies within limits, and reading jobs and imports from them."""
+"""Receiving requests' bodies within limits, and reading jobs, files and imports from them."""
 
 import asyncio
 import hashlib
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -15,9 +16,11 @@ from pydantic_core import to_json
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from ttbench.command.files import read_manifest, unpack_chunks
 from ttbench.errors import Unavailable
 from ttbench.history.jsonl import MAX_FILE_BYTES
 from ttbench.models.devices import Device
+from ttbench.models.files import MAX_MANIFEST_BYTES, MAX_UPLOAD_BYTES, File, Upload
 from ttbench.models.filters import ExportFilter, ImportQuery
 from ttbench.models.history import ImportReport
 from ttbench.models.jobs import Job, JobRequest
@@ -27,11 +30,14 @@ from ttbench.submission.checking import PendingCheck, check_job
 from ttbench.submission.planning import expands_to_large_job, plan_job
 from ttbench_api.child import STOPPED, Child
 from ttbench_api.settings import ApiSettings
+from ttbench_store import files
 from ttbench_store.database import Database
 from ttbench_store.devices import service as devices
 from ttbench_store.jobs import service as jobs
+from ttbench_store.jobs import specs
 from ttbench_store.jobs.service import Idempotency
 from ttbench_store.results import exporting, importing
+from ttbench_store.users import service as users
 
 _DEFAULT_BYTES = 2**20
 _KEY = "ttbench.body_limit"
@@ -41,6 +47,7 @@ T = TypeVar("T")
 
 _SMALL_BYTES = 256 * 1024
 _THREADS = 8
+_FILE_THREADS = 2  # each holds a request's chunks in memory
 
 _JOB_SCHEMA = JobRequest.model_json_schema()
 _PARTS = _JOB_SCHEMA.pop("$defs")
@@ -58,6 +65,11 @@ OPENAPI_BODY = {
             }
         },
     }
+}
+_FILE_SCHEMA = {"type": "array", "items": File.model_json_schema()}
+_MANIFEST_SCHEMA = {"type": "object", "properties": {"files": _FILE_SCHEMA}, "required": ["files"]}
+MANIFEST_BODY = {
+    "requestBody": {"required": True, "content": {"application/json": {"schema": _MANIFEST_SCHEMA}}}
 }
 
 
@@ -106,6 +118,7 @@ class Intake:
         self._max_timeout_s, self._quota = settings.max_timeout_s, int(settings.quota_bytes)
         self._threads, self._import_thread = CapacityLimiter(_THREADS), CapacityLimiter(1)
         self._export_threads, self._large_import = CapacityLimiter(_THREADS), asyncio.Lock()
+        self._file_threads = CapacityLimiter(_FILE_THREADS)
 
     @property
     def importing(self) -> bool:
@@ -125,8 +138,44 @@ class Intake:
         async with _receive_job(request) as (body, _):
             return await self._read(_check, body, self._max_timeout_s)
 
+    async def spec(self, job_id: int, caller: User) -> IO[bytes]:
+        """A temporary file with the job's request, which the caller closes."""
+        await self._database.read_async(jobs.get_private, job_id, caller, "spec")
+        spec = await self._database.read_async(specs.spec_of, job_id)
+        with ExitStack() as on_failure, room_on_disk():
+            file = on_failure.enter_context(NamedTemporaryFile())
+            if specs.long_patterns(spec):
+                await self._child.run(specs.write, spec, Path(file.name))
+            else:
+                await to_thread.run_sync(specs.write, self._database, spec, Path(file.name))
+            on_failure.pop_all()
+        return file
+
+    async def rerun(self, job_id: int, caller: User) -> Job:
+        with await self.spec(job_id, caller) as file:
+            uploader = await self._database.read_async(jobs.uploader_of, job_id)
+            limits = self._max_timeout_s, self._quota
+            body = _small_or_path(Path(file.name))
+            return await self._read(_submit, body, caller.name, None, *limits, uploader)
+
+    async def add_manifest(self, request: Request, user: User) -> Upload:
+        users.require_commands(user)
+        async with _receive_file(request, MAX_MANIFEST_BYTES) as upload:
+            task = upload, user.name, None if user.admin else self._quota
+            if upload.stat().st_size > _SMALL_BYTES:
+                return await self._child.run(_add_manifest, *task)
+            return await to_thread.run_sync(
+                _add_manifest, self._database, *task, limiter=self._threads
+            )
+
+    async def add_chunks(self, request: Request, user: User) -> None:
+        users.require_commands(user)
+        async with _receive_file(request, MAX_UPLOAD_BYTES) as upload:
+            task = upload, user.name, None if user.admin else self._quota
+            await to_thread.run_sync(_add_chunks, self._database, *task, limiter=self._file_threads)
+
     async def import_file(self, request: Request, user: User, query: ImportQuery) -> ImportReport:
-        async with _receive_file(request) as upload:
+        async with _receive_file(request, MAX_FILE_BYTES) as upload:
             task = upload, user, query, self._quota
             if upload.stat().st_size <= _SMALL_BYTES:
                 return await to_thread.run_sync(
@@ -170,14 +219,14 @@ async def _receive_job(request: Request) -> AsyncIterator[tuple[Body, str]]:
     _allow_body(request, MAX_BODY_BYTES)
     data, counter, digest = b"", ValueCounter(), hashlib.sha256()
     file: IO[bytes] | None = None
-    with ExitStack() as files:
+    with ExitStack() as cleanup:
         async for chunk in request.stream():
             counter.add(chunk)
             digest.update(chunk)
             data += chunk
             if file or len(data) > _SMALL_BYTES:
                 with room_on_disk():
-                    file = file or files.enter_context(NamedTemporaryFile())
+                    file = file or cleanup.enter_context(NamedTemporaryFile())
                     file.write(data)
                     file.flush()
                 data = b""
@@ -185,9 +234,9 @@ async def _receive_job(request: Request) -> AsyncIterator[tuple[Body, str]]:
 
 
 @asynccontextmanager
-async def _receive_file(request: Request) -> AsyncIterator[Path]:
-    _allow_body(request, MAX_FILE_BYTES)
-    with room_on_disk(), NamedTemporaryFile(prefix="ttbench-import-") as upload:
+async def _receive_file(request: Request, limit: int) -> AsyncIterator[Path]:
+    _allow_body(request, limit)
+    with room_on_disk(), NamedTemporaryFile(prefix="ttbench-upload-") as upload:
         async with await open_file(upload.name, "wb") as file:
             async for chunk in request.stream():
                 await file.write(chunk)
@@ -214,10 +263,27 @@ def _submit(
     once: Idempotency | None,
     max_timeout_s: float,
     quota: int,
+    uploader: str | None = None,
 ) -> Job:
     plan = plan_job(body, fleet := _fleet(database), max_timeout_s)
     with database.write() as session:
-        return jobs.submit(session, user, plan, once, fleet, quota)
+        return jobs.submit(session, user, replace(plan, uploader=uploader), once, fleet, quota)
+
+
+def _small_or_path(path: Path) -> Body:
+    return path.read_bytes() if path.stat().st_size <= _SMALL_BYTES else path
+
+
+def _add_manifest(database: Database, upload: Path, user: str, quota: int | None) -> Upload:
+    manifest = read_manifest(upload.read_bytes())
+    with database.write() as session:
+        return files.add_manifest(session, user, manifest, quota)
+
+
+def _add_chunks(database: Database, upload: Path, user: str, quota: int | None) -> None:
+    chunks = unpack_chunks(upload.read_bytes())
+    with database.write() as session:
+        files.add_chunks(session, user, chunks, quota)
 
 
 def _check(database: Database, body: Body, max_timeout_s: float) -> PendingCheck | bytes:

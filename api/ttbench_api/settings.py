@@ -10,6 +10,7 @@ class ApiSettings(Settings):
     request_rate: PositiveFloat = 100
     request_burst: PositiveFloat = 200
     log_retention_days: float = Field(default=90, gt=0, le=36_500)
+    file_retention_days: int = Field(default=30, ge=1, le=36_500)  # since their last use
     max_timeout_s: float = Field(default=3600, gt=0, le=7 * 86_400)  # for one case
     quota_bytes: ByteSize = ByteSize(8 * 2**30)  # for each user who is no admin
     reader_memory_bytes: ByteSize = Field(default=ByteSize(600 * 2**20), ge=64 * 2**20)

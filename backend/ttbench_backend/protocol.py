@@ -15,6 +15,8 @@ NOT_COMPILED = "its kernels do not compile"  # how the error of such a case star
 
 Message = dict[str, Any]
 
+_MAX_REPLY_BYTES = 8 << 20
+
 
 class DeviceLost(Exception):
     """The device is no longer open. This fails the case, and the next gets a new executor."""
@@ -88,6 +90,12 @@ def send(
 def receive(connection: Connection) -> tuple[Message, dict[str, bytes]]:
     message, digests = json.loads(connection.recv_bytes())
     return message, {digest: connection.recv_bytes() for digest in digests}
+
+
+def receive_reply(connection: Connection) -> Message:
+    """An executor may be running a user's code, so its reply is bounded, and has no blobs."""
+    reply: Message = json.loads(connection.recv_bytes(_MAX_REPLY_BYTES))[0]
+    return reply
 
 
 def _plain(value: object) -> object:

@@ -1,6 +1,7 @@
 """The embedded stack: a database, an API and workers, all out of one data folder."""
 
 import fcntl
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -74,6 +75,7 @@ def running(
         "TTBENCH_LOG_FORMAT": settings.log_format or "text",
         "TTBENCH_LOG_LEVEL": "warning" if transient else settings.log_level,
         "TTBENCH_REQUIRE_OPEN": "1",
+        "TTBENCH_COMMANDS": os.environ.get("TTBENCH_COMMANDS") or "1",
     }
     with ExitStack() as cleanup:
         cleanup.enter_context(_own_folder(settings, wait=transient))

@@ -11,6 +11,7 @@ from ttbench.client import Client
 from ttbench.models.jobs import Check, CheckedCase, Job
 from ttbench.models.results import Result
 from ttbench.text import displayable
+from ttbench_cli.following import print_metrics
 from ttbench_cli.options import format_duration
 from ttbench_cli.result_table import print_results
 from ttbench_cli.terminal import complain, print_table, say
@@ -55,6 +56,8 @@ def print_job(job: Job, results: Sequence[Result]) -> None:
     if results:
         say("")
         print_results(results)
+    if job.kind == "command":
+        print_metrics(results)
 
 
 def print_check(check: Check) -> None:

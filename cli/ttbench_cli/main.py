@@ -18,6 +18,7 @@ from ttbench_cli.commands import (
     jobs,
     ops,
     results,
+    run,
     server,
     spatter,
     topology,
@@ -41,6 +42,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for _module in (
+    run,
     jobs,
     spatter,
     results,

@@ -11,6 +11,15 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")
 Label = Annotated[
     list[str] | None, typer.Option("--label", metavar="KEY=VALUE", help="May be repeated.")
 ]
+With = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--with",
+        metavar="REQUIREMENT",
+        help="A package to lay over the runtime's: ttnn==0.80.0, or a wheel. May be repeated.",
+    ),
+]
+JobId = Annotated[int, typer.Argument(metavar="JOB", min=0)]
 
 _UNITS = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
 _PART = r"(\d{1,9}(?:\.\d{1,9})?) ?([dhms])"

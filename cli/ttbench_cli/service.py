@@ -1,5 +1,6 @@
 """Finding a service for a command, or standing one up for it."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from threading import Thread
@@ -7,7 +8,10 @@ from threading import Thread
 from ttbench.client import Client
 from ttbench.client.http import running_url
 from ttbench.errors import Unavailable
+from ttbench.models.jobs import Target
 from ttbench.settings import Settings
+
+_SPEC = re.compile(r"cpu($|:)|(tt|sim|mock):", re.IGNORECASE)
 
 
 @contextmanager
@@ -26,6 +30,16 @@ def connect(start_devices: Sequence[str] | None = None) -> Iterator[Client]:
     serving = _api_alone() if start_devices is None else _with_workers(settings, start_devices)
     with serving as (url, token), Client(url, token) as client:
         yield client
+
+
+def devices_to_start(target: Target) -> list[str]:
+    """The SPECs for an embedded stack, should no service be there. With none, it has its own."""
+    if target.device is None:
+        return {"cpu": ["cpu"], "tenstorrent": ["tt:all"], None: []}[target.backend]
+    if _SPEC.match(target.device):
+        return [target.device]
+    name = target.device.split("/", 1)[-1]
+    return [f"tt:{name}" if re.match("[0-9a-fA-F]{4}:", name) else name]
 
 
 @contextmanager

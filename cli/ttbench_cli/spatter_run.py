@@ -1,26 +1,29 @@
 """Running the job of `ttbench spatter`, and reporting on it."""
 
-import re
 from concurrent.futures import ThreadPoolExecutor
 
 from ttbench.client import Client
 from ttbench.errors import InvalidInput
-from ttbench.models.jobs import Job, JobRequest, Target
+from ttbench.models.files import Source
+from ttbench.models.jobs import Job, JobRequest
 from ttbench.spatter.invocation import Invocation
 from ttbench.spatter.report import note_lines, table_lines
 from ttbench_cli.job_tables import follow
-from ttbench_cli.service import connect
+from ttbench_cli.service import connect, devices_to_start
+from ttbench_cli.sources import read_requirements, send_requirements
 from ttbench_cli.terminal import complain, print_json, say
-
-_SPEC = re.compile(r"cpu($|:)|(tt|sim|mock):", re.IGNORECASE)
 
 
 def run_and_report(run: Invocation) -> int:
     """Return the exit status."""
     for warning in [*run.warnings, *run.suite.warnings]:
         complain(f"warning: {warning}")
-    with connect(start_devices=devices_to_start(run.request.target)) as client:
-        job = _run(client, run.request)
+    request, requirements = run.request, read_requirements(run.requirements)
+    with connect(start_devices=devices_to_start(request.target)) as client:
+        if requirements:
+            source = Source(requirements=send_requirements(client, requirements))
+            request = request.model_copy(update={"source": source})
+        job = _run(client, request)
         results = {result.case: result for result in client.results(job_id=job.id)}
     if run.as_json:
         print_json([results[case] for case in sorted(results)])
@@ -32,16 +35,6 @@ def run_and_report(run: Invocation) -> int:
     if job.state != "succeeded":
         complain(f"error: job {job.id} {job.state}" + (f": {job.error}" if job.error else ""))
     return int(job.state != "succeeded")
-
-
-def devices_to_start(target: Target) -> list[str]:
-    """The SPECs for an embedded stack, should no service be there. With none, it has its own."""
-    if target.device is None:
-        return {"cpu": ["cpu"], "tenstorrent": ["tt:all"], None: []}[target.backend]
-    if _SPEC.match(target.device):
-        return [target.device]
-    name = target.device.split("/", 1)[-1]
-    return [f"tt:{name}" if re.match("[0-9a-fA-F]{4}:", name) else name]
 
 
 def _run(client: Client, request: JobRequest) -> Job:

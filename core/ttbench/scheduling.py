@@ -80,19 +80,27 @@ def device_lane(device: str, runtime: str) -> str:
     return f"device {device} {runtime}"
 
 
-def lanes_served_by(device: str, device_class: str, runtimes: Iterable[str]) -> list[str]:
-    return [
+def own_code_lane(lane: str) -> str:
+    """The part of a lane's devices whose workers run users' own code."""
+    return f"own code, {lane}"
+
+
+def lanes_served_by(
+    device: str, device_class: str, runtimes: Iterable[str], commands: bool
+) -> list[str]:
+    lanes = [
         lane
         for runtime in runtimes
         for lane in (class_lane(device_class, runtime), device_lane(device, runtime))
     ]
+    return [*lanes, *map(own_code_lane, lanes)] if commands else lanes
 
 
 # Why a job waits.
 
 
 def lanes_of(device: Device) -> list[str]:
-    return lanes_served_by(device.name, device.device_class, device.runtimes)
+    return lanes_served_by(device.name, device.device_class, device.runtimes, device.commands)
 
 
 def why_waiting(lane: str, devices: Sequence[Device]) -> str:

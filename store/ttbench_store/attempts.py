@@ -9,16 +9,21 @@ from typing import Any
 
 from sqlalchemy import Select, bindparam, func, select
 
+from ttbench.errors import Forbidden
 from ttbench.kinds import Case
+from ttbench.models.files import Source
 from ttbench.models.results import Measurement
 from ttbench.scheduling import Candidate, Share, choose
+from ttbench.text import printable
 from ttbench_store import results, workers
 from ttbench_store.database import Session, now, serialise
 from ttbench_store.devices import service as devices
 from ttbench_store.jobs import lifecycle, storage
 from ttbench_store.tables.devices import DeviceRow
-from ttbench_store.tables.jobs import CaseRow, JobRow
+from ttbench_store.tables.files import ArtifactsRow
+from ttbench_store.tables.jobs import CaseRow, JobRow, LogRow
 from ttbench_store.tables.users import UserRow
+from ttbench_store.users import service as users
 from ttbench_store.users import shares
 from ttbench_store.workers import Registration
 
@@ -30,6 +35,8 @@ _WAITING = (
 )
 _WAITING_LOCKED = _WAITING.with_for_update(key_share=True)
 
+_MAX_WARNINGS = 200
+_METRIC_BYTES = 256  # a row with its indexes, without samples
 _CASE_BATCH = 64
 _HOLDER = select(func.coalesce(JobRow.cases_of, JobRow.id)).where(JobRow.id == bindparam("job"))
 _CASES = (
@@ -70,6 +77,10 @@ class Claim:
     programs: list[str]
     next_case: int
     cases_total: int
+    source: Source | None
+    uploader: str | None
+    quota: int | None
+    log_length: int
     began: float  # by the worker's monotonic clock
 
 
@@ -95,6 +106,8 @@ def claim(session: Session, registration: Registration) -> Claim | None:
     if (candidate := choose(waiting, standing)) is None:
         return None
     job = waiting[candidate]
+    if job.own_code and _lost_the_right(session, job, time):
+        return None
     job.state, job.lane, job.resumes_on, job.device = "running", None, None, registration.device
     job.claims += 1
     job.attempts += not job.yielded
@@ -127,6 +140,16 @@ def reason_to_yield(
     standing[held.user].devices -= 1  # as it would be after yielding
     best = choose([own, *rivals], standing)
     return f"job {best.job_id} has a better claim" if best and best != own else None
+
+
+def _lost_the_right(session: Session, job: JobRow, time: datetime) -> bool:
+    """End the job if its user may no longer run their own code."""
+    try:
+        users.require_commands(session.get_one(UserRow, job.user))
+    except Forbidden as refusal:
+        lifecycle.end(session, job, time, "failed", str(refusal))
+        return True
+    return False
 
 
 def _lock_candidates(session: Session, lanes: Sequence[str]) -> dict[Candidate, JobRow]:
@@ -174,6 +197,10 @@ def _claim(job: JobRow) -> Claim:
         programs=job.programs,
         next_case=job.cases_done,
         cases_total=job.cases_total,
+        source=None if job.source is None else Source.model_validate(job.source),
+        uploader=job.uploader,
+        quota=job.quota,
+        log_length=job.log_length,
         began=monotonic(),
     )
 
@@ -196,6 +223,25 @@ def renew(session: Session, registration: Registration, claim: Claim) -> bool:
     return job.cancel_requested
 
 
+@dataclass(frozen=True, kw_only=True)
+class Ending:
+    """What a command leaves beside its result."""
+
+    exit_status: int | None = None
+    artifacts: str | None = None  # a manifest's digest
+    warnings: Sequence[str] = ()
+
+
+def add_output(
+    session: Session, claim: Claim, offset: int, pieces: Sequence[tuple[str, str]]
+) -> None:
+    """Add streams' text that follows the log's first `offset` characters. Safe to repeat."""
+    job, time = _fenced(session, claim)
+    if job.log_length <= offset:
+        session.add_all(LogRow(job_id=job.id, at=time, stream=s, text=text) for s, text in pieces)
+        job.log_length = offset + sum(len(text) for _, text in pieces)
+
+
 def record(
     session: Session,
     claim: Claim,
@@ -205,6 +251,7 @@ def record(
     output: str,
     *,
     crashed: bool = False,
+    ending: Ending | None = None,
 ) -> None:
     """Store a case's result, with the database's time and its neighbours, and end the job after
     its last. Safe to repeat when the reply to a commit is lost."""
@@ -215,7 +262,9 @@ def record(
     during = {"since": time - timedelta(seconds=took_s), "host": device.host, "device": device.name}
     device.neighbours = session.scalar(_NEIGHBOURS, {"job": job.id, **during})
     result.created_at = time
-    if new_bytes := results.add(session, [result]):
+    if ending:
+        _note_ending(session, job, result, ending)
+    if new_bytes := results.add(session, [result]) + _metric_bytes(result):
         storage.hold(session, job.user, new_bytes, {})
     lifecycle.log(session, job, time, line, output)
     job.crashes = int(crashed)
@@ -223,6 +272,20 @@ def record(
         job.cases_failed += 1
         job.error = job.error or f"case {result.case}: {result.error}"
     _advance(session, job, time)
+
+
+def _note_ending(session: Session, job: JobRow, result: Measurement, ending: Ending) -> None:
+    job.exit_status = job.exit_status or ending.exit_status
+    if ending.artifacts:
+        session.add(ArtifactsRow(job_id=job.id, case=result.case, manifest=ending.artifacts))
+    if warnings := [*ending.warnings, *results.unit_warnings(session, result)]:
+        where = f"case {result.case}: " if job.cases_total > 1 else ""
+        found = [*job.warnings, *(printable(where + warning) for warning in warnings)]
+        job.warnings = found[:_MAX_WARNINGS]
+
+
+def _metric_bytes(result: Measurement) -> int:
+    return sum(_METRIC_BYTES + 8 * len(metric.samples) for metric in result.metrics)
 
 
 def answer(session: Session, claim: Claim, number: int, constraints: dict[str, Any]) -> None:

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from sqlalchemy import select
 
 from ttbench.errors import Unavailable
+from ttbench_store import files
 from ttbench_store.database import Database, Session, now
 from ttbench_store.devices import reservations
 from ttbench_store.devices import service as devices
@@ -19,9 +20,14 @@ OUTAGE_GRACE_S = 10
 
 
 class Janitor:
-    def __init__(self, database: Database, keep_logs: timedelta | None = None) -> None:
-        """Only a janitor with `keep_logs`, as an API's is, deletes old logs and unused patterns."""
-        self._database, self._keep_logs = database, keep_logs
+    def __init__(
+        self,
+        database: Database,
+        keep_logs: timedelta | None = None,
+        keep_files: timedelta | None = None,
+    ) -> None:
+        """Only a janitor that is told how long to keep things, as an API's is, deletes any."""
+        self._database, self._keep_logs, self._keep_files = database, keep_logs, keep_files
         self._not_before = 0.0
         self._clocks: tuple[datetime, float] | None = None  # at the last sweep
 
@@ -37,6 +43,9 @@ class Janitor:
                 if self._keep_logs:
                     lifecycle.prune_logs(session, moment - self._keep_logs)
                     storage.free_blobs(session)
+            if self._keep_files:
+                with self._database.write() as session:
+                    files.expire(session, self._keep_files)
         except Unavailable:
             self._not_before = time.monotonic() + OUTAGE_GRACE_S
             raise

@@ -55,6 +55,8 @@ def register(
     runtimes: Mapping[str, Description],
     lease_s: float,
     probe_reason: str | None = None,
+    commands: bool = False,
+    no_commands: str | None = None,
 ) -> Registration:
     """Take the device's row over, and requeue the job that a predecessor left running.
     With a `probe_reason`, the device needs a probe first."""
@@ -70,6 +72,7 @@ def register(
         list(aliases),
         registration.worker,
     )
+    row.commands, row.no_commands = commands, no_commands and printable(no_commands)
     row.reserved_monotonic = None  # that was its predecessor's clock
     row.alive_until, row.is_open, row.warm = time + registration.lease, False, []
     if probe_reason:

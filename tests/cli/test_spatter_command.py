@@ -9,7 +9,7 @@ from tests.support.servers import until
 from tests.support.stack import START_S, TTBENCH, cli, environment
 from ttbench.models.jobs import Target
 from ttbench.spatter.table import read_table
-from ttbench_cli.spatter_run import devices_to_start
+from ttbench_cli.service import devices_to_start
 
 
 @pytest.fixture

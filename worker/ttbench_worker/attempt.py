@@ -17,6 +17,7 @@ from ttbench_store.attempts import Claim
 from ttbench_store.database import RetryingStore
 from ttbench_store.jobs import storage
 from ttbench_store.workers import Registration
+from ttbench_worker.commands.runners import CommandOutcome
 from ttbench_worker.errors import CaseTimedOut, DeviceBusy, ExecutorFailed, Interrupted
 from ttbench_worker.health import AMONG_LAST, WRONG_ANSWERS, Health
 from ttbench_worker.measurement import measurement, summary
@@ -121,8 +122,12 @@ class Attempt:
             outcome = Outcome(verified=False, error=failure.cause)
             self._record(number, case, outcome, began, crashed=True)
             return "it needs a probe"
+        if isinstance(outcome, CommandOutcome) and outcome.needs_probe:
+            self._suspect(f"a command of job {self.claim.job_id} failed")
+            self._record(number, case, outcome, began)
+            return "it needs a probe"
         self._record(number, case, outcome, began)
-        if self.health.keeps_being_wrong(outcome):
+        if not self.claim.source and self.health.keeps_being_wrong(outcome):
             wrong = f"{WRONG_ANSWERS} of its last {AMONG_LAST} answers were wrong"
             self._suspect(f"{wrong}, the last in job {self.claim.job_id}")
             return wrong
@@ -161,7 +166,9 @@ class Attempt:
             self.claim, number, case, outcome, self.registration.device, self.description, sensors
         )
         line, output = summary(result), self.runner.take_log()
-        self.store.write(attempts.record, self.claim, result, took_s, line, output, crashed=crashed)
+        ending = outcome.ending if isinstance(outcome, CommandOutcome) else None
+        stored = self.claim, result, took_s, line, output
+        self.store.write(attempts.record, *stored, crashed=crashed, ending=ending)
         log.log(logging.DEBUG if result.verified else logging.WARNING, "%s", line)
 
     def _suspect(self, reason: str) -> None:

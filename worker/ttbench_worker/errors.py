@@ -1,4 +1,4 @@
-"""The ways in which an executor gives no answer. After each, it is no longer running."""
+"""The ways in which a case gets no answer. After each, its process is no longer running."""
 
 from ttbench.errors import TTBenchError
 
@@ -28,3 +28,11 @@ class CaseTimedOut(TTBenchError):
 
 class Interrupted(TTBenchError):
     """The caller asked for the case to be stopped."""
+
+
+class NoSandbox(TTBenchError):
+    """The sandbox cannot be made on this host."""
+
+
+class BuildFailed(TTBenchError):
+    """A job's source cannot be made ready, so none of its cases can run."""

@@ -31,12 +31,13 @@ class Health:
         self._store, self._registration, self._supervisor = store, registration, supervisor
         self._may_reset = may_reset
         self._charged_to: str | None = None
+        self._suspicion: str | None = None
         self._wrong: deque[bool] = deque(maxlen=AMONG_LAST)
 
     def suspect(self, reason: str, charged_to: str | None = None) -> None:
         """No job is claimed until a probe has passed. A user whose job made the probe necessary
         is charged its time, or jobs that time out would get more than their share."""
-        self._charged_to = charged_to
+        self._charged_to, self._suspicion = charged_to, reason
         self._wrong.clear()
         self._set("suspect", reason)
 
@@ -50,12 +51,13 @@ class Health:
         except DeviceBusy as busy:
             self.busy(str(busy))
             return
+        suspicion, self._suspicion = self._suspicion, None
         if failure is None:
             if user:
                 self._store.write(shares.charge, user, time.monotonic() - began)
             self._set("ready", None)
         else:
-            self._broken(failure)
+            self._broken(f"{failure}\nIt was probed as {suspicion}" if suspicion else failure)
 
     def _broken(self, reason: str) -> None:
         """Quarantine the device, unless a reset is allowed and a probe then passes."""

@@ -5,12 +5,15 @@ from datetime import datetime, timezone
 from math import prod
 from typing import Any
 
+from ttbench.command.kind import published
 from ttbench.hardware import Description, dram_peak_share
 from ttbench.kinds import Case
 from ttbench.models.results import Measurement, ResultDevice, verification_of
 from ttbench.text import printable
 from ttbench_backend.protocol import Outcome
 from ttbench_store.attempts import Claim
+from ttbench_worker.commands.runners import CommandOutcome
+from ttbench_worker.devices.host import host_facts, host_load
 
 _DEVICE_KEYS = ("backend", "arch", "card", "mesh")
 
@@ -33,7 +36,7 @@ def measurement(
         labels=claim.labels,
         user=claim.user,
         created_at=datetime.now(timezone.utc),
-        config=case.config,
+        config=published(case.config) if claim.kind == "command" else case.config,
         options=case.options,
         verified=outcome.verified,
         error=outcome.error and printable(outcome.error),
@@ -43,8 +46,10 @@ def measurement(
         cores=outcome.cores,
         max_abs_error=outcome.max_abs_error,
         pcc=outcome.pcc,
-        device=ResultDevice(name=device, host=device.partition("/")[0], **facts, **sensors),
-        software=description.software | outcome.software,
+        device=ResultDevice(
+            name=device, host=device.partition("/")[0], host_load=host_load(), **facts, **sensors
+        ),
+        software=description.software | outcome.software | host_facts(),
         **_figures(case, outcome, description),
     )
 
@@ -59,6 +64,8 @@ def summary(result: Measurement) -> str:
         figure = (
             f"{result.device_cycles} cycles, simulated" if result.device_cycles else "simulated"
         )
+    if result.kind == "command":
+        return f"case {result.case} succeeded: {figure}"
     checked = verification_of(result.kind, result.device.backend, imported=False) != "none"
     word = "verified" if checked else "unchecked"
     return f"case {result.case} {word}: {figure}, cache {result.cache or 'not used'}"
@@ -68,6 +75,10 @@ def _figures(case: Case, outcome: Outcome, description: Description) -> dict[str
     """Whatever a backend says: no figure without a checked answer, and no simulated time."""
     if not outcome.verified:
         return {}
+    if isinstance(outcome, CommandOutcome):
+        samples_s = outcome.samples_s if description.fidelity == "measured" else []
+        wall_time = {"samples_s": samples_s, "time_s": min(samples_s, default=None)}
+        return wall_time | {"metrics": outcome.metrics}
     if description.fidelity != "measured" or not outcome.samples_s:
         return {"device_cycles": outcome.device_cycles}
     best_s = min(outcome.samples_s)

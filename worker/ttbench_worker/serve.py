@@ -16,8 +16,9 @@ from ttbench_migrations import require_current
 from ttbench_store import workers
 from ttbench_store.database import Database, RetryingStore
 from ttbench_store.upkeep import Janitor
+from ttbench_worker.commands.host import REMEDY, CommandHost
 from ttbench_worker.devices.device import Device
-from ttbench_worker.errors import DeviceBusy, DiskFull, ExecutorFailed
+from ttbench_worker.errors import DeviceBusy, DiskFull, ExecutorFailed, NoSandbox
 from ttbench_worker.executor.supervisor import ExecutorSupervisor
 from ttbench_worker.settings import WorkerSettings
 from ttbench_worker.worker import Worker
@@ -137,6 +138,7 @@ def register_worker(
     """Describe the device and register it. The caller holds its locks."""
     device = supervisor.device
     runtimes, probe_reason = _describe(store, supervisor, settings.require_open)
+    commands, no_commands = _command_host(settings, supervisor)
     registration = store.write(
         workers.register,
         name=device.name,
@@ -146,8 +148,23 @@ def register_worker(
         runtimes=runtimes,
         lease_s=settings.lease_s,
         probe_reason=probe_reason,
+        commands=commands is not None,
+        no_commands=no_commands,
     )
-    return Worker(store, registration, supervisor, runtimes, settings), registration
+    return Worker(store, registration, supervisor, runtimes, settings, commands), registration
+
+
+def _command_host(
+    settings: WorkerSettings, supervisor: ExecutorSupervisor
+) -> tuple[CommandHost | None, str | None]:
+    """With no working sandbox, the worker runs its other jobs, and commands are told why not."""
+    if not settings.commands or supervisor.device.kind == "mock":
+        return None, None
+    try:
+        return CommandHost(settings, supervisor), None
+    except NoSandbox as error:
+        log.info("commands are refused, as there is no sandbox: %s", error)
+        return None, f"the worker has no sandbox: {error}. {REMEDY}"
 
 
 def _describe(

@@ -1,5 +1,6 @@
 """A worker's settings, read from `TTBENCH_*` variables."""
 
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import ByteSize, Field, NonNegativeFloat, PositiveFloat
@@ -21,6 +22,15 @@ class WorkerSettings(Settings):
     max_memory: Annotated[ByteSize, Field(ge=2**20)] | None = None  # an executor's, such as 8GiB
     reset_command: str | None = None
     runtimes: dict[str, str] = {}  # noqa: RUF012 - Pydantic copies defaults
+    # Users' own code.
+    commands: bool = False
+    sandbox: bool = True
+    sandbox_user: str = "nobody"  # the account that it runs as, if the worker is root
+    mounts: list[Path] = []  # noqa: RUF012
+    index_url: str | None = Field(default=None, repr=False)  # by default pip's own
+    max_processes: Annotated[int, Field(ge=16, le=2**20)] | None = None
+    max_disk: Annotated[ByteSize, Field(ge=2**20)] = ByteSize(20 * 2**30)  # for one job
+    cache_bytes: ByteSize = ByteSize(20 * 2**30)  # for each user
 
     @property
     def supervisor_options(self) -> SupervisorOptions:

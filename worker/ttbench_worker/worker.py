@@ -13,6 +13,8 @@ from ttbench_store.database import RetryingStore
 from ttbench_store.devices import reservations
 from ttbench_store.workers import Registration
 from ttbench_worker.attempt import Attempt
+from ttbench_worker.commands.host import CommandHost
+from ttbench_worker.commands.runners import CommandRunner, SandboxedExecutor, SourceRunner
 from ttbench_worker.executor.supervisor import ExecutorSupervisor
 from ttbench_worker.health import Health
 from ttbench_worker.settings import WorkerSettings
@@ -31,6 +33,7 @@ class Worker:
         supervisor: ExecutorSupervisor,
         runtimes: Mapping[str, Description],
         settings: WorkerSettings,
+        commands: CommandHost | None = None,
     ) -> None:
         self._store, self._registration, self._supervisor, self._settings = (
             store,
@@ -38,7 +41,7 @@ class Worker:
             supervisor,
             settings,
         )
-        self._runtimes = dict(runtimes)
+        self._runtimes, self._commands = dict(runtimes), commands
         self.health = Health(
             store, registration, supervisor, may_reset=settings.reset_command is not None
         )
@@ -99,10 +102,11 @@ class Worker:
             attempt.interrupt.set()
 
     def _run(self, claim: Claim) -> None:
+        own_code = self._source_runner(claim)
         self._attempt = attempt = Attempt(
             store=self._store,
             registration=self._registration,
-            runner=self._supervisor,
+            runner=own_code or self._supervisor,
             health=self.health,
             claim=claim,
             time_slice_s=self._settings.time_slice_s,
@@ -115,12 +119,22 @@ class Worker:
         except ClaimLost:
             log.warning("the job passed out of this worker's hands")
         finally:
+            if own_code:
+                own_code.close()
             current_job.reset(context)
             self._attempt, self._active_at = None, time.monotonic()
-        if attempt.description and attempt.description != self._runtimes.get(claim.runtime):
-            self._runtimes[claim.runtime] = attempt.description
+        found = None if own_code else attempt.description
+        if found and found != self._runtimes.get(claim.runtime):
+            self._runtimes[claim.runtime] = found
             self._store.write(workers.describe, self._registration, self._runtimes)
-        self._report_openness(claim.programs)
+        self._report_openness([] if own_code else claim.programs)
+
+    def _source_runner(self, claim: Claim) -> SourceRunner | None:
+        if claim.source is None:
+            return None
+        assert self._commands is not None  # or it would not serve that job's lane
+        runner = CommandRunner if claim.kind == "command" else SandboxedExecutor
+        return runner(self._commands, self._store, claim, self._runtimes[claim.runtime])
 
     def _maintain(self) -> bool:
         """Close or probe the device as its state asks. True if a probe may have made it ready."""

@@ -3,14 +3,14 @@
 import logging
 from collections.abc import AsyncIterator, Iterator
 from tempfile import SpooledTemporaryFile
-from typing import Annotated
+from typing import IO, Annotated, Any
 
 from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import PlainTextResponse, StreamingResponse
 
 from ttbench.errors import Unavailable
-from ttbench.models.common import Page, Text
-from ttbench.models.jobs import Check, Job, JobFilter, QueueEntry
+from ttbench.models.common import Id, Page, Text
+from ttbench.models.jobs import Check, Job, JobFilter, JobOutput, QueueEntry
 from ttbench_api.auth import Caller
 from ttbench_api.dependencies import BodyIntake, Cursor, JobWaker, JobWatcher, Limit, RowId, Store
 from ttbench_api.intake import OPENAPI_BODY, room_on_disk
@@ -85,10 +85,46 @@ async def job_events(id: RowId, database: Store, watcher: JobWatcher) -> Streami
 
 
 @router.get("/jobs/{id}/log", response_class=PlainTextResponse)
-def job_log(id: RowId, database: Store) -> PlainTextResponse:
+def job_log(id: RowId, caller: Caller, database: Store) -> PlainTextResponse:
     with database.read() as session:
-        text = lifecycle.read_log(session, jobs.get(session, id).id)
+        text = lifecycle.read_log(session, jobs.get_private(session, id, caller, "log").id)
     return PlainTextResponse(text, headers={"X-Content-Type-Options": "nosniff"})
+
+
+@router.get("/jobs/{id}/output")
+async def job_output(
+    id: RowId,
+    caller: Caller,
+    database: Store,
+    watcher: JobWatcher,
+    after: Annotated[Id, Query(description="The id of the last piece that was read")] = 0,
+    wait: Annotated[float, Query(ge=0, le=3600, description="Seconds to wait for news")] = 0,
+) -> JobOutput:
+    """The log in pieces, for following it. A child job has its own."""
+    # The job is read first, so that one that has ended has no piece still to come.
+    job = await database.read_async(jobs.get_private, id, caller, "log")
+    items = await database.read_async(lifecycle.read_output, id, after)
+    if wait and not (items or job.ended) and (changed := await watcher.next_change(job, wait)):
+        job, items = changed, await database.read_async(lifecycle.read_output, id, after)
+    return JobOutput(items=items, job=job)
+
+
+@router.get("/jobs/{id}/spec", response_model=dict[str, Any])
+async def job_spec(id: RowId, caller: Caller, intake: BodyIntake) -> StreamingResponse:
+    """The job as it was submitted, in the form that `POST /jobs` takes."""
+    return StreamingResponse(_chunks(await intake.spec(id, caller)), media_type="application/json")
+
+
+@router.post("/jobs/{id}/rerun", status_code=202)
+async def rerun_job(
+    id: RowId, response: Response, caller: Caller, intake: BodyIntake, waker: JobWaker
+) -> Job:
+    """Queue the same job again, as the caller's."""
+    job = await intake.rerun(id, caller)
+    waker.wake_for(job.id)
+    log.info("submitted by %s, as job %d was", caller.name, id, extra={"job_id": job.id})
+    response.headers["Location"] = f"/v1/jobs/{job.id}"
+    return job
 
 
 @router.post("/jobs/{id}/cancel")
@@ -139,13 +175,13 @@ async def check(
 def _spooled(reply: bytes) -> StreamingResponse:
     """A large reply waits on disk, so that slow clients hold no memory."""
     with room_on_disk():
-        file = SpooledTemporaryFile(_CHUNK_BYTES)  # noqa: SIM115 - `chunks` closes it
+        file = SpooledTemporaryFile(_CHUNK_BYTES)  # noqa: SIM115 - `_chunks` closes it
         file.write(reply)
         file.seek(0)
+    return StreamingResponse(_chunks(file), media_type="application/json")
 
-    def chunks() -> Iterator[bytes]:
-        with file:
-            while chunk := file.read(_CHUNK_BYTES):
-                yield chunk
 
-    return StreamingResponse(chunks(), media_type="application/json")
+def _chunks(file: IO[bytes]) -> Iterator[bytes]:
+    with file:
+        while chunk := file.read(_CHUNK_BYTES):
+            yield chunk

@@ -1,12 +1,13 @@
 """Commands about jobs."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ttbench.errors import Forbidden, NotFound
-from ttbench_cli.options import AsJson, Label, parse_pairs
+from ttbench_cli.options import AsJson, JobId, Label, With, parse_pairs
 from ttbench_cli.terminal import complain, print_json, say
 
 if TYPE_CHECKING:
@@ -19,7 +20,6 @@ File = Annotated[
     str,
     typer.Argument(metavar="FILE", help="A job or a Spatter suite: a file, a suite's name, or -."),
 ]
-JobId = Annotated[int, typer.Argument(metavar="JOB", min=0)]
 Wait = Annotated[bool, typer.Option("--wait", help="Follow the job, and print its results.")]
 
 
@@ -33,31 +33,39 @@ def submit(
     label: Label = None,
     priority: Annotated[int | None, typer.Option(help="Higher goes first.")] = None,
     timeout: Annotated[float | None, typer.Option(help="Seconds for each case.")] = None,
+    with_: With = None,
     as_json: AsJson = False,
 ) -> None:
     """Queue a job, and print its id. With --wait, exit with 1 unless it succeeds."""
     from ttbench import Client
     from ttbench.spatter.suites import read_suite
     from ttbench.submission.body import amend
+    from ttbench_cli.sources import read_requirements, send_requirements
 
-    body = amend(
+    suite, labels, requirements = (
         read_suite(file),
-        target={"device": device, "runtime": runtime, "each": each or None},
-        labels=parse_pairs(label),
-        priority=priority,
-        timeout_s=timeout,
+        parse_pairs(label),
+        read_requirements(with_ or []),
     )
     with Client() as client:
-        job = client.submit(body)
-        if not wait or as_json:
-            _warn(job.warnings)
-        if wait:
-            _report(client, job, wait=True, as_json=as_json)
-        elif as_json:
-            print_json(job)
-        else:
-            complain(f"queued for {job.device or job.device_class}")
-            say(str(job.id))
+        body = amend(
+            suite,
+            target={"device": device, "runtime": runtime, "each": each or None},
+            labels=labels,
+            priority=priority,
+            timeout_s=timeout,
+            source={"requirements": send_requirements(client, requirements) or None},
+        )
+        _announce(client, client.submit(body), wait=wait, as_json=as_json)
+
+
+@app.command()
+def rerun(job_id: JobId, wait: Wait = False, as_json: AsJson = False) -> None:
+    """Queue a job again, with the same cases, files and labels, and print its id."""
+    from ttbench import Client
+
+    with Client() as client:
+        _announce(client, client.rerun(job_id), wait=wait, as_json=as_json)
 
 
 @app.command()
@@ -112,11 +120,21 @@ def jobs(
 
 
 @app.command()
-def show(job_id: JobId, wait: Wait = False, as_json: AsJson = False) -> None:
+def show(
+    job_id: JobId,
+    wait: Wait = False,
+    spec: Annotated[
+        bool, typer.Option("--spec", help="Print it as JSON that `ttbench submit` takes.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
     """Show a job and its results."""
     from ttbench_cli.service import connect
 
     with connect() as client:
+        if spec:
+            print_json(client.spec(job_id))
+            return
         job = client.job(job_id)
         if as_json:
             _warn(job.warnings)
@@ -159,11 +177,28 @@ def cancel(
         raise typer.Exit(1)
 
 
+def _announce(client: "Client", job: "Job", *, wait: bool, as_json: bool) -> None:
+    if not wait or as_json:
+        _warn(job.warnings)
+    if wait:
+        _report(client, job, wait=True, as_json=as_json)
+    elif as_json:
+        print_json(job)
+    else:
+        complain(f"queued for {job.device or job.device_class}")
+        say(str(job.id))
+
+
 def _report(client: "Client", job: "Job", *, wait: bool, as_json: bool) -> None:
+    from ttbench_cli.following import Follower
     from ttbench_cli.job_tables import follow, print_job
 
     if wait:
         try:
+            if job.kind == "command":
+                follower = Follower(client, as_json=as_json)
+                with suppress(Forbidden):  # others see its progress and metrics, but no output
+                    raise typer.Exit(follower.report(follower.follow(job)))
             job = follow(client, job)
         except KeyboardInterrupt:
             complain(f"job {job.id} goes on: `ttbench cancel {job.id}` stops it")

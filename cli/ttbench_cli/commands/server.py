@@ -1,5 +1,6 @@
 """Commands that run the service."""
 
+import json
 import os
 import shlex
 import time
@@ -20,6 +21,29 @@ _SPECS = "cpu, cpu:2-3, tt:0, tt:all, tt:A,B, sim:blackhole, sim:wormhole or moc
 
 Port = Annotated[int, typer.Option(min=0, max=65_535, help="0 takes any free port.")]
 Data = Annotated[Path | None, typer.Option(metavar="DIR", help="In place of TTBENCH_DATA.")]
+Runtimes = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=PYTHON", help="Offer another ttnn build. May be repeated."),
+]
+Commands = Annotated[
+    bool | None,
+    typer.Option(
+        "--commands/--no-commands",
+        help="Run the code of users who have the right. `up` does by default, and `worker` not.",
+    ),
+]
+NoSandbox = Annotated[
+    bool,
+    typer.Option("--no-sandbox", help="Run commands with all the rights of this account."),
+]
+Mounts = Annotated[
+    list[Path] | None,
+    typer.Option(
+        metavar="PATH",
+        exists=True,
+        help="Let commands read this, such as weights. May be repeated.",
+    ),
+]
 Supervised = Annotated[bool, typer.Option("--supervised", hidden=True)]
 
 
@@ -30,6 +54,10 @@ def up(
     device: Annotated[
         list[str] | None, typer.Option(metavar="SPEC", help=f"{_SPECS}. May be repeated.")
     ] = None,
+    runtime: Runtimes = None,
+    commands: Commands = None,
+    no_sandbox: NoSandbox = False,
+    mount: Mounts = None,
 ) -> None:
     """Run the whole service on this host, with no servers to set up."""
     from ttbench import Client
@@ -37,7 +65,7 @@ def up(
     from ttbench.settings import Settings
     from ttbench_cli import embedded, supervisor
 
-    _override(data=data)
+    _override(data=data, **_offered(runtime, commands, mount, no_sandbox=no_sandbox))
     settings = Settings()
     start_logging("up", settings.model_copy(update={"log_format": settings.log_format or "text"}))
     supervisor.interrupt_on_sigterm()
@@ -46,6 +74,8 @@ def up(
             with Client(stack.url, stack.token) as client:
                 for each in client.devices():
                     say(f"{each.name}: {each.state}, {each.device_class}, {each.fidelity}")
+                    if each.no_commands:
+                        say(f"  It refuses commands, as {each.no_commands}")
                 say(f"Dashboard (this link logs in, once): {client.login_link()}")
             say(f"Serving {stack.url}; the admin's token is in {settings.token_file}")
             if data:
@@ -89,10 +119,10 @@ def api(
 @app.command()
 def worker(
     device: Annotated[str, typer.Option(metavar="SPEC", help=f"{_SPECS}.")],
-    runtime: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME=PYTHON", help="Offer another ttnn build. May be repeated."),
-    ] = None,
+    runtime: Runtimes = None,
+    commands: Commands = None,
+    no_sandbox: NoSandbox = False,
+    mount: Mounts = None,
     idle_close: Annotated[
         str | None, typer.Option(metavar="TIME", help="Let go of a chip that has idled this long.")
     ] = None,
@@ -114,8 +144,6 @@ def worker(
     supervised: Supervised = False,
 ) -> None:
     """Serve a device: claim its jobs and run them."""
-    import json
-
     from ttbench.logs import start_logging
     from ttbench_cli import supervisor
     from ttbench_worker.devices.specs import resolve
@@ -124,7 +152,7 @@ def worker(
 
     _override(
         data=data,
-        runtimes=runtime and json.dumps(parse_pairs(runtime, "--runtime")),
+        **_offered(runtime, commands, mount, no_sandbox=no_sandbox),
         idle_close_s=idle_close and parse_duration(idle_close, "--idle-close"),
         idle_exit_s=idle_exit and parse_duration(idle_exit, "--idle-exit"),
         max_memory=max_memory,
@@ -149,6 +177,21 @@ def upgrade(data: Data = None) -> None:
     _override(data=data)
     upgrading.upgrade(Database(Settings().database))
     say("The schema is current.")
+
+
+def _offered(
+    runtimes: list[str] | None,
+    commands: bool | None,
+    mounts: list[Path] | None,
+    *,
+    no_sandbox: bool,
+) -> dict[str, object]:
+    return {
+        "runtimes": json.dumps(parse_pairs(runtimes, "--runtime")) if runtimes else None,
+        "commands": True if no_sandbox and commands is None else commands,
+        "sandbox": False if no_sandbox else None,
+        "mounts": json.dumps([str(path.absolute()) for path in mounts]) if mounts else None,
+    }
 
 
 def _override(**settings: object) -> None:

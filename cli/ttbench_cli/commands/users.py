@@ -11,6 +11,10 @@ app = typer.Typer()
 user = typer.Typer(help="Add users, and manage their tokens and shares.", no_args_is_help=True)
 app.add_typer(user, name="user")
 
+Commands = Annotated[
+    bool | None,
+    typer.Option("--commands/--no-commands", help="May they run their own code? Admins may."),
+]
 Weight = Annotated[float | None, typer.Option(help="Their share of device time; 1 at first.")]
 MaxQueued = Annotated[int | None, typer.Option(help="Jobs that may wait; 1000 at first.")]
 MaxDevices = Annotated[int | None, typer.Option(help="Devices at once; 0, at first, is no limit.")]
@@ -20,6 +24,7 @@ MaxDevices = Annotated[int | None, typer.Option(help="Devices at once; 0, at fir
 def add(
     name: str,
     admin: Annotated[bool, typer.Option("--admin")] = False,
+    commands: Commands = None,
     weight: Weight = None,
     max_queued: MaxQueued = None,
     max_devices: MaxDevices = None,
@@ -28,22 +33,25 @@ def add(
     from ttbench_cli.accounts import accounts
 
     with accounts() as store:
-        say(store.add_user(name, **_given(admin, weight, max_queued, max_devices)).token)
+        given = _given(admin, commands, weight, max_queued, max_devices)
+        say(store.add_user(name, **given).token)
 
 
 @user.command("set")
 def change(
     name: str,
     admin: Annotated[bool | None, typer.Option("--admin/--no-admin")] = None,
+    commands: Commands = None,
     weight: Weight = None,
     max_queued: MaxQueued = None,
     max_devices: MaxDevices = None,
 ) -> None:
-    """Change a user's weight, limits or role."""
+    """Change a user's weight, limits, role or right to run commands."""
     from ttbench_cli.accounts import accounts
 
     with accounts() as store:
-        print_json(store.change_user(name, **_given(admin, weight, max_queued, max_devices)))
+        given = _given(admin, commands, weight, max_queued, max_devices)
+        print_json(store.change_user(name, **given))
 
 
 @user.command()
@@ -77,7 +85,8 @@ def list_users(as_json: AsJson = False) -> None:
     rows = (
         (
             u.name,
-            ("admin" if u.admin else "user") + (", disabled" if u.disabled else ""),
+            ("admin" if u.admin else "user" + ", commands" * u.commands)
+            + ", disabled" * u.disabled,
             u.weight,
             round(u.used_s),
             u.max_queued,
@@ -155,9 +164,13 @@ def audit(
 
 
 def _given(
-    admin: bool | None, weight: float | None, max_queued: int | None, max_devices: int | None
+    admin: bool | None,
+    commands: bool | None,
+    weight: float | None,
+    max_queued: int | None,
+    max_devices: int | None,
 ) -> dict[str, object]:
-    values = {"admin": admin, "weight": weight, "max_queued": max_queued}
+    values = {"admin": admin, "commands": commands, "weight": weight, "max_queued": max_queued}
     given: dict[str, object] = {name: value for name, value in values.items() if value is not None}
     if max_devices is not None:
         given["max_devices"] = max_devices or None

@@ -4,16 +4,21 @@ import json
 import math
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 from urllib.parse import quote
 
 from ttbench.client.history import Results
 from ttbench.client.http import Connection
-from ttbench.errors import LimitReached, Unavailable
+from ttbench.command.checkout import read_checkout
+from ttbench.command.files import chunks_to_send, in_batches, manifest_of, pack_chunks
+from ttbench.errors import InvalidInput, LimitReached, NotFound, Unavailable
 from ttbench.history.lines import spell_option
 from ttbench.models.devices import Device
+from ttbench.models.files import WHEEL_PREFIX, Artifact, FileUsage, Upload
 from ttbench.models.history import (
     Change,
     ChangePage,
@@ -24,7 +29,7 @@ from ttbench.models.history import (
     Series,
     SeriesHistory,
 )
-from ttbench.models.jobs import Check, Job, QueueEntry
+from ttbench.models.jobs import Check, Job, JobOutput, Output, QueueEntry
 from ttbench.models.logins import LoginLink
 from ttbench.models.ops import OpInfo
 from ttbench.models.results import Result
@@ -34,10 +39,12 @@ from ttbench.models.users import AuditEntry, IssuedToken, Token, User
 __all__ = ["Client"]
 
 JobBody = dict[str, Any] | list[Any] | bytes
+Progress = Callable[[int, int, int], None]
 
 _LONG_POLL_S = 30
 _OUTAGE_S = 60
 _JSON = {"Content-Type": "application/json"}
+_BINARY = {"Content-Type": "application/octet-stream"}
 
 
 class Client(Connection):
@@ -54,10 +61,16 @@ class Client(Connection):
 
     # Jobs
 
-    def submit(self, body: JobBody, *, idempotency_key: str | None = None) -> Job:
-        """Queue a job or a bare Spatter suite, given as data or as the bytes of its JSON."""
-        key = {"Idempotency-Key": idempotency_key.encode()} if idempotency_key else {}
-        reply = self._request("POST", "/jobs", content=_encode(body), headers={**_JSON, **key})
+    def submit(
+        self, body: JobBody, *, idempotency_key: str | None = None, retry: bool = False
+    ) -> Job:
+        """Queue a job or a bare Spatter suite, given as data or as the bytes of its JSON. With
+        `retry`, an outage of a minute is ridden out, and the job is still queued only once."""
+        key = idempotency_key or (str(uuid.uuid4()) if retry else None)
+        headers = {**_JSON, **({"Idempotency-Key": key.encode()} if key else {})}
+        if retry:
+            return Job.model_validate_json(self._post_again("/jobs", _encode(body), headers))
+        reply = self._request("POST", "/jobs", content=_encode(body), headers=headers)
         return Job.model_validate_json(reply.content)
 
     def check(self, body: JobBody) -> Check:
@@ -132,6 +145,98 @@ class Client(Connection):
 
     def log(self, job_id: int) -> str:
         return self._request("GET", f"/jobs/{job_id}/log").text
+
+    def output(self, job_id: int, *, after: int = 0) -> Iterator[Output]:
+        """The job's log, in pieces as it comes, until the job ends. `after` is a piece's id."""
+        outage = _Outage()
+        while True:
+            query = {"after": after, "wait": _LONG_POLL_S}
+            try:
+                reply = self._request("GET", f"/jobs/{job_id}/output", query)
+            except Unavailable as error:
+                outage.wait_or_raise(error)
+                continue
+            news, outage = JobOutput.model_validate_json(reply.content), _Outage()
+            if news.items:
+                yield from news.items
+                after = news.items[-1].id
+            elif news.job.ended:
+                return
+
+    def spec(self, job_id: int) -> dict[str, Any]:
+        """The job as it was submitted, in the form that `submit` takes."""
+        spec: dict[str, Any] = self._request("GET", f"/jobs/{job_id}/spec").json()
+        return spec
+
+    def rerun(self, job_id: int) -> Job:
+        return Job.model_validate_json(self._request("POST", f"/jobs/{job_id}/rerun").content)
+
+    # Files
+
+    def upload(
+        self, files: os.PathLike[str] | str | Mapping[str, Path], progress: Progress | None = None
+    ) -> str:
+        """Send what the service lacks of a folder, as `ttbench run` does, or of files by the names
+        that a job is to see. Returns the digest that `source.files` takes.
+
+        `progress` is told the number of files to send, the bytes sent, and the bytes in all.
+        """
+        self.me()  # a service that is not there at all is no outage to ride out
+        paths = files if isinstance(files, Mapping) else read_checkout(Path(files)).files
+        manifest = manifest_of(paths)
+        listing = manifest.model_dump_json(exclude_defaults=True).encode()
+        while True:
+            reply = self._post_again("/files", listing, _JSON)
+            if (answer := Upload.model_validate_json(reply)).digest:
+                return answer.digest
+            missing = set(answer.missing)
+            changed = [
+                (f, paths[f.path]) for f in manifest.files if not missing.isdisjoint(f.chunks)
+            ]
+            sent, total = 0, sum(path.stat().st_size for _, path in changed)
+            report = partial(progress or (lambda *_: None), len(changed))
+            report(sent, total)
+            for batch in in_batches(chunks_to_send(changed, missing)):
+                self._post_again("/files/chunks", pack_chunks(batch), _BINARY)
+                report(sent := sent + sum(map(len, batch)), total)
+
+    def upload_wheel(self, wheel: os.PathLike[str] | str, progress: Progress | None = None) -> str:
+        """Send a wheel. Returns the requirement that stands for it in `source.requirements`."""
+        path = Path(wheel)
+        return WHEEL_PREFIX + self.upload({path.name: path.resolve()}, progress)
+
+    def file_usage(self) -> FileUsage:
+        return FileUsage.model_validate_json(self._request("GET", "/files").content)
+
+    def delete_files(self) -> None:
+        """Delete all of this user's uploads and artifacts."""
+        self._request("DELETE", "/files")
+
+    def artifacts(self, job_id: int) -> list[Artifact]:
+        """What the job's commands left in `$TTBENCH_OUT`."""
+        return list(self._items(Artifact, f"/jobs/{job_id}/artifacts", {}))
+
+    def download(self, artifact: Artifact, path: os.PathLike[str] | str) -> None:
+        """Write an artifact to that path, making its folder if need be."""
+        route, file = f"/jobs/{artifact.job_id}/artifacts/{artifact.case}", Path(path)
+        while True:
+            try:
+                with self._stream("GET", route, {"path": artifact.path}) as reply:
+                    file.parent.mkdir(parents=True, exist_ok=True)
+                    with file.open("wb") as written:
+                        written.writelines(reply.iter_bytes())
+                return
+            except LimitReached as limit:
+                time.sleep(limit.retry_after)
+
+    def _post_again(self, route: str, body: bytes, headers: Mapping[str, object]) -> bytes:
+        """For a request that does no harm twice. An outage of a minute is ridden out."""
+        outage = _Outage()
+        while True:
+            try:
+                return self._request("POST", route, content=body, headers=headers).content
+            except Unavailable as error:
+                outage.wait_or_raise(error)
 
     # Results and their history
 
@@ -249,6 +354,39 @@ class Client(Connection):
         report = self._import(lines, {"undated": True})
         return report.model_copy(update={"warnings": warnings + report.warnings})
 
+    def import_metrics(
+        self,
+        files: Iterable[str | os.PathLike[str]] | Mapping[str, Path],
+        *,
+        name: str,
+        device: str | None = None,
+        **origin: Any,
+    ) -> ImportReport:
+        """Import what benchmark programs wrote, each file as one result of the command `name`.
+
+        A registered `device` gives the results its class. `origin` may give `arch`, `card`,
+        `backend`, `created_at`, `labels`, `lower` and `higher`.
+        """
+        from ttbench.command.importing import Origin, uploads
+
+        try:
+            registered = self.device(device) if device else None
+        except NotFound:
+            registered = None
+        named = files if isinstance(files, Mapping) else {str(file): Path(file) for file in files}
+        given = Origin(name=name, device=device, registered=registered, **origin)
+        to_send, warnings = uploads(named, given)
+        total = ImportReport(added=0, duplicates=0, warnings=warnings)
+        for upload in to_send:
+            try:
+                report = self._import(b"".join(upload.lines.values()), {"undated": upload.undated})
+            except InvalidInput as error:
+                raise InvalidInput(upload.naming_files(str(error))) from None
+            total.added += report.added
+            total.duplicates += report.duplicates
+            total.warnings += [each for each in report.warnings if each not in total.warnings]
+        return total
+
     def _import(self, lines: object, query: Mapping[str, bool]) -> ImportReport:
         headers = {"Content-Type": "application/jsonl"}
         response = self._request(
@@ -314,7 +452,7 @@ class Client(Connection):
         return list(self._items(User, "/users", {}))
 
     def add_user(self, name: str, **settings: Any) -> IssuedToken:
-        """`settings` are `admin`, `weight`, `max_queued` and `max_devices`."""
+        """`settings` are `admin`, `commands`, `weight`, `max_queued` and `max_devices`."""
         reply = self._request("POST", "/users", json={"name": name, **settings})
         return IssuedToken.model_validate_json(reply.content)
 

@@ -6,13 +6,13 @@ from typing import Annotated
 from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-from ttbench.models.common import Time
 from ttbench.text import storable
 
 CHUNK_BYTES = 2**20
 MAX_FILES = 100_000  # of one manifest
+MAX_SOURCE_BYTES = 2 * 2**30  # of their contents
 MAX_MANIFEST_BYTES = 32 * 2**20
-MAX_UPLOAD_BYTES = 16 * 2**20  # of the chunks in one request
+MAX_UPLOAD_BYTES, MAX_UPLOAD_CHUNKS = 8 * 2**20, 2000  # of one request
 OUT_FOLDER = "ttbench-out"
 WHEEL_PREFIX = "wheel:"
 
@@ -123,4 +123,3 @@ class Artifact(BaseModel):
     case: int
     path: str
     bytes: int
-    created_at: Time

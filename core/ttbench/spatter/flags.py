@@ -47,6 +47,7 @@ _ADDED_FLAGS = [
     ("--coalesce", "", "on a chip, move neighbouring elements in one transfer"),
     ("--scale", "FRACTION", "shrink every count, such as by 1/32"),
     ("--label", "KEY=VALUE", "stored with the results; may be repeated"),
+    ("--with", "REQUIREMENT", "run on this ttnn, such as ttnn==0.80.0, or on a wheel"),
     ("--timeout", "SECONDS", "the limit for each case"),
     ("--json", "", "print the results as JSON in place of the table"),
 ]
@@ -56,7 +57,7 @@ _GROUPS = {
     "added by ttbench": _ADDED_FLAGS,
 }
 # Prefixes that are unique among Spatter's flags, though not among ours.
-_PREFIXES = {"--l": "--local-work-size", "--s": "--shared-memory"}
+_PREFIXES = {"--l": "--local-work-size", "--s": "--shared-memory", "--w": "--wrap"}
 _REMOVED = {
     "-R": "-r",
     "--kernel-name": "--kernel",

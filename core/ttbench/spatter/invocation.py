@@ -34,6 +34,7 @@ class Invocation:
     verbosity: int
     aggregate: bool
     as_json: bool
+    requirements: list[str]  # as --with gives them
     warnings: list[str]  # about the flags
 
 
@@ -69,6 +70,7 @@ def read_invocation(
         verbosity=given.get("--verbosity", 0 if given.get("-q") else 1),
         aggregate="--aggregate" in given,
         as_json="--json" in given,
+        requirements=[flag.value or "" for flag in flags if flag.name == "--with"],
         warnings=warnings,
     )
 

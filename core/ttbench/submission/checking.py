@@ -82,6 +82,8 @@ def check_job(
     if (mock := _choose_mock(request, suite, devices)) is None:
         pending.check.warnings.append(_NO_MOCK)
         return pending
+    if request.source:
+        pending.check.warnings.append("constraints come from the runtime's ttnn, not the source's")
     settled = [kind.settle(case, mock.description) for case in suite.cases]
     cluster, build = mock.description, mock.runtimes[request.target.runtime]
     setting = content_digest([cluster.mesh, cluster.cluster, build])

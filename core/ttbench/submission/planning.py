@@ -11,6 +11,7 @@ from ttbench.hardware import Description
 from ttbench.history.lines import commit_time
 from ttbench.kinds import Case, Suite, Warnings, content_digest, get_kind
 from ttbench.models.devices import Device
+from ttbench.models.files import Source
 from ttbench.models.jobs import JobRequest, Target
 from ttbench.ops.mesh import holds
 from ttbench.submission.body import Body, read_request
@@ -41,6 +42,7 @@ class Plan:
     warnings: list[str]
     blobs: dict[str, bytes]
     is_check: bool = False  # an unlisted job, which only asks a mock cluster about its cases
+    uploader: str | None = None  # whose files its `source` names, if not its user's
 
 
 def expands_to_large_job(body: bytes) -> bool:
@@ -55,13 +57,28 @@ def resolve(body: Body) -> tuple[JobRequest, Suite]:
         suite = get_kind(request.kind).resolve(request.cases, request.options)
     except RecursionError:
         raise InvalidInput("nested too deeply", field="cases") from None
-    return request.model_copy(update={"cases": suite.written}), suite
+    return request.model_copy(update={"cases": suite.written, "source": _source(request)}), suite
+
+
+def _source(request: JobRequest) -> Source | None:
+    """Set exactly when the job runs a user's own code."""
+    source = request.source or Source()
+    if request.kind == "command":
+        return source
+    if source.files or source.setup:
+        raise InvalidInput(f"a {request.kind} job takes only `requirements`", field="source")
+    return source if source.requirements else None
 
 
 def plan_job(body: Body, devices: Sequence[Device], max_timeout_s: float = math.inf) -> Plan:
     request, suite = resolve(body)
     found = matching_devices(request.target, suite.mesh, devices)
     warnings = shortened(suite.warnings) + timeout_warnings(request, max_timeout_s)
+    if request.source:
+        able = _running_commands(found)
+        if request.target.each:
+            warnings += [f"{d.name} is left out: {_no_commands(d)}" for d in found if d not in able]
+        found = able
     if "commit_time" in request.labels:
         warnings += _commit_time_warnings(commit_time(request.labels))
     if request.target.each:
@@ -204,6 +221,19 @@ def matching_devices(target: Target, mesh: Mesh, devices: Sequence[Device]) -> l
         raise InvalidInput(_no_match(mesh, devices), field="target")
     best = min(map(_tier, found))
     return [device for device in found if _tier(device) == best]
+
+
+def _running_commands(found: Sequence[Device]) -> list[Device]:
+    """Where the cards run no commands, a job is refused: on the CPU it would time another thing."""
+    if able := [device for device in found if device.commands]:
+        return able
+    first = max(found, key=lambda device: (device.takes_work, bool(device.no_commands)))
+    refusal = f"no matching device runs users' own code. On {first.name}, {_no_commands(first)}"
+    raise InvalidInput(refusal, field="target")
+
+
+def _no_commands(device: Device) -> str:
+    return device.no_commands or "the worker was started without --commands"
 
 
 def by_class(devices: Iterable[Device]) -> list[list[Device]]:

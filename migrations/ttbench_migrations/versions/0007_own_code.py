@@ -15,6 +15,7 @@ def upgrade() -> None:
         op.add_column(
             table, sa.Column("commands", sa.Boolean(), nullable=False, server_default=sa.false())
         )
+    op.add_column("users", sa.Column("file_bytes", INTEGER, nullable=False, server_default="0"))
     op.add_column("devices", sa.Column("no_commands", sa.Text(), nullable=True))
     op.add_column("jobs", sa.Column("source", sa.JSON(none_as_null=True), nullable=True))
     op.add_column("jobs", sa.Column("uploader", sa.Text(), nullable=True))
@@ -59,7 +60,6 @@ def upgrade() -> None:
         sa.Column("job_id", INTEGER, nullable=False),
         sa.Column("case", INTEGER, nullable=False),
         sa.Column("manifest", sa.Text(), nullable=False),
-        sa.Column("created_at", TIME, nullable=False),
         sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name=op.f("fk_artifacts_job_id")),
         sa.PrimaryKeyConstraint("job_id", "case", name=op.f("pk_artifacts")),
     )

@@ -81,7 +81,7 @@ def remove(session: Session, name: str, actor: str) -> None:
 
 
 def lanes_of(row: DeviceRow) -> list[str]:
-    return scheduling.lanes_served_by(row.name, row.device_class, row.runtimes)
+    return scheduling.lanes_served_by(row.name, row.device_class, row.runtimes, row.commands)
 
 
 def takes_work(time: datetime | BindParameter[datetime]) -> ColumnElement[bool]:

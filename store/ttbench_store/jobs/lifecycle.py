@@ -8,7 +8,7 @@ from sqlalchemy import delete, select, update
 
 from ttbench import scheduling
 from ttbench.models.common import format_time
-from ttbench.models.jobs import FINAL_STATES
+from ttbench.models.jobs import FINAL_STATES, Output
 from ttbench.text import printable
 from ttbench_store.database import Session
 from ttbench_store.jobs import storage
@@ -20,13 +20,16 @@ _MAX_CRASHES = 3
 _MAX_LOST_LEASES = 10
 
 MAX_OUTPUT_LENGTH = 2**20
+_PIECES_A_REPLY = 64
 _PRUNE_BATCH = 5000
 
 
 def lane_of(job: JobRow) -> str:
     if device := job.pinned_device or job.resumes_on:
-        return scheduling.device_lane(device, job.runtime)
-    return scheduling.class_lane(job.device_class, job.runtime)
+        lane = scheduling.device_lane(device, job.runtime)
+    else:
+        lane = scheduling.class_lane(job.device_class, job.runtime)
+    return scheduling.own_code_lane(lane) if job.own_code else lane
 
 
 def end(
@@ -132,8 +135,19 @@ def log(session: Session, job: JobRow, time: datetime, line: str, output: str = 
 def read_log(session: Session, job_id: int) -> str:
     """A parent's log is its children's, one after another."""
     children = session.scalars(select(JobRow.id).where(JobRow.parent_id == job_id)).all()
-    query = select(LogRow.text).where(LogRow.job_id.in_([job_id, *children]))
-    return "".join(session.scalars(query.order_by(LogRow.job_id, LogRow.id)))
+    query = select(LogRow.stream, LogRow.text).where(LogRow.job_id.in_([job_id, *children]))
+    texts: list[str] = []
+    for stream, text in session.execute(query.order_by(LogRow.job_id, LogRow.id)):
+        starts_a_line = stream is None and texts and not texts[-1].endswith("\n")
+        texts.append(f"\n{text}" if starts_a_line else text)
+    return "".join(texts)
+
+
+def read_output(session: Session, job_id: int, after: int) -> list[Output]:
+    """The next pieces of the job's own log. One worker writes them at a time, so in this order."""
+    query = select(LogRow).where(LogRow.job_id == job_id, LogRow.id > after).order_by(LogRow.id)
+    rows = session.scalars(query.limit(_PIECES_A_REPLY))
+    return [Output.model_validate(row, from_attributes=True) for row in rows]
 
 
 def prune_logs(session: Session, before: datetime) -> None:

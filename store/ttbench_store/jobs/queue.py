@@ -49,7 +49,7 @@ _WAITING = select(JobRow.lane, JobRow.programs).where(
     or_(JobRow.id.in_(_IDS), JobRow.parent_id.in_(_IDS))
 )
 _IDLE = select(
-    DeviceRow.name, DeviceRow.identity, DeviceRow.device_class, DeviceRow.runtimes, DeviceRow.warm
+    *DeviceRow.__table__.c["name", "identity", "device_class", "runtimes", "commands", "warm"]
 ).where(
     devices.takes_work(bindparam("now")),
     DeviceRow.condition == "ready",
@@ -203,7 +203,7 @@ def idle_devices_for(session: Session, job_ids: Collection[int]) -> list[list[st
     idle = [
         (
             row.identity,
-            scheduling.lanes_served_by(row.name, row.device_class, row.runtimes),
+            scheduling.lanes_served_by(row.name, row.device_class, row.runtimes, row.commands),
             set(row.warm),
         )
         for row in session.execute(_IDLE, {"now": now(session)})

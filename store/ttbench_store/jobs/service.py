@@ -16,6 +16,7 @@ from ttbench.models.jobs import Job, JobFilter, JobRequest, Progress
 from ttbench.models.users import User
 from ttbench.scheduling import why_waiting
 from ttbench.submission.planning import Placement, Plan
+from ttbench_store import files
 from ttbench_store.database import Session, insert, is_sqlite, now
 from ttbench_store.devices import service as devices
 from ttbench_store.jobs import lifecycle, queue, storage
@@ -30,7 +31,7 @@ _QUEUED = select(func.count()).where(
     JobRow.user == bindparam("user"), JobRow.state == "queued", JobRow.role == "run"
 )
 
-Version = tuple[str, int, bool]  # changes whenever there is news of a job
+Version = tuple[str, int, bool, int]  # changes whenever there is news of a job
 
 Answer = dict[str, Any]
 
@@ -68,13 +69,19 @@ def submit(
     if idempotency and (earlier := repeated(session, user, idempotency)):
         return earlier
     _require_room(session, user, owner.max_queued, len(plan.placements))
+    quota = None if owner.admin else quota
+    if source := plan.request.source:
+        users.require_commands(owner)
+        uploader = plan.uploader or user
+        files.keep_source(session, uploader, source)
+        shared |= {"source": source.model_dump(), "uploader": uploader, "quota": quota}
     body = plan.request.model_dump(include={"options", "target"}) | {"cases": plan.request.cases}
     shared["request"] = storage.keep_document(session, user, body)
     if plan.request.target.each:
         job = _enqueue_family(session, plan.placements, shared)
     else:
         job = _enqueue(session, plan.placements[0], role="run", **shared)
-    _hold(session, job, plan, None if owner.admin else quota)
+    _hold(session, job, plan, quota)
     if idempotency:
         job.idempotency_key, job.body_digest = idempotency
     return _to_models(session, [job], fleet)[0]
@@ -164,6 +171,18 @@ def get(session: Session, job_id: int) -> Job:
     return _to_models(session, [_listed(session, job_id)])[0]
 
 
+def get_private(session: Session, job_id: int, caller: User, part: str) -> Job:
+    """For reading a part of a job that only its owner and admins may, if it runs their code."""
+    job = get(session, job_id)
+    if job.own_code:
+        users.require_owner(caller, job.user, f"read the {part} of job {job_id}")
+    return job
+
+
+def uploader_of(session: Session, job_id: int) -> str | None:
+    return _listed(session, job_id).uploader
+
+
 def request_of(session: Session, job_id: int) -> JobRequest | None:
     """What was submitted, with each listed pattern as its configuration has it. A long one is
     only a digest, whose indices are kept only while a result needs them. A child has its parent's
@@ -171,7 +190,7 @@ def request_of(session: Session, job_id: int) -> JobRequest | None:
     job = _listed(session, job_id)
     if job.request is None:
         return None
-    own = {key: getattr(job, key) for key in ("kind", "labels", "priority", "timeout_s")}
+    own = {key: getattr(job, key) for key in ("kind", "labels", "priority", "timeout_s", "source")}
     return JobRequest.model_validate(session.get_one(DocumentRow, job.request).body | own)
 
 
@@ -199,13 +218,13 @@ def page(session: Session, wanted: JobFilter) -> Page[Job]:
 
 
 def versions(session: Session, ids: Collection[int]) -> dict[int, Version]:
-    query = select(JobRow.id, JobRow.state, JobRow.cases_done, JobRow.cancel_requested)
-    rows = session.execute(query.where(JobRow.id.in_(ids)))
-    return {job_id: (state, done, cancelling) for job_id, state, done, cancelling in rows}
+    news = JobRow.state, JobRow.cases_done, JobRow.cancel_requested, JobRow.log_length
+    rows = session.execute(select(JobRow.id, *news).where(JobRow.id.in_(ids)))
+    return {row[0]: row[1:] for row in rows}
 
 
 def version_of(job: Job) -> Version:
-    return job.state, job.progress.done, job.cancel_requested
+    return job.state, job.progress.done, job.cancel_requested, job.log_length
 
 
 def cancel(session: Session, job_id: int, caller: User) -> Job:

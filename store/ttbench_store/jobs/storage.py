@@ -4,16 +4,18 @@ A row of `holdings` says that a user needs some bytes, either until a job ends o
 """
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from pydantic_core import to_json
 from sqlalchemy import delete, func, select, update
 
 from ttbench.errors import LimitReached
+from ttbench.models.files import FileUsage
 from ttbench_store.database import Session, insert
 from ttbench_store.tables.jobs import BlobRow, CaseRow, HoldingRow
 from ttbench_store.tables.results import DocumentRow
+from ttbench_store.tables.users import UserRow
 
 _RETRY_AFTER_S = 60
 _FREED_AT_ONCE = 64
@@ -24,6 +26,11 @@ def blobs(session: Session, digests: Iterable[str]) -> dict[str, bytes]:
     """Those of the blobs that are stored."""
     query = select(BlobRow.digest, BlobRow.data).where(BlobRow.digest.in_(set(digests)))
     return {row.digest: row.data for row in session.execute(query)}
+
+
+def has_blobs(session: Session, digests: Collection[str]) -> bool:
+    stored = select(func.count()).where(BlobRow.digest.in_(digests))
+    return not digests or session.scalar(stored) == len(digests)
 
 
 def hold(
@@ -46,7 +53,7 @@ def hold(
     if quota is not None:
         counted = set(session.scalars(mine.distinct())) if new else set()
         adding = size + sum(len(patterns[digest]) for digest in new if digest not in counted)
-        _require_room(session, user, adding, quota)
+        require_room(session, user, adding, quota)
     rows: list[dict[str, Any]] = [{"digest": None, "bytes": size, "first_case": None}]
     for digest in new:
         _add_blob(session, digest, patterns[digest])
@@ -72,8 +79,14 @@ def used(session: Session, user: str) -> int:
     each = select(func.max(HoldingRow.bytes).label("bytes")).where(mine, digest.is_not(None))
     patterns = select(func.sum(each.group_by(digest).subquery().c.bytes))
     rest = select(func.sum(HoldingRow.bytes)).where(mine, digest.is_(None))
-    sums = session.execute(select(patterns.scalar_subquery(), rest.scalar_subquery())).one()
-    return sum(int(total or 0) for total in sums)
+    files = select(UserRow.file_bytes).where(UserRow.name == user)
+    sums = session.execute(select(*(each.scalar_subquery() for each in (patterns, rest, files))))
+    return sum(int(total or 0) for total in sums.one())
+
+
+def usage(session: Session, user: str, quota: int | None) -> FileUsage:
+    files = session.get_one(UserRow, user).file_bytes
+    return FileUsage(file_bytes=files, stored_bytes=used(session, user), quota_bytes=quota)
 
 
 def release(session: Session, job_id: int, members: Sequence[int], cases_done: int) -> None:
@@ -103,12 +116,13 @@ def _add_blob(session: Session, digest: str, data: bytes) -> None:
         session.connection().execute(insert(session, BlobRow).on_conflict_do_nothing(), row)
 
 
-def _require_room(session: Session, user: str, adding: int, quota: int) -> None:
+def require_room(session: Session, user: str, adding: int, quota: int) -> None:
     if (total := used(session, user)) + adding > quota:
         raise LimitReached(
             f"{user} has {total:,} bytes stored, and {adding:,} more would pass the limit of "
-            f"{quota:,}. Cancelling queued jobs frees their long patterns, but requests and "
-            "results keep their bytes. An admin can raise TTBENCH_QUOTA_BYTES",
+            f"{quota:,}. Cancelling queued jobs frees their long patterns, and `ttbench files "
+            "--delete` frees uploads and artifacts, but requests and results keep their bytes. "
+            "An admin can raise TTBENCH_QUOTA_BYTES",
             retry_after=_RETRY_AFTER_S,
             field="quota",
         )

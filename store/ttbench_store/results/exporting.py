@@ -1,6 +1,6 @@
 """Writing results out, oldest first, a page at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from threading import Lock
@@ -48,10 +48,14 @@ def _json_chunks(
 
 
 def _json_line(database: Database, result: Result, write: Writer | None) -> Iterator[bytes]:
-    """In pieces, with each long pattern's array in the place of its digest."""
-    rest = result.model_dump_json().encode()
-    for key in references(result.config):
-        listed = result.config[key]
+    return with_arrays(database, result.model_dump_json().encode(), [result.config], write)
+
+
+def with_arrays(
+    database: Database, rest: bytes, configs: Iterable[dict[str, Any]], write: Writer | None = None
+) -> Iterator[bytes]:
+    """A line of JSON in pieces, with each long pattern's array in the place of its digest."""
+    for key, listed in ((key, config[key]) for config in configs for key in references(config)):
         before, _, rest = rest.partition(to_json(key) + b":" + to_json(listed))
         yield before + to_json(key) + b":"
         if write and listed["length"] > _LARGE_INDICES:

@@ -53,4 +53,3 @@ class ArtifactsRow(Table):
     job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
     case: Mapped[int] = mapped_column(primary_key=True)
     manifest: Mapped[str]
-    created_at: Mapped[datetime]

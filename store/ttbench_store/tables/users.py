@@ -19,6 +19,7 @@ class UserRow(Table):
     weight: Mapped[float]
     max_queued: Mapped[int]
     max_devices: Mapped[int | None]
+    file_bytes: Mapped[int] = mapped_column(default=0, server_default="0")  # of their chunks
     created_at: Mapped[datetime]
     # Device-seconds, decayed up to `used_at`. Jobs that still run are not in it yet.
     used_s: Mapped[float]

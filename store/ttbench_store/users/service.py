@@ -91,6 +91,14 @@ def require_owner(caller: User, owner: str, action: str) -> None:
         raise Forbidden(f"only {owner} or an admin may {action}")
 
 
+def require_commands(user: User | UserRow) -> None:
+    if not (user.commands or user.admin):
+        raise Forbidden(
+            f"{user.name} may not run their own code here. An admin can allow it with "
+            f"`ttbench user set {user.name} --commands`"
+        )
+
+
 def issue_token(session: Session, name: str, actor: str, *, rotate: bool = False) -> IssuedToken:
     """With `rotate`, the user's other tokens stop working."""
     _locked(session, name)

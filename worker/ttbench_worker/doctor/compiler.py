@@ -7,6 +7,7 @@ import platform
 import re
 import subprocess
 import tarfile
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
@@ -53,6 +54,21 @@ def check_compiler(root: Path) -> Finding:
             _CHECK, f"SFPI {installed} in {home}, but ttnn is made for {wanted}", *remedy
         )
     return ok(_CHECK, f"SFPI {installed} in {home}")
+
+
+def choose_compiler(version: str | None, root: Path | None) -> tuple[Path, str] | None:
+    """For a ttnn that a user brings: the SFPI of that version if it is here, else the one that the
+    runtime's ttnn in `root` uses. Gives its folder and its version."""
+    found = {}
+    for home in [*([root / "runtime/sfpi"] if root else []), *system_compilers()]:
+        with suppress(Unavailable):
+            found[home] = _version_in(home)
+    return min(found.items(), key=lambda each: each[1] != version, default=None)
+
+
+def system_compilers() -> list[Path]:
+    """An operator may keep other releases beside the system's, such as `sfpi-7.1.0`."""
+    return sorted(Path("/opt/tenstorrent").glob("sfpi*"))
 
 
 def named_release(root: Path) -> Release | None:

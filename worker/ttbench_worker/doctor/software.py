@@ -1,4 +1,4 @@
-"""Checks of the installed packages. None of them is imported."""
+"""Checks of the installed packages. None of them is imported, and the sandbox is tried."""
 
 import os
 import platform
@@ -11,10 +11,16 @@ from pathlib import Path
 from ttbench.errors import Unavailable
 from ttbench_worker.devices.environment import metal_root, wolfpine_folder
 from ttbench_worker.doctor.compiler import check_compiler, install_compiler, named_release
-from ttbench_worker.doctor.finding import Finding, fault, ok, warning
+from ttbench_worker.doctor.finding import Finding, fault, ok, skipped, warning
+from ttbench_worker.errors import NoSandbox
 
 _SERVER_PACKAGES = ("celery", "fastapi", "sqlalchemy")
 _TTNN_PYTHONS = ("3.10", "3.12")
+_SANDBOX_REMEDY = (
+    "sudo apt install bubblewrap libseccomp2",
+    "# It needs user namespaces, which a default container or Ubuntu 24.04's AppArmor may deny.",
+    "# Where the worker serves only you, as in a Slurm allocation, start it with --no-sandbox.",
+)
 
 
 def check_server() -> Finding:
@@ -34,6 +40,21 @@ def check_wolfpine() -> Finding:
     if not wolfpine_folder("blackhole"):
         return fault("wolfpine", "the Wolfpine simulator is not installed", _install("sim"))
     return ok("wolfpine", f"Wolfpine {_version('wolfpine')}")
+
+
+def check_sandbox() -> Finding:
+    """Only users' own code needs it, so a device is ready without it."""
+    if not (find_spec("psutil") and sys.platform == "linux"):
+        return skipped("sandbox", "only a worker on Linux has one")
+    from ttbench_worker.commands.host import tried_sandbox
+    from ttbench_worker.settings import WorkerSettings
+
+    try:
+        owner = tried_sandbox(WorkerSettings()).owner
+    except NoSandbox as error:
+        detail = f"users' commands would be refused: {error}"
+        return warning("sandbox", detail, *_SANDBOX_REMEDY)
+    return ok("sandbox", f"bubblewrap runs commands as uid {owner[0] if owner else os.getuid()}")
 
 
 def check_ttnn() -> list[Finding]:

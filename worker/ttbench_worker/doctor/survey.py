@@ -10,7 +10,13 @@ from ttbench_worker.devices.specs import resolve
 from ttbench_worker.doctor.cards import check_cards
 from ttbench_worker.doctor.finding import Finding, fault, faults
 from ttbench_worker.doctor.folders import check_data_folder
-from ttbench_worker.doctor.software import check_numba, check_server, check_ttnn, check_wolfpine
+from ttbench_worker.doctor.software import (
+    check_numba,
+    check_sandbox,
+    check_server,
+    check_ttnn,
+    check_wolfpine,
+)
 
 
 @dataclass(frozen=True)
@@ -26,7 +32,7 @@ def survey_host(settings: Settings) -> Survey:
     cards = check_cards(sysfs.chips())
     needs = {"cpu": [numba], "sim": [*ttnn, wolfpine], "mock": ttnn, "tt": [*ttnn, *cards]}
     return Survey(
-        findings=[*common, numba, *ttnn, wolfpine, *cards],
+        findings=[*common, numba, *ttnn, wolfpine, *cards, check_sandbox()],
         lacks={kind: _failed(common + findings) for kind, findings in needs.items()},
     )
 
@@ -48,7 +54,7 @@ def survey_device(spec: str, settings: Settings) -> Survey:
     if wants_cards:
         named = {address for device in devices for address in device.chips}
         findings += check_cards([c for c in sysfs.chips() if c.address in named or not named])
-    findings += refusal
+    findings += [*refusal, check_sandbox()]
     return Survey(findings, {spec: _failed(findings)}, devices)
 
 

@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, NoReturn, Protocol
 
 import ttbench
 import ttbench_backend
@@ -63,11 +63,56 @@ _CRASH_WAIT_S = 1
 _CLOSE_WAIT_S = 10
 
 
+class Child(Protocol):
+    """A process whose signals reach all of its group."""
+
+    returncode: int | None
+
+    @property
+    def pid(self) -> int: ...
+
+    def poll(self) -> int | None: ...
+
+    def wait(self, timeout: float | None = None, /) -> int | None: ...
+
+    def send_signal(self, number: int, /) -> None: ...
+
+
+class ProcessGroup(subprocess.Popen[bytes]):
+    """The child that an operator's runtime runs in."""
+
+    def __init__(
+        self,
+        environment: Mapping[str, str],
+        folder: Path,
+        argv: Sequence[str],
+        output: int,
+        passed: Sequence[int],
+    ) -> None:
+        super().__init__(
+            argv,
+            env=environment,
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            pass_fds=passed,
+            start_new_session=True,
+        )
+        with suppress(OSError):  # if the host runs out of memory all the same, this goes first
+            Path(f"/proc/{self.pid}/oom_score_adj").write_text("1000")
+
+    def send_signal(self, number: int) -> None:
+        # Once it is reaped, its id may be another's; and its guard has ended the group.
+        if self.poll() is None:
+            with suppress(ProcessLookupError, PermissionError):  # macOS refuses for zombies
+                os.killpg(self.pid, number)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Launch:
     python: str
-    environment: Mapping[str, str]
-    folder: Path
+    start: Callable[[Sequence[str], int, Sequence[int]], Child]  # argv, output, other descriptors
     locks: Sequence[int]
     cores: Sequence[int]
     grace_s: float  # how long it may take to close its device, once the worker is dead
@@ -92,8 +137,6 @@ class ExecutorProcess:
             theirs.close()
             os.close(lifeline)
             os.close(output)
-        with suppress(OSError):  # if the host runs out of memory all the same, this goes first
-            Path(f"/proc/{self.pid}/oom_score_adj").write_text("1000")
         self._family: list[psutil.Process] = []
         self._family_found_at = -math.inf
         self._replies = selectors.DefaultSelector()
@@ -144,7 +187,7 @@ class ExecutorProcess:
                 raise EOFError
             watch()
         with _socket_errors_as_eof():
-            return protocol.receive(self._connection)[0]
+            return protocol.receive_reply(self._connection)
 
     def stop(self, waits_s: Sequence[float], *, patience_s: float = 0) -> None:
         """Hang up, and after `patience_s` escalate. Only SIGINT lets Python close the device."""
@@ -155,18 +198,12 @@ class ExecutorProcess:
         try:
             self._wait(patience_s)
             for number, wait_s in zip((signal.SIGINT, signal.SIGTERM), waits_s, strict=True):
-                self._signal(number)
+                self._process.send_signal(number)
                 self._wait(wait_s)
         finally:
-            self._signal(signal.SIGKILL)
+            self._process.send_signal(signal.SIGKILL)
             self._wait(_KILL_WAIT_S)
             self._lifeline.close()
-
-    def _signal(self, number: int) -> None:
-        # Once it is reaped, its id may be another's; and its guard has ended the group.
-        if self.is_running:
-            with suppress(ProcessLookupError, PermissionError):  # macOS refuses for zombies
-                os.killpg(self.pid, number)
 
     def _wait(self, timeout_s: float) -> None:
         with suppress(subprocess.TimeoutExpired):
@@ -181,9 +218,7 @@ def _socket_errors_as_eof() -> Iterator[None]:
         raise EOFError from error
 
 
-def _spawn(
-    launch: Launch, connection: int, lifeline: int, output: int
-) -> "subprocess.Popen[bytes]":
+def _spawn(launch: Launch, connection: int, lifeline: int, output: int) -> Child:
     plan = {
         "connection": connection,
         "lifeline": lifeline,
@@ -192,16 +227,8 @@ def _spawn(
         "grace_s": launch.grace_s,
         "packages": _PACKAGES,
     }
-    return subprocess.Popen(
-        [launch.python, "-u", "-X", "faulthandler", str(_LAUNCHER), json.dumps(plan)],
-        env=launch.environment,
-        cwd=launch.folder,
-        stdin=subprocess.DEVNULL,
-        stdout=output,
-        stderr=output,
-        pass_fds=(connection, lifeline, *launch.locks),
-        start_new_session=True,
-    )
+    argv = [launch.python, "-u", "-X", "faulthandler", str(_LAUNCHER), json.dumps(plan)]
+    return launch.start(argv, output, (connection, lifeline, *launch.locks))
 
 
 # A conversation with one executor, and what its silences and errors mean.

@@ -4,6 +4,7 @@ import secrets
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from ttbench import __version__, disks
@@ -19,7 +20,7 @@ from ttbench_worker.devices.device import Device, file_name
 from ttbench_worker.devices.kernel_cache import KernelCache
 from ttbench_worker.errors import CaseTimedOut, DiskFull, ExecutorFailed
 from ttbench_worker.executor.log import ExecutorLog
-from ttbench_worker.executor.process import ExecutorClient, Launch
+from ttbench_worker.executor.process import ExecutorClient, Launch, ProcessGroup
 
 _CARD_WAITS_S = (60.0, 15.0)
 _OTHER_WAITS_S = (0.5, 0.5)
@@ -64,7 +65,10 @@ class ExecutorSupervisor:
         self.folder = settings.data / "devices" / file_name(device.name)
         self.environment: Mapping[str, str] = {}  # the latest executor's
         self._options = options
-        self._pythons = {DEFAULT_RUNTIME: sys.executable} | builds.find_pythons(options.runtimes)
+        self.pythons = {DEFAULT_RUNTIME: sys.executable} | builds.find_pythons(options.runtimes)
+        self.max_memory_bytes = options.max_memory_bytes or int(_MEMORY_SHARE * host.memory_bytes())
+        usual_waits_s = _CARD_WAITS_S if device.kind == "card" else _OTHER_WAITS_S
+        self.stop_waits_s = options.stop_waits_s or usual_waits_s
         command = options.reset_command
         self._reset_words = None if command is None else reset.parse_command(command)
         self._log = ExecutorLog(self.folder / "logs" / "executor.log")
@@ -74,7 +78,7 @@ class ExecutorSupervisor:
 
     @property
     def runtimes(self) -> list[str]:
-        return list(self._pythons)
+        return list(self.pythons)
 
     @property
     def executor_pid(self) -> int | None:
@@ -208,8 +212,8 @@ class ExecutorSupervisor:
             raise DiskFull(reason)
 
     def _opened(self, runtime: str, interrupted: Callable[[], bool]) -> _Open:
-        if runtime not in self._pythons:
-            raise InvalidInput(f"there is no runtime {runtime!r}; use {', '.join(self._pythons)}")
+        if runtime not in self.pythons:
+            raise InvalidInput(f"there is no runtime {runtime!r}; use {', '.join(self.pythons)}")
         if not (self._open and self.is_open and self._open.runtime == runtime):
             self.hold()
             self.close()
@@ -224,7 +228,7 @@ class ExecutorSupervisor:
         return self._open
 
     def _start(self, runtime: str, interrupted: Callable[[], bool]) -> _Open:
-        device, python = self.device, self._pythons[runtime]
+        device, python = self.device, self.pythons[runtime]
         is_card = device.kind == "card"
         library = "numba" if device.kind == "cpu" else "ttnn"
         base = environment.inherited(own_python=python == sys.executable)
@@ -238,16 +242,13 @@ class ExecutorSupervisor:
         )
         launch = Launch(
             python=python,
-            environment=self.environment,
-            folder=logs,
+            start=partial(ProcessGroup, self.environment, logs),
             locks=self._locks,
             cores=executor_cores(device, allowed_cores()),
             grace_s=_CARD_GRACE_S if is_card else 0,
-            max_memory_bytes=self._options.max_memory_bytes
-            or int(_MEMORY_SHARE * host.memory_bytes()),
+            max_memory_bytes=self.max_memory_bytes,
         )
-        waits_s = self._options.stop_waits_s or (_CARD_WAITS_S if is_card else _OTHER_WAITS_S)
-        client = ExecutorClient(device, launch, self._log, waits_s)
+        client = ExecutorClient(device, launch, self._log, self.stop_waits_s)
         opening = OpenRequest(
             backend=device.backend,
             fidelity=device.fidelity,
@@ -272,7 +273,7 @@ class ExecutorSupervisor:
         cache = self._caches.get(runtime)
         if cache is None or cache.folder.name != build.digest:
             cache = self._caches[runtime] = KernelCache(self.folder, build.digest)
-        cache.prepare(len(self._pythons))
+        cache.prepare(len(self.pythons))
         if damaged := cache.inspect():
             cache.set_aside()
             self._log.note(f"the kernel cache is set aside and rebuilt, as {damaged} is damaged")

@@ -1,0 +1,136 @@
+"""What a command line sends with a job: `[tool.ttbench]`, the current folder, and `--with`."""
+
+import glob
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Annotated, Any
+
+from packaging.utils import canonicalize_name
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from rich.console import Console
+from rich.filesize import decimal
+from rich.progress import BarColumn, DownloadColumn, TextColumn
+from rich.progress import Progress as Bar
+
+from ttbench.client import Client, Progress
+from ttbench.errors import InvalidInput
+from ttbench.models.files import check_requirement
+from ttbench.validation import validate
+from ttbench_cli.options import parse_pairs
+from ttbench_cli.terminal import complain
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _paired(value: object) -> object:
+    pairs = _listed(value)
+    return parse_pairs(list(map(str, pairs)), "") if isinstance(pairs, list) else value
+
+
+_Many = Annotated[list[str], BeforeValidator(_listed)]
+_Pairs = Annotated[dict[str, str], BeforeValidator(_paired)]
+
+
+class RunFlags(BaseModel):
+    """The flags of `run` that can be kept in pyproject.toml, under their own names."""
+
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+    device: str | None = None
+    runtime: str | None = None
+    name: str | None = None
+    timeout: float | None = None
+    priority: int | None = None
+    label: _Pairs = {}
+    env: _Pairs = {}
+    setup: _Many = []
+    with_: _Many = Field(default=[], alias="with")
+    lower: _Many = []
+    higher: _Many = []
+
+
+def read_flags(folder: Path, given: Mapping[str, Any]) -> RunFlags:
+    """The file's flags, under those given. `label`, `env` and `with` add to the file's."""
+    kept, flags = _kept_flags(folder / "pyproject.toml"), validate(RunFlags, given)
+    named = set(map(_package, flags.with_))
+    merged = {
+        "label": kept.label | flags.label,
+        "env": kept.env | flags.env,
+        "with_": [each for each in kept.with_ if _package(each) not in named] + flags.with_,
+    }
+    return kept.model_copy(update=flags.model_dump(exclude_defaults=True) | merged)
+
+
+def _kept_flags(file: Path) -> RunFlags:
+    try:
+        tools = tomllib.loads(file.read_text("utf-8-sig")).get("tool") if file.exists() else None
+        return validate(RunFlags, tools.get("ttbench", {}) if isinstance(tools, dict) else {})
+    except InvalidInput as error:
+        raise InvalidInput(f"[tool.ttbench] {error}", field=file.name) from None
+    except UnicodeDecodeError:
+        raise InvalidInput("save the file as UTF-8", field=file.name) from None
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f"not valid TOML: {error}", field=file.name) from None
+
+
+def _package(given: str) -> str:
+    name = Path(given).name.partition("-")[0] if given.endswith(".whl") else given.strip()
+    return canonicalize_name(re.split(r"[^\w.-]", name)[0])
+
+
+def read_requirements(given: Sequence[str]) -> list[str | Path]:
+    """Each as a requirement's text or a wheel's path, checked before anything is sent."""
+    return [_wheel(each) if each.endswith(".whl") else _requirement(each) for each in given]
+
+
+def _requirement(text: str) -> str:
+    try:
+        return check_requirement(text)
+    except ValueError as fault:
+        raise InvalidInput(str(fault), field="--with") from None
+
+
+def _wheel(pattern: str) -> Path:
+    path = Path(pattern).expanduser()
+    found = [path] if path.is_file() else list(map(Path, glob.glob(str(path))))  # noqa: PTH207
+    if len(found) != 1:
+        raise InvalidInput(f"{pattern} matches {len(found)} wheels, not one", field="--with")
+    return found[0]
+
+
+def send_requirements(client: Client, requirements: Sequence[str | Path]) -> list[str]:
+    """With each wheel uploaded, as `source.requirements` takes them."""
+    sent = []
+    for each in requirements:
+        with upload_bar() as progress:
+            sent.append(each if isinstance(each, str) else client.upload_wheel(each, progress))
+    return sent
+
+
+@contextmanager
+def upload_bar() -> Iterator[Progress]:
+    """Shows an upload on standard error, and says afterwards how much was sent, if any was."""
+    console, news = Console(stderr=True), ""
+    columns = TextColumn("sending"), BarColumn(20), DownloadColumn()
+    bar = Bar(*columns, console=console, transient=True)
+    task = bar.add_task("", total=None, visible=False)
+
+    def show(files: int, sent: int, total: int) -> None:
+        nonlocal news
+        bar.update(task, completed=sent, total=total, visible=True)
+        news = f"sent {files:,} file{'s' * (files != 1)}, {decimal(sent)}"
+
+    with bar if console.is_terminal else nullcontext():
+        yield show
+    if news:
+        complain(news)

@@ -1,0 +1,1 @@
+"""Running users' own code: the sandbox, builds, and what a command leaves."""
