@@ -11,6 +11,7 @@ import pytest
 from tests.release import old_program
 from tests.release.lab import CHIP, LONG_PATTERN, MATMUL, SECOND_CHIP, SIMULATED_CHIP, Lab, gather
 from tests.release.releases import environment_of, extract, git
+from tests.support import command_results
 from tests.support import results as past
 from tests.support.needs import need
 from tests.support.queue import CARD
@@ -26,7 +27,7 @@ LOCAL_COMMANDS = {
 }  # fmt: skip
 
 
-def fill_with_everything(stack, lab):
+def fill_with_everything(stack, lab, database):
     """Give today's service one of every kind of thing that it can store.
 
     Whatever it learns to store belongs here too: the old program reads all that it finds.
@@ -87,6 +88,19 @@ def fill_with_everything(stack, lab):
             if change.metric == "loss":
                 ann.mark_change(change.id, "a new loss")
 
+        # Users' own code, with the labels that the old program compares by. One run is dirty.
+        own = {"user": "ann", "labels": {"branch": "main", "version": "b"}}
+        rates = [{"rate": (100 if at < 12 else 50, "tokens/s")} for at in range(24)]
+        commands = [command_results.command(at, rate, **own) for at, rate in enumerate(rates)]
+        commands += [
+            command_results.failed(24, **own),
+            command_results.simulated(25, {"cycles": (9, "cycles")}, **own),
+            command_results.command(26, rates[0], user="ann", labels={"dirty": "true"}),
+        ]
+        other_ttnn = {"name": "other ttnn", "user": "ann", "software": {"source": "abc"}}
+        spatter = past.measurement(config=past.config("UNIFORM:8:9"), **other_ttnn)
+        past.store(database, [*commands, spatter])
+
         # Retracted results: the newest of a series, and all of another.
         ann.retract(job_id=lab.commits(ann, stepping, [5], "main", first=20)[0], note="too hot")
         (only,) = ann.results(job_id=lab.run(ann, [gather("all retracted", 8)]))
@@ -137,6 +151,8 @@ def assert_holds_what_is_new(client, given):
     assert {len(change.marks) for change in changes} == {0, 1, 2}
     assert any(change.vanished for change in changes)
     assert len(list(client.results(retracted=True))) == 2
+    assert any(change.origin == "source:ann" for change in changes)
+    assert any(result.verification == "self" for result in client.results())
     assert client.compare(*given["sides_with_metrics"]).counts["changed"] == 1
 
 
@@ -145,7 +161,7 @@ def report(tree, tmp_path_factory):
     folder = tmp_path_factory.mktemp("today")
     with Embedded(folder, "cpu") as stack:
         with closing(Database(Settings(data=stack.settings["data"]).database)) as database:
-            given = fill_with_everything(stack, Lab(database, folder))
+            given = fill_with_everything(stack, Lab(database, folder), database)
         assert_holds_what_is_new(stack.client, given)
         env = environment_of(tree) | {"TTBENCH_URL": stack.url, "TTBENCH_TOKEN": stack.token}
         command = [sys.executable, old_program.__file__, json.dumps(given)]

@@ -182,14 +182,16 @@ def unmatched_rows(comparison: Comparison) -> list[list[str]]:
     ]
 
 
-def worsening(case: ComparedCase) -> float:
+def _worsening(case: ComparedCase) -> float:
     """Above 1 where head is worse, whichever way the metric points. 0 with no ratio."""
     return 1 / case.ratio if case.ratio and case.better == "higher" else case.ratio or 0
 
 
 def markdown(comparison: Comparison) -> str:
     severity = list(_VERDICTS)
-    cases = sorted(comparison.cases, key=lambda c: (severity.index(c.verdict), -worsening(c)))
+    cases = sorted(
+        comparison.cases, key=lambda c: (severity.index(c.verdict), c.advisory, -_worsening(c))
+    )
     blocks = [f"**{escape(summary(comparison))}**"]
     if notes := [*error_lines(comparison)[:_MARKDOWN_DIFFERENCES], *comparison.notes]:
         blocks.append(_bullets(notes))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Select, func, select
 
 from ttbench.history.comparison import kinship
-from ttbench.history.lines import IMPORT, STALE
+from ttbench.history.lines import IMPORT, SOURCE, STALE
 from ttbench.history.report import unknown_label
 from ttbench.history.runs import Run, RunId
 from ttbench.models.filters import ResultFilter
@@ -39,6 +39,7 @@ class _LabelledRun(NamedTuple):
     line: str
     commit: str | None
     job_id: int | None
+    kind: str
 
     @property
     def id(self) -> RunId:
@@ -58,7 +59,7 @@ class _LabelledRun(NamedTuple):
 _COLUMNS: Any = select(
     MetricRow.series, ResultRow.name, ResultRow.device, LineRow.runtime, LineRow.origin,
     ResultRow.verified, MetricRow.ordered_at, ResultRow.id, MetricRow.line, MetricRow.commit,
-    ResultRow.job_id,
+    ResultRow.job_id, ResultRow.kind,
 )  # fmt: skip
 
 
@@ -70,15 +71,8 @@ class Base:
 
 
 def newest_on_each_chip(session: Session, label: str) -> tuple[list[Run], list[str]]:
-    """The runs of each case and runtime, and the chips that were left out as stale.
-
-    Imports count only where nothing with the label ran here, and runs from users' source only in
-    series where ttbench's own runs lack the label.
-    """
-    every = list(_labelled_runs(session, _latest(session, label)))
-    every = [each for each in every if not each.origin.startswith(IMPORT)] or every
-    of_service = {each.series for each in every if each.origin == SERVICE}
-    every = [each for each in every if each.origin == SERVICE or each.series not in of_service]
+    """The runs of each case and runtime, and the chips that were left out as stale."""
+    every = _of_the_best_origins(list(_labelled_runs(session, _latest(session, label))))
     on_any_chip = {each.series: each for each in _newest(every, alike=1)}
     found = _newest(every, alike=5)
     fresh = {each[:5]: each for each in found if not each.is_stale(on_any_chip[each.series])}
@@ -91,6 +85,19 @@ def newest_on_each_chip(session: Session, label: str) -> tuple[list[Run], list[s
     ]
     stale = {each.device for each in found} - {each.device for each in chosen}
     return _without_leftovers(_runs(session, chosen)), sorted(stale)
+
+
+def _of_the_best_origins(labelled: list[_LabelledRun]) -> list[_LabelledRun]:
+    """Anyone can use a label, so ttbench's own runs come first, then users' code, then imports."""
+    of_service = {each.series for each in labelled if each.origin == SERVICE}
+    kinds_from_source = {each.kind for each in labelled if each.origin.startswith(SOURCE)}
+
+    def counts(each: _LabelledRun) -> bool:
+        if each.origin.startswith(IMPORT):
+            return not of_service and each.kind not in kinds_from_source
+        return each.origin == SERVICE or each.series not in of_service
+
+    return list(filter(counts, labelled))
 
 
 def _without_leftovers(runs: list[Run]) -> list[Run]:
