@@ -40,6 +40,7 @@ _SLOW = (
     "tests/backend/cpu/",
     "tests/worker/doctor/test_acceptance.py",
     "tests/backend/tenstorrent/test_op_timing.py",
+    "tests/backend/tenstorrent/test_measure.py",
     "tests/backend/tenstorrent/test_caches.py",
     "tests/store/test_backup.py",
 )
