@@ -4,6 +4,7 @@ They run on any Python that has ttnn, so they need nothing but NumPy. Only `chip
 """
 
 import json
+import math
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -177,9 +178,16 @@ def _finite(value: Any, what: str) -> float:
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, Real):
         raise InvalidInput(f"{what} must be a number, not {type(value).__name__}")
-    if not abs(value) <= sys.float_info.max:  # NaN compares false
+    if not _is_finite(value):
         raise InvalidInput(f"{what} must be a finite number, not {value}")
     return int(value) if isinstance(value, Integral) else float(value)
+
+
+def _is_finite(value: SupportsFloat) -> bool:
+    try:
+        return math.isfinite(value)
+    except OverflowError:  # an integer too large for a float
+        return False
 
 
 def _name_of(function: object, name: str | None) -> str:
