@@ -1,8 +1,8 @@
 """How a job changes state, and its log. The caller holds the lock on the job's row."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import delete, select, update
 
@@ -21,6 +21,7 @@ _MAX_LOST_LEASES = 10
 
 MAX_OUTPUT_LENGTH = 2**20
 _PIECES_A_REPLY = 64
+_PIECES_A_LOOK = 16  # backwards, where each may have 100,000 characters
 _PRUNE_BATCH = 5000
 
 
@@ -148,6 +149,34 @@ def read_output(session: Session, job_id: int, after: int) -> list[Output]:
     query = select(LogRow).where(LogRow.job_id == job_id, LogRow.id > after).order_by(LogRow.id)
     rows = session.scalars(query.limit(_PIECES_A_REPLY))
     return [Output.model_validate(row, from_attributes=True) for row in rows]
+
+
+class Tail(NamedTuple):
+    pieces: list[Output]
+    is_whole: bool
+
+
+def read_tail(session: Session, job_id: int, *, lines: int, characters: int) -> Tail:
+    """The end of the job's own log, within both limits and in no more pieces than `lines`."""
+    pieces: list[Output] = []
+    most_pieces = lines
+    for piece in _backwards(session, job_id):
+        if len(pieces) == most_pieces or not characters:
+            return Tail(pieces[::-1], is_whole=False)
+        kept = "\n".join(piece.text[-characters:].split("\n")[-lines - 1 :])
+        pieces.append(piece.model_copy(update={"text": kept}))
+        if kept != piece.text:
+            return Tail(pieces[::-1], is_whole=False)
+        lines, characters = lines - kept.count("\n"), characters - len(kept)
+    return Tail(pieces[::-1], is_whole=True)
+
+
+def _backwards(session: Session, job_id: int) -> Iterator[Output]:
+    query = select(LogRow.id, LogRow.stream, LogRow.text).where(LogRow.job_id == job_id)
+    look = query = query.order_by(LogRow.id.desc()).limit(_PIECES_A_LOOK)
+    while rows := session.execute(look).all():
+        yield from (Output.model_validate(row, from_attributes=True) for row in rows)
+        look = query.where(LogRow.id < rows[-1].id)
 
 
 def prune_logs(session: Session, before: datetime) -> None:
