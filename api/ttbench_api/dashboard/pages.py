@@ -9,6 +9,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import RedirectResponse
 
 from ttbench.errors import TTBenchError, Unauthorized
+from ttbench.models.users import User
 from ttbench_api.auth import Bearer, authenticate
 from ttbench_api.dashboard import filters
 from ttbench_api.dashboard.rendering import render
@@ -17,17 +18,22 @@ from ttbench_api.dependencies import Store
 from ttbench_store.database import Database
 
 View = Callable[[Database, filters.Parameters], dict[str, Any]]  # gives a template's values
+PersonalView = Callable[[Database, filters.Parameters, User], dict[str, Any]]
 
 router = APIRouter()
 
 
 def _add_page(path: str, view: View, template: str) -> None:
+    _add_personal_page(path, lambda database, given, _caller: view(database, given), template)
+
+
+def _add_personal_page(path: str, view: PersonalView, template: str) -> None:
     @router.get(path, name=template)
     async def page(request: Request, database: Store, bearer: Bearer) -> Response:
         context: dict[str, Any] = {}
         try:
-            context["caller"] = await authenticate(request, database, bearer)
-            context |= await run_in_threadpool(view, database, _parameters(request))
+            context["caller"] = caller = await authenticate(request, database, bearer)
+            context |= await run_in_threadpool(view, database, _parameters(request), caller)
         except Unauthorized:
             return _to_login(request)
         except TTBenchError as error:  # shown under the page's form, which keeps what was typed
@@ -49,7 +55,7 @@ def _to_login(request: Request) -> Response:
 
 _add_page("/", overview.show, "overview.html")
 _add_page("/jobs", jobs.show_all, "jobs.html")
-_add_page("/jobs/{job_id}", jobs.show_one, "job.html")
+_add_personal_page("/jobs/{job_id}", jobs.show_one, "job.html")
 _add_page("/series", series.show_all, "series_list.html")
 _add_page("/series/{series}", series.show_one, "series.html")
 _add_page("/changes", series.show_changes, "changes.html")

@@ -5,7 +5,7 @@ import { goToLogin } from "./api.js";
 const PAUSE_MS = 1500;
 const PATIENCE_MS = 30_000;
 const FOCUSABLE = "a, button, input, [tabindex]";
-const SCROLLING = ".scroll, .log";
+const SCROLLING = ".scroll, .code";
 
 const liveRegions = () => [...document.querySelectorAll("[data-live]")];
 
@@ -42,7 +42,7 @@ function inUse(region) {
   return selected || [...region.querySelectorAll("input")].some((input) => input.value);
 }
 
-/** Keeps the keyboard's focus, and how far tables and logs are scrolled. */
+/** Keeps the keyboard's focus, and how far tables and commands are scrolled. */
 function replace(region, replacement) {
   const all = (root, selector) => [...root.querySelectorAll(selector)];
   const focused = all(region, FOCUSABLE).indexOf(document.activeElement);

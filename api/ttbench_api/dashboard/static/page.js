@@ -8,7 +8,7 @@ const logOutButton = document.getElementById("log-out");
 logOutButton?.addEventListener("click", () => attempt(logOutButton, logOut));
 
 // <form data-call="METHOD PATH"> sends its fields to the API as JSON, with the `data-body` of the
-// button that was pressed.
+// button that was pressed. With `data-opens="PATH"`, it then opens PATH/ID of what the call made.
 document.addEventListener("submit", (event) => {
   const form = event.target;
   if (!form.dataset.call) return;
@@ -17,11 +17,13 @@ document.addEventListener("submit", (event) => {
     const [method, path] = form.dataset.call.split(" ");
     const ofButton = JSON.parse(event.submitter?.dataset.body ?? "{}");
     const body = { ...Object.fromEntries(new FormData(form)), ...ofButton };
-    await call(method, path, JSON.stringify(body));
-    location.reload();
+    const response = await call(method, path, JSON.stringify(body));
+    if (form.dataset.opens) location.assign(`${form.dataset.opens}/${(await response.json()).id}`);
+    else location.reload();
   });
 });
 
 if (document.querySelector(".plot")) import("./plots.js");
 if (document.querySelector(".drawing")) import("./zoom.js");
+if (document.querySelector("[data-follow]")) import("./output.js");
 keepLive();
