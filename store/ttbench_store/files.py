@@ -63,6 +63,7 @@ def add_chunks(session: Session, user: str, chunks: Iterable[bytes], quota: int 
 
 def add_manifest(session: Session, user: str, manifest: Manifest, quota: int | None) -> Upload:
     _locked(session, user)
+    today = _today(session)  # read first, so that no chunk gets an earlier day
     wanted = dict.fromkeys(digest for file in manifest.files for digest in file.chunks)
     sizes = _keep(session, user, wanted)
     if missing := [digest for digest in wanted if digest not in sizes]:
@@ -73,9 +74,7 @@ def add_manifest(session: Session, user: str, manifest: Manifest, quota: int | N
     parts = list(_parts(files))
     add_chunks(session, user, parts, quota)
     digests = [hashlib.sha256(part).hexdigest() for part in parts]
-    row = ManifestRow(
-        user=user, digest=content_digest(digests), parts=digests, used_on=_today(session)
-    )
+    row = ManifestRow(user=user, digest=content_digest(digests), parts=digests, used_on=today)
     session.merge(row)
     return Upload(digest=row.digest, missing=[])
 
@@ -107,16 +106,18 @@ def keep_source(session: Session, user: str, source: Source) -> None:
             raise InvalidInput(str(error), field=named[digest]) from None
         if digest in source.wheels and not _is_one_wheel(_listed(session, row)):
             raise InvalidInput(f"{digest} must list one .whl file, alone", field=named[digest])
-        if row.used_on < (today := _today(session)):
-            chunks = {chunk for file in _listed(session, row) for chunk in file.chunks}
-            _keep(session, user, chunks.union(row.parts))
-            row.used_on = today
+        _keep_manifest(session, row)
+
+
+def lock_users(session: Session, names: Iterable[str]) -> None:
+    """In one order, so that admins who rerun each other's jobs cannot deadlock."""
+    for name in sorted(set(names)):
+        _locked(session, name)
 
 
 def delete_all(session: Session, user: str) -> None:
     owner = _locked(session, user)
-    unended = select(JobRow.id).where(JobRow.uploader == user)
-    if job_id := session.scalar(unended.where(JobRow.state.in_(["queued", "running"])).limit(1)):
+    if job_id := session.scalar(select(JobRow.id).where(_runs_from(user)).limit(1)):
         raise Conflict(f"job {job_id} still needs these files: wait for it, or cancel it")
     session.execute(delete(ManifestRow).where(ManifestRow.user == user))
     session.execute(delete(ChunkRow).where(ChunkRow.user == user))
@@ -124,10 +125,12 @@ def delete_all(session: Session, user: str) -> None:
 
 
 def expire(session: Session, retention: timedelta) -> None:
-    """Delete some of the files that no upload or job has named for that long."""
+    """Delete some of the files that no upload or job has named for that long, and that no
+    unended job needs."""
     before = _today(session) - retention
     if user := session.scalar(select(ChunkRow.user).where(ChunkRow.used_on < before).limit(1)):
         owner = _locked(session, user)
+        _keep_for_unended_jobs(session, user)
         session.execute(
             delete(ManifestRow).where(ManifestRow.user == user, ManifestRow.used_on < before)
         )
@@ -135,6 +138,25 @@ def expire(session: Session, retention: timedelta) -> None:
         gone = delete(ChunkRow).where(ChunkRow.id.in_(old.limit(_EXPIRED_AT_ONCE)))
         sizes = session.connection().scalars(gone.returning(ChunkRow.bytes))
         owner.file_bytes -= sum(size + _ROW_BYTES for size in sizes)
+
+
+def _runs_from(user: str) -> ColumnElement[bool]:
+    return (JobRow.uploader == user) & JobRow.state.in_(["queued", "running"])
+
+
+def _keep_for_unended_jobs(session: Session, user: str) -> None:
+    stored = session.scalars(select(JobRow.source).where(_runs_from(user)))
+    sources = map(Source.model_validate, stored)
+    for digest in {digest for each in sources for digest in (each.files, *each.wheels) if digest}:
+        if row := session.get(ManifestRow, (user, digest)):
+            _keep_manifest(session, row)
+
+
+def _keep_manifest(session: Session, row: ManifestRow) -> None:
+    if row.used_on < (today := _today(session)):
+        chunks = {chunk for file in _listed(session, row) for chunk in file.chunks}
+        _keep(session, row.user, chunks.union(row.parts))
+        row.used_on = today
 
 
 def _locked(session: Session, user: str) -> UserRow:
@@ -193,7 +215,9 @@ def _listed(session: Session, manifest: ManifestRow) -> list[StoredFile]:
 
 
 def _is_one_wheel(files: Sequence[StoredFile]) -> bool:
-    return len(files) == 1 and not files[0].link and files[0].path.endswith(".whl")
+    if len(files) != 1 or files[0].link:
+        return False
+    return files[0].path.endswith(".whl") and "/" not in files[0].path
 
 
 # What commands left.

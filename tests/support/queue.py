@@ -41,7 +41,10 @@ class Queue(RetryingStore):
         token = self.write(users.add, NewUser(name=name, **settings), "a test").token
         return self.read(users.authenticate, token)
 
-    def add_device(self, name="host/cpu", description=CPU, runtimes=("default",), identity=None):
+    def add_device(
+        self, name="host/cpu", description=CPU, runtimes=("default",), identity=None, **worker
+    ):
+        """`worker` may give `commands` and `no_commands`."""
         return self.write(
             workers.register,
             name=name,
@@ -49,6 +52,7 @@ class Queue(RetryingStore):
             spec=name.partition("/")[2],
             runtimes=dict.fromkeys(runtimes, description),
             lease_s=600,
+            **worker,
         )
 
     def plan(self, cases=1, **job):

@@ -14,7 +14,13 @@ from urllib.parse import quote
 from ttbench.client.history import Results
 from ttbench.client.http import Connection
 from ttbench.command.checkout import read_checkout
-from ttbench.command.files import chunks_to_send, in_batches, manifest_of, pack_chunks
+from ttbench.command.files import (
+    bytes_to_send,
+    chunks_to_send,
+    in_batches,
+    manifest_of,
+    pack_chunks,
+)
 from ttbench.errors import InvalidInput, LimitReached, NotFound, Unavailable
 from ttbench.history.lines import spell_option
 from ttbench.models.devices import Device
@@ -193,7 +199,7 @@ class Client(Connection):
             changed = [
                 (f, paths[f.path]) for f in manifest.files if not missing.isdisjoint(f.chunks)
             ]
-            sent, total = 0, sum(path.stat().st_size for _, path in changed)
+            sent, total = 0, bytes_to_send(changed, missing)
             report = partial(progress or (lambda *_: None), len(changed))
             report(sent, total)
             for batch in in_batches(chunks_to_send(changed, missing)):

@@ -1,34 +1,39 @@
 """Files on their way to the service: as a manifest, and as batches of chunks."""
 
 import hashlib
+import json
+import os
 import stat
 import struct
 from collections.abc import Container, Iterable, Iterator, Mapping
 from pathlib import Path
-
-from pydantic import ValidationError
+from typing import Any
 
 from ttbench.errors import Conflict, InvalidInput, TooLarge
 from ttbench.models.files import (
     CHUNK_BYTES,
+    MAX_CHUNKS,
     MAX_FILES,
     MAX_SOURCE_BYTES,
     MAX_UPLOAD_BYTES,
     MAX_UPLOAD_CHUNKS,
     File,
     Manifest,
-    check_path,
 )
-from ttbench.validation import invalid_input
+from ttbench.validation import validate
 
 _LENGTH = struct.Struct(">I")
+_TOO_MANY_FILES = f"there are more than {MAX_FILES:,} files, which is the limit"
+# Parsed, a value takes many times its bytes. These leave room for such signs in paths.
+_MAX_SIGNS = {b"{": 2 * MAX_FILES, b"[": 3 * MAX_FILES, b":": 5 * MAX_FILES, b",": 7 * MAX_FILES}
+_MAX_KEYS = 16  # of an object, as validation would spend a kilobyte on each unknown one
 
 
 def manifest_of(paths: Mapping[str, Path]) -> Manifest:
     """`paths` are regular files and links, by the names that a job sees. Sizes are checked before
     anything is read."""
     if len(paths) > MAX_FILES:
-        raise TooLarge(f"there are more than {MAX_FILES:,} files, which is the limit")
+        raise TooLarge(f"{_TOO_MANY_FILES}. Have git ignore some, or run it from a subfolder")
     statuses = {name: path.lstat() for name, path in paths.items()}
     if (total := sum(status.st_size for status in statuses.values())) > MAX_SOURCE_BYTES:
         largest = max(statuses, key=lambda name: statuses[name].st_size)
@@ -36,24 +41,42 @@ def manifest_of(paths: Mapping[str, Path]) -> Manifest:
             f"the files have {total:,} bytes, over the limit of {MAX_SOURCE_BYTES:,}; the largest "
             f"is {largest}. Have git ignore it, or ask the operator to mount such data"
         )
-    return Manifest(files=[_file(name, paths[name], statuses[name].st_mode) for name in paths])
+    files = [_file(name, paths[name], statuses[name].st_mode) for name in paths]
+    return validate(Manifest, {"files": files})
 
 
 def _file(name: str, path: Path, mode: int) -> File:
-    try:
-        check_path(name)
-    except ValueError as fault:
-        raise InvalidInput(f"cannot send {name!r}: {fault}") from None
+    content: dict[str, Any]
     if stat.S_ISLNK(mode):
-        return File(path=name, link=str(path.readlink()))
-    digests = [hashlib.sha256(chunk).hexdigest() for chunk in _chunks(path)]
-    return File(path=name, chunks=digests, executable=bool(mode & stat.S_IXUSR))
+        content = {"link": os.readlink(path)}  # noqa: PTH115 - a `Path` would tidy the target
+    elif stat.S_ISREG(mode):
+        digests = [hashlib.sha256(chunk).hexdigest() for chunk in _chunks(path)]
+        content = {"chunks": digests, "executable": bool(mode & stat.S_IXUSR)}
+    else:
+        raise InvalidInput(f"cannot send {name!r}: it is neither a regular file nor a link")
+    try:
+        f"{name}{content.get('link')}".encode()
+        return validate(File, {"path": name, **content})
+    except UnicodeEncodeError:
+        raise InvalidInput(f"cannot send {name!r}: its name or target is not UTF-8") from None
+    except InvalidInput as fault:
+        raise InvalidInput(f"cannot send {name!r}: {fault}") from None
 
 
 def _chunks(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
         while chunk := file.read(CHUNK_BYTES):
             yield chunk
+
+
+def bytes_to_send(files: Iterable[tuple[File, Path]], missing: Container[str]) -> int:
+    sizes = {
+        digest: min(path.stat().st_size - number * CHUNK_BYTES, CHUNK_BYTES)
+        for file, path in files
+        for number, digest in enumerate(file.chunks)
+        if digest in missing
+    }
+    return sum(sizes.values())
 
 
 def chunks_to_send(files: Iterable[tuple[File, Path]], missing: Container[str]) -> Iterator[bytes]:
@@ -103,9 +126,24 @@ def unpack_chunks(body: bytes) -> list[bytes]:
 
 
 def read_manifest(body: bytes) -> Manifest:
-    if body.count(b'"path"') > MAX_FILES:
-        raise TooLarge(f"there are more than {MAX_FILES:,} files, which is the limit")
+    if any(body.count(sign) > limit for sign, limit in _MAX_SIGNS.items()):
+        raise TooLarge(f"the body has more values than a list of {MAX_FILES:,} files needs")
     try:
-        return Manifest.model_validate_json(body)
-    except ValidationError as error:
-        raise invalid_input(error.errors(include_input=False)) from None
+        data = json.loads(body, object_hook=_few_keys)
+    except RecursionError:
+        raise InvalidInput("the JSON is nested too deeply") from None
+    except ValueError as error:
+        raise InvalidInput(f"not valid JSON: {str(error).partition(';')[0]}") from None
+    listed = data.get("files") if isinstance(data, dict) else None
+    if isinstance(listed, list) and len(listed) > MAX_FILES:
+        raise TooLarge(_TOO_MANY_FILES)
+    manifest = validate(Manifest, data)
+    if sum(len(file.chunks) for file in manifest.files) > MAX_CHUNKS:
+        raise TooLarge(f"the files list more than {MAX_CHUNKS:,} chunks: cut them at each MiB")
+    return manifest
+
+
+def _few_keys(keys: dict[str, Any]) -> dict[str, Any]:
+    if len(keys) > _MAX_KEYS:
+        raise InvalidInput(f"an object has {len(keys):,} keys, and a file takes only four")
+    return keys

@@ -39,7 +39,7 @@ class _Case(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
     name: Text = ""
-    argv: list[_Word] = Field(min_length=1, max_length=4096)
+    argv: list[_Word] = Field(min_length=1, max_length=4096, fail_fast=True)
     env: dict[Annotated[str, AfterValidator(_variable)], _Word] = Field(default={}, max_length=256)
     # The metrics that are better so, whatever their units suggest.
     lower: list[Text] = Field(default=[], max_length=100)
@@ -47,7 +47,7 @@ class _Case(BaseModel):
 
 
 class _Cases(BaseModel):
-    cases: list[_Case] = Field(max_length=MAX_CASES)
+    cases: list[_Case] = Field(max_length=MAX_CASES, fail_fast=True)
 
 
 def resolve(cases: Sequence[object], options: Mapping[str, object]) -> Suite:

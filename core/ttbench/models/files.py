@@ -10,6 +10,7 @@ from ttbench.text import storable
 
 CHUNK_BYTES = 2**20
 MAX_FILES = 100_000  # of one manifest
+MAX_CHUNKS = 2 * MAX_FILES  # that they list
 MAX_SOURCE_BYTES = 2 * 2**30  # of their contents
 MAX_MANIFEST_BYTES = 32 * 2**20
 MAX_UPLOAD_BYTES, MAX_UPLOAD_CHUNKS = 8 * 2**20, 2000  # of one request
@@ -17,17 +18,18 @@ OUT_FOLDER = "ttbench-out"
 WHEEL_PREFIX = "wheel:"
 
 _DIGEST = "[0-9a-f]{64}"
+_ARCHIVE = re.compile(r"\.(whl|zip|tar(\.\w+)?|t[bglx]z)$", re.IGNORECASE)
 _MAX_PATH_BYTES, _MAX_NAME_BYTES, _MAX_DEPTH = 1024, 255, 64
 
 
 def check_path(path: str) -> str:
     """Return the path if it names a file inside its folder, or raise `ValueError`."""
-    encoded = storable(path).encode()
+    encoded = storable(path[: _MAX_PATH_BYTES + 1]).encode()
     names = encoded.split(b"/")
-    if not {b"", b".", b".."}.isdisjoint(names):
-        raise ValueError("a path is relative, with no empty part, `.` or `..`")
     if len(encoded) > _MAX_PATH_BYTES or max(map(len, names)) > _MAX_NAME_BYTES:
         raise ValueError(f"a path has up to {_MAX_PATH_BYTES} bytes, and a name {_MAX_NAME_BYTES}")
+    if not {b"", b".", b".."}.isdisjoint(names):
+        raise ValueError("a path is relative, with no empty part, `.` or `..`")
     if len(names) > _MAX_DEPTH:
         raise ValueError(f"a path has up to {_MAX_DEPTH} parts")
     return path
@@ -41,8 +43,10 @@ def check_requirement(text: str) -> str:
     try:
         wanted = Requirement(text)
     except InvalidRequirement:
-        raise ValueError(f"{text!r} is no requirement: {advice}") from None
-    is_file = wanted.name.lower().endswith((".whl", ".zip", ".tar.gz", ".tgz"))
+        wanted = None
+    if not (wanted and text.isascii() and text.isprintable()):
+        raise ValueError(f"{text!r} is no requirement: {advice}")
+    is_file = _ARCHIVE.search(wanted.name) or _ARCHIVE.search(text.strip())  # as pip tells one
     if wanted.url or wanted.marker or is_file or "===" in text:
         raise ValueError(f"{text!r} has a URL, a file's name, a marker or `===`: {advice}")
     return text
@@ -56,7 +60,9 @@ class File(BaseModel):
 
     path: Annotated[str, AfterValidator(check_path)]
     chunks: list[Digest] = Field(
-        default_factory=list, description="The SHA-256 of each piece, of up to 1 MiB, in order"
+        default_factory=list,
+        fail_fast=True,
+        description="The SHA-256 of each piece, of up to 1 MiB, in order",
     )
     executable: bool = False
     link: Annotated[str, Field(min_length=1, max_length=1000), AfterValidator(storable)] | None = (
@@ -72,7 +78,7 @@ class Manifest(BaseModel):
     @model_validator(mode="after")
     def _a_tree(self) -> "Manifest":
         """Nothing lies beneath a link, so writing the files out cannot leave their folder."""
-        self.files.sort(key=lambda file: file.path.split("/"))
+        self.files.sort(key=lambda file: file.path.replace("/", "\0"))
         for one, following in zip(self.files, self.files[1:], strict=False):
             if f"{following.path}/".startswith(f"{one.path}/"):
                 raise ValueError(f"{one.path!r} is listed twice, or as both a file and a folder")

@@ -65,6 +65,8 @@ def submit(
     if plan.is_check:  # it is soon deleted, so it counts against no limit
         check = _enqueue(session, plan.placements[0], role="check", **shared)
         return _to_models(session, [check])[0]
+    if plan.uploader:
+        files.lock_users(session, [user, plan.uploader])
     owner = users.locked(session, user)  # one submission of a user's at a time
     if idempotency and (earlier := repeated(session, user, idempotency)):
         return earlier
