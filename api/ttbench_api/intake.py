@@ -154,6 +154,7 @@ class Intake:
     async def rerun(self, job_id: int, caller: User) -> Job:
         with await self.spec(job_id, caller) as file:
             uploader = await self._database.read_async(jobs.uploader_of, job_id)
+            users.require_owner(caller, uploader or caller.name, f"run the files of job {job_id}")
             limits = self._max_timeout_s, self._quota
             body = _small_or_path(Path(file.name))
             return await self._read(_submit, body, caller.name, None, *limits, uploader)

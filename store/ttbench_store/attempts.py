@@ -97,7 +97,7 @@ def claim(session: Session, registration: Registration) -> Claim | None:
     workers.requeue_orphans(session, registration.device)
     if device.condition != "ready" or device.withheld:
         return None
-    if not (waiting := _lock_candidates(session, devices.lanes_of(device))):
+    if not (waiting := _lock_permitted(session, devices.lanes_of(device))):
         return None
     time = now(session)
     standing = shares.of(session, {job.user for job in waiting.values()}, time)
@@ -106,8 +106,6 @@ def claim(session: Session, registration: Registration) -> Claim | None:
     if (candidate := choose(waiting, standing)) is None:
         return None
     job = waiting[candidate]
-    if job.own_code and _lost_the_right(session, job, time):
-        return None
     job.state, job.lane, job.resumes_on, job.device = "running", None, None, registration.device
     job.claims += 1
     job.attempts += not job.yielded
@@ -142,12 +140,19 @@ def reason_to_yield(
     return f"job {best.job_id} has a better claim" if best and best != own else None
 
 
-def _lost_the_right(session: Session, job: JobRow, time: datetime) -> bool:
+def _lock_permitted(session: Session, lanes: Sequence[str]) -> dict[Candidate, JobRow]:
+    while True:
+        waiting = _lock_candidates(session, lanes)
+        if not any(job.own_code and _lost_the_right(session, job) for job in waiting.values()):
+            return waiting
+
+
+def _lost_the_right(session: Session, job: JobRow) -> bool:
     """End the job if its user may no longer run their own code."""
     try:
         users.require_commands(session.get_one(UserRow, job.user))
     except Forbidden as refusal:
-        lifecycle.end(session, job, time, "failed", str(refusal))
+        lifecycle.end(session, job, now(session), "failed", str(refusal))
         return True
     return False
 

@@ -15,6 +15,8 @@ PUBLIC = {"/healthz", "/readyz", "/metrics"}
 # What any user may do. Every other route that is not a GET must refuse a stranger.
 OPEN_WRITES = {
     "POST /v1/jobs",
+    "POST /v1/jobs/{id}/rerun",  # unless it runs another's code
+    "DELETE /v1/files",  # one's own
     "POST /v1/check",
     "POST /v1/import",
     "POST /v1/devices/{name}/reserve",

@@ -8,7 +8,7 @@ from tests.support.queue import CASE, Queue
 # Left to themselves, some requests would wait for an hour, and others revoke the token in use.
 CONFIG = """
 [[operations]]
-include-operation-id = "get_job"
+include-operation-id = ["get_job", "job_output"]
 parameters = { "query.wait" = 0 }
 
 [[operations]]

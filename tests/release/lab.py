@@ -4,7 +4,7 @@ import json
 import random
 from dataclasses import replace
 
-from tests.support import clusters
+from tests.support import clusters, own_code
 from tests.support.queue import CARD, MOCK, SIMULATOR, Queue
 from tests.support.results import measurement as past_result
 from ttbench_backend.protocol import Outcome
@@ -36,12 +36,12 @@ class Lab:
         self.add(SIMULATED_CHIP, SIMULATOR)
         self.add(MOCK_CHIP, MOCK)
 
-    def add(self, name, description):
+    def add(self, name, description, **worker):
         self._builds[name] = {
             runtime: replace(description, software={"runtime": runtime, "ttnn": ttnn})
             for runtime, ttnn in _TTNN.items()
         }
-        device = {"name": name, "identity": name, "spec": name.partition("/")[2]}
+        device = {"name": name, "identity": name, "spec": name.partition("/")[2], **worker}
         self._posts[name] = self.queue.write(
             workers.register, **device, runtimes=self._builds[name], lease_s=3600
         )
@@ -72,6 +72,12 @@ class Lab:
             for level, each in zip(levels, labels, strict=True)
         ]
 
+    def command(self, client, body, on, **ending):
+        """Submit a command, and end it as `own_code.serve` does."""
+        job_id = client.submit(body | {"target": {"device": on}}).id
+        own_code.serve(self.queue, self._posts[on], **ending)
+        return job_id
+
     def start(self, name):
         """Claim the device's next job, and leave it running."""
         return self.queue.claim(self._posts[name])
@@ -79,6 +85,8 @@ class Lab:
     def serve(self, name, level=1.0):
         claim = self.start(name)
         build = self._builds[name][claim.runtime]
+        if claim.source:
+            build = replace(build, software=build.software | {"source": "a digest"})
         sensors = _SENSORS if build.fidelity == "measured" else {}
         for number, case in enumerate(self.queue.read(attempts.next_cases, claim, 0)):
             result = measurement(claim, number, case, self._outcome(level), name, build, sensors)

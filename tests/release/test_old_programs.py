@@ -11,15 +11,17 @@ import pytest
 from tests.release import old_program
 from tests.release.lab import CHIP, LONG_PATTERN, MATMUL, SECOND_CHIP, SIMULATED_CHIP, Lab, gather
 from tests.release.releases import environment_of, extract, git
-from tests.support import command_results
+from tests.support import command_results, own_code
 from tests.support import results as past
 from tests.support.needs import need
 from tests.support.queue import CARD
 from tests.support.stack import Embedded
 from ttbench import Client
+from ttbench.models.results import Metric
 from ttbench.settings import Settings
 from ttbench_store.database import Database
 
+OWN_CHIP = "lab4/0000:01:00.0"  # its worker runs users' own code
 # These talk to no service but one that they start, and the last two only hold other commands.
 LOCAL_COMMANDS = {
     "api", "backup", "db upgrade", "demo", "doctor", "restore", "suites", "up", "worker", "db",
@@ -101,6 +103,17 @@ def fill_with_everything(stack, lab, database):
         spatter = past.measurement(config=past.config("UNIFORM:8:9"), **other_ttnn)
         past.store(database, [*commands, spatter])
 
+        # The jobs of such code: commands with files, output and artifacts, and another ttnn.
+        admin.change_user("ann", commands=True)
+        lab.add(OWN_CHIP, CARD, commands=True)
+        source = {"files": ann.upload({"bench.py": Path(__file__)}), "setup": ["make"]}
+        rate = [Metric(name="rate", value=70, unit="tokens/s", better="higher")]
+        for labels, status in [({"branch": "main"}, 0), ({"dirty": "true"}, 0), ({}, 3)]:
+            body = own_code.command(source, env={"MODE": "fast"}, labels=labels)
+            lab.command(ann, body, OWN_CHIP, left={"out.json": b"{}"}, metrics=rate, status=status)
+        newer = {"requirements": ["ttnn==0.81.1"]}
+        ann.rerun(lab.run(ann, [gather("newer ttnn", 10)], on=OWN_CHIP, source=newer))
+
         # Retracted results: the newest of a series, and all of another.
         ann.retract(job_id=lab.commits(ann, stepping, [5], "main", first=20)[0], note="too hot")
         (only,) = ann.results(job_id=lab.run(ann, [gather("all retracted", 8)]))
@@ -151,6 +164,9 @@ def assert_holds_what_is_new(client, given):
     assert {len(change.marks) for change in changes} == {0, 1, 2}
     assert any(change.vanished for change in changes)
     assert len(list(client.results(retracted=True))) == 2
+    own = [job for job in client.jobs() if job.own_code]
+    assert {job.state for job in own} == {"queued", "succeeded", "failed"}
+    assert sum(len(client.artifacts(job.id)) for job in own) == 3
     assert any(change.origin == "source:ann" for change in changes)
     assert any(result.verification == "self" for result in client.results())
     assert client.compare(*given["sides_with_metrics"]).counts["changed"] == 1

@@ -258,15 +258,25 @@ def resolve(cases: Sequence[object], options: Mapping[str, object]) -> Suite:
                 bytes=draft.bytes,
             )
         )
-    written = list(map(_as_written, drafts, resolved))
+    written = list(map(partial(_as_written, default_boundary), drafts, resolved))
     return Suite(cases=resolved, written=written, warnings=warnings.lines(), blobs=blobs)
 
 
-def _as_written(draft: Draft, case: Case) -> object:
+def _as_written(default_boundary: int, draft: Draft, case: Case) -> object:
     """A listed pattern takes the form that it has in the configuration, which is never large."""
     listed = [key for key, pattern in draft.patterns.items() if not pattern.typed]
     checked = [*listed, *draft.given.keys() & {"typed"}]
-    return draft.given | {key: case.config[key] for key in checked}
+    boundary = draft.numbers.get("boundary") or default_boundary
+    if all(_largest(case.config[key]) < boundary for key in listed):
+        return draft.given | {key: case.config[key] for key in checked}
+    # Compressing moved an index past the boundary, which must not fold it when this is read again.
+    final = {key: case.config[key] for key in [*draft.patterns, *DELTA_OF.values()]}
+    given = {key: value for key, value in draft.given.items() if key != "typed"}
+    return given | final | {"boundary": MAX_NUMBER}
+
+
+def _largest(listed: list[int] | dict[str, Any]) -> int:
+    return max(listed) if isinstance(listed, list) else int(listed["max"])
 
 
 def expanded_size(cases: Sequence[object]) -> int:

@@ -78,7 +78,7 @@ def plan_job(body: Body, devices: Sequence[Device], max_timeout_s: float = math.
         able = _running_commands(found)
         if request.target.each:
             warnings += [f"{d.name} is left out: {_no_commands(d)}" for d in found if d not in able]
-        found = able
+        found, devices = able, [device for device in devices if device.commands]
     if "commit_time" in request.labels:
         warnings += _commit_time_warnings(commit_time(request.labels))
     if request.target.each:
