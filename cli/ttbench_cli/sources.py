@@ -18,7 +18,7 @@ from rich.progress import Progress as Bar
 from ttbench.client import Client, Progress
 from ttbench.errors import InvalidInput
 from ttbench.models.files import check_requirement
-from ttbench.validation import validate
+from ttbench.validation import refuse_unknown, validate
 from ttbench_cli.options import parse_pairs
 from ttbench_cli.terminal import complain
 
@@ -37,18 +37,26 @@ def _paired(value: object) -> object:
     return parse_pairs(list(map(str, pairs)), "") if isinstance(pairs, list) else value
 
 
-_Many = Annotated[list[str], BeforeValidator(_listed)]
-_Pairs = Annotated[dict[str, str], BeforeValidator(_paired)]
+def _spelled(value: object) -> object:
+    """TOML would read 1.10 as 1.1, so only a whole number may go without quotes."""
+    if isinstance(value, bool | float):
+        raise ValueError("put the value in quotes")
+    return str(value) if isinstance(value, int) else value
+
+
+_Text = Annotated[str, BeforeValidator(_spelled)]
+_Many = Annotated[list[_Text], BeforeValidator(_listed)]
+_Pairs = Annotated[dict[str, _Text], BeforeValidator(_paired)]
 
 
 class RunFlags(BaseModel):
     """The flags of `run` that can be kept in pyproject.toml, under their own names."""
 
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+    model_config = ConfigDict(extra="forbid", strict=True)
 
-    device: str | None = None
-    runtime: str | None = None
-    name: str | None = None
+    device: _Text | None = None
+    runtime: _Text | None = None
+    name: _Text | None = None
     timeout: float | None = None
     priority: int | None = None
     label: _Pairs = {}
@@ -61,7 +69,7 @@ class RunFlags(BaseModel):
 
 def read_flags(folder: Path, given: Mapping[str, Any]) -> RunFlags:
     """The file's flags, under those given. `label`, `env` and `with` add to the file's."""
-    kept, flags = _kept_flags(folder / "pyproject.toml"), validate(RunFlags, given)
+    kept, flags = _kept_flags(folder / "pyproject.toml"), validate(RunFlags, dict(given))
     named = set(map(_package, flags.with_))
     merged = {
         "label": kept.label | flags.label,
@@ -74,7 +82,11 @@ def read_flags(folder: Path, given: Mapping[str, Any]) -> RunFlags:
 def _kept_flags(file: Path) -> RunFlags:
     try:
         tools = tomllib.loads(file.read_text("utf-8-sig")).get("tool") if file.exists() else None
-        return validate(RunFlags, tools.get("ttbench", {}) if isinstance(tools, dict) else {})
+        table = tools.get("ttbench", {}) if isinstance(tools, dict) else {}
+        if not isinstance(table, dict):
+            raise InvalidInput("must be a table")
+        refuse_unknown(table, [each.alias or key for key, each in RunFlags.model_fields.items()])
+        return validate(RunFlags, table)
     except InvalidInput as error:
         raise InvalidInput(f"[tool.ttbench] {error}", field=file.name) from None
     except UnicodeDecodeError:

@@ -5,6 +5,7 @@ import re
 import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
@@ -26,7 +27,9 @@ class Checkout:
 def read_checkout(folder: Path) -> Checkout:
     """In a git checkout, what git does not ignore. Elsewhere, all but caches and environments."""
     folder = folder.resolve()
-    if Path.home().resolve().is_relative_to(folder):
+    if not folder.is_dir():
+        raise InvalidInput(f"{folder} is not a folder")
+    if Path.home().resolve().is_relative_to(folder) or folder == Settings().data:
         raise InvalidInput(f"this would send all of {folder}: run it from a project's folder")
     in_git = any((each / ".git").exists() for each in (folder, *folder.parents))
     if not in_git or _is_ignored(folder):
@@ -35,7 +38,7 @@ def read_checkout(folder: Path) -> Checkout:
     files = _sendable(folder, iter(listed))
     remote = _git(folder, "remote", "get-url", "origin", may_fail=True)
     top, _, within = _git(folder, "rev-parse", "--show-toplevel", "--show-prefix").partition("\n")
-    project = re.split("[/:]", (remote or top).rstrip("/"))[-1].removesuffix(".git")
+    project = re.split("[/:]", (remote or top).rstrip("/").removesuffix(".git").rstrip("/"))[-1]
     return Checkout(
         project=f"{project}/{within}".rstrip("/"),
         files=files,
@@ -82,7 +85,14 @@ def _sendable(folder: Path, names: Iterator[str]) -> dict[str, Path]:
     if (data := Settings().data).is_relative_to(folder):
         barred.append(data.relative_to(folder).as_posix())
     prefixes = tuple(f"{name}/" for name in barred)
-    paths = ((name, folder / name) for name in names if not f"{name}/".startswith(prefixes))
+
+    @cache
+    def is_real(parent: str) -> bool:
+        """git still lists the files of a folder that has become a link."""
+        return (folder / parent).resolve() == folder / parent
+
+    wanted = (name for name in names if not f"{name}/".startswith(prefixes))
+    paths = ((name, folder / name) for name in wanted if is_real(name.rpartition("/")[0]))
     kept = ((name, path) for name, path in paths if path.is_file() or path.is_symlink())
     return dict(islice(kept, MAX_FILES + 1))
 
