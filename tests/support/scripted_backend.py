@@ -125,6 +125,11 @@ class Scripted:
             fidelity=self.opening.fidelity,
             cores=120,
             host_memory_bytes=2**30,
+            dram_bytes=2**35,
+            dram_banks=8,
+            l1_bytes=1_400_000,
+            dram_alignment=64,
+            l1_alignment=16,
             mesh=(1, int(os.environ.get("TT_SCRIPT_CHIPS", 1))),
             cluster=os.environ.get("TT_SCRIPT_CLUSTER"),
         )

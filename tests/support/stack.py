@@ -120,13 +120,13 @@ class Stack:
 
 
 class Embedded(Stack):
-    def __init__(self, folder, *specs, **settings):
+    def __init__(self, folder, *specs, flags=(), prefix=(), **settings):
         super().__init__(folder, **settings)
-        self.specs = specs
+        self.specs, self.flags, self.prefix = specs, flags, prefix
 
     def start(self):
         devices = [word for spec in self.specs for word in ("--device", spec)]
-        self.process = self.spawn("up", "--port", 0, *devices)
+        self.process = self.spawn("up", "--port", 0, *devices, *self.flags, prefix=self.prefix)
         settings = Settings(data=self.settings["data"])
         self.url = self.await_start(self.process, lambda: running_url(settings), "ttbench up")
         self.token = settings.token_file.read_text().strip()

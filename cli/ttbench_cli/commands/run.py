@@ -58,7 +58,12 @@ def run(
 
     if argv[0].endswith(".whl"):
         raise InvalidInput(f"its pattern matches several wheels, such as {argv[0]}", field="--with")
-    given = {"device": device, "runtime": runtime, "name": name, "timeout": timeout}
+    given: dict[str, object] = {
+        "device": device,
+        "runtime": runtime,
+        "name": name,
+        "timeout": timeout,
+    }
     given |= {"priority": priority, "label": parse_pairs(label), "env": parse_pairs(env, "--env")}
     given |= {"setup": setup, "with": with_, "lower": lower, "higher": higher}
     flags = sources.read_flags(Path(), {k: v for k, v in given.items() if v is not None})

@@ -240,9 +240,11 @@ class SandboxedExecutor(SourceRunner):
             cause = fault.cause if isinstance(fault, ExecutorFailed) else "its reply is malformed"
             error = f"the executor was stopped, as {excess}" if excess else cause
             raise ExecutorFailed(error, final=True) from None
-        software = {key: text for key, text in checked.software.items() if key in _OF_A_CASE}
-        error = None if checked.verified else checked.error or "it gave no reason"
-        return Outcome(**dict(checked) | {"software": software, "error": error})
+        checked.software = {
+            key: text for key, text in checked.software.items() if key in _OF_A_CASE
+        }
+        checked.error = None if checked.verified else checked.error or "it gave no reason"
+        return Outcome(**checked.model_dump())
 
     def _start(self, space: Workspace, build: Build) -> ExecutorClient:
         self._stop()

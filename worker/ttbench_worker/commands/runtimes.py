@@ -59,9 +59,11 @@ class Runtime:
         self._facts = facts = _ask(python, self.inherited)
         self._stamp = _stamp(facts)
         self.version, self.scripts = facts.version, Path(facts.scripts)
-        self.packages = {canonicalize_name(name): each for name, each in facts.packages.items()}
+        self.packages = {str(canonicalize_name(n)): each for n, each in facts.packages.items()}
         self.ttnn = Path(facts.ttnn) if facts.ttnn else None
-        self.build = self.ttnn and notes and builds.read_build(self.ttnn, self.inherited, notes)
+        self.build = None
+        if self.ttnn and notes:
+            self.build = builds.read_build(self.ttnn, self.inherited, notes)
         self.digest = content_digest([vars(facts), self.build and self.build.digest])[:16]
         self.short_version = ".".join(facts.version.split(".")[:2])
         self.site = Path(f"lib/python{self.short_version}/site-packages")
@@ -81,8 +83,8 @@ class Runtime:
     def files(self) -> list[Path]:
         """What it needs to read. A path that holds the worker's home folder is left out."""
         paths = [*python_files(self._facts.prefixes), *map(Path, self._facts.paths)]
-        if self.ttnn:
-            paths.append(environment.metal_root(self.ttnn))
+        if self.ttnn and ((root := environment.metal_root(self.ttnn)) / "tt_metal").is_dir():
+            paths.append(root)
         home = Path.home().resolve()
         return [p for p in paths if p.is_absolute() and not home.is_relative_to(p.resolve())]
 

@@ -86,7 +86,7 @@ def _is_exact(versions: SpecifierSet) -> bool:
 
 
 def _has(runtime: Runtime, name: str, versions: SpecifierSet) -> bool:
-    installed = runtime.packages.get(canonicalize_name(name))
+    installed = runtime.packages.get(name)
     try:
         return installed is not None and versions.contains(installed, prereleases=True)
     except ValueError:  # a system's package may have a version that is no standard one
