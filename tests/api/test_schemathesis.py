@@ -16,7 +16,7 @@ include-operation-id = "job_events"
 parameters = { "path.id" = 1 }
 
 [[operations]]
-include-operation-id = ["change_user", "add_token", "revoke_token", "revoke_tokens"]
+include-operation-id = ["change_user", "disable_user", "add_token", "revoke_token", "revoke_tokens"]
 parameters = { "path.name" = "bob" }
 """
 
