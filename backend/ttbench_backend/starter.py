@@ -14,10 +14,10 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
-from threading import Thread
+from threading import Event, Thread
 from typing import Any, NoReturn
 
+_GROUP_POLL_S = 0.02
 _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 4, 36
 # From libseccomp's header.
 _ALLOW, _FAIL_WITH, _MASKED_EQUAL, _KEEP_SPECULATION = 0x7FFF0000, 0x00050000, 7, 7
@@ -72,7 +72,7 @@ def _prepare(plan: dict[str, Any]) -> list[int]:
     return [os.open(folder, os.O_RDONLY) for folder in ("/proc", "/dev/shm")]
 
 
-def _run(plan: dict[str, Any], groups: list[int]) -> dict[str, Any]:
+def _run(plan: dict[str, Any], groups: list[int], stopping: Event) -> dict[str, Any]:
     began = time.perf_counter()
     try:
         command = subprocess.Popen(
@@ -92,10 +92,33 @@ def _run(plan: dict[str, Any], groups: list[int]) -> dict[str, Any]:
     groups.append(command.pid)
     while (ended := os.wait())[0] != command.pid:  # orphans end here too
         pass
-    return {"status": os.waitstatus_to_exitcode(ended[1]), "seconds": time.perf_counter() - began}
+    seconds = time.perf_counter() - began
+    # A script may die of a signal at once, while the program that it started closes the chip.
+    while (has_children := _reap()) and stopping.is_set() and _signal(command.pid, 0):
+        time.sleep(_GROUP_POLL_S)
+    status = os.waitstatus_to_exitcode(ended[1])
+    return {"status": status, "seconds": seconds, "left_processes": has_children}
 
 
-def _pass_signals_on(worker: socket.socket, groups: list[int]) -> NoReturn:
+def _reap() -> bool:
+    """Whether any process is left."""
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return False
+    return True
+
+
+def _signal(group: int, number: int) -> bool:
+    try:
+        os.killpg(group, number)
+    except OSError:
+        return False
+    return True
+
+
+def _pass_signals_on(worker: socket.socket, groups: list[int], stopping: Event) -> NoReturn:
     """The worker's hanging up, however it comes, ends the command."""
     number = b"\0"
     while number:
@@ -103,9 +126,9 @@ def _pass_signals_on(worker: socket.socket, groups: list[int]) -> NoReturn:
             number = worker.recv(1)
         except OSError:
             number = b""
+        stopping.set()
         for group in groups:
-            with suppress(OSError):
-                os.killpg(group, number[0] if number else signal.SIGKILL)
+            _signal(group, number[0] if number else signal.SIGKILL)
     os._exit(0)
 
 
@@ -115,8 +138,9 @@ def main() -> None:
         plan = json.loads(lines.readline())
     socket.send_fds(worker, [b"!"], _prepare(plan))
     groups: list[int] = []
-    Thread(target=_pass_signals_on, args=(worker, groups)).start()
-    worker.sendall(json.dumps(_run(plan, groups)).encode() + b"\n")
+    stopping = Event()
+    Thread(target=_pass_signals_on, args=(worker, groups, stopping)).start()
+    worker.sendall(json.dumps(_run(plan, groups, stopping)).encode() + b"\n")
 
 
 if __name__ == "__main__":

@@ -102,8 +102,8 @@ def test_a_detached_job_is_followed_later_and_its_spec_can_be_submitted(stack, t
 def test_a_setup_runs_once_and_each_case_gets_a_fresh_copy(stack, tmp_path):
     def cases(text):
         files = stack.client.upload(write_files(tmp_path, {"in": text}))
-        source = {"files": files, "setup": ["echo >> $TTBENCH_CACHE/builds", "cp in built"]}
-        argv = ["sh", "-c", "cat built; wc -l < $TTBENCH_CACHE/builds; echo spoilt > built"]
+        source = {"files": files, "setup": ["echo >> $TTBENCH_CACHE/builds", "cp in ~/built"]}
+        argv = ["sh", "-c", "cat ~/built; wc -l < $TTBENCH_CACHE/builds; echo spoilt > ~/built"]
         both = [{"name": name, "argv": argv} for name in "ab"]
         return run(stack.client, "", source=source, cases=both)[1].split()
 
@@ -198,7 +198,23 @@ def test_nan_and_a_new_unit_are_warned_of(stack):
 def test_a_cache_past_its_quota_is_emptied(stack):
     bob = Client(stack.url, stack.client.add_user("bob", commands=True).token)
     add = "ls $TTBENCH_CACHE; head -c 10M /dev/zero > $TTBENCH_CACHE/"
-    assert [run(bob, add + name)[1] for name in "abc"] == ["", "a\n", ""]
+    jobs, listings = zip(*(run(bob, add + name) for name in "abc"), strict=True)
+    assert listings == ("", "a\n", "") and "was emptied" in bob.log(jobs[-1].id)
+
+
+@pytest.mark.parametrize(
+    ("name", "requires", "error"),
+    [
+        ("odd_", [], "is not a wheel"),
+        ("a", [f"a[{','.join(f'e{n}' for n in range(200))}]", *["numpy"] * 200], "dependencies"),
+        ("a", ["numpy>=" + "9" * 5000], "wheel"),
+    ],
+    ids=["its name", "its extras", "a version"],
+)
+def test_a_wheel_that_cannot_be_used_fails_its_job(stack, tmp_path, name, requires, error):
+    wheel = stack.client.upload_wheel(make_wheel(tmp_path, name, requires=requires))
+    job, _ = stack.run(command("true", source={"requirements": [wheel]}))
+    assert (job.state, job.attempts) == ("failed", 1) and error in job.error
 
 
 def test_with_no_sandbox_commands_are_refused_unless_the_operator_says_so(tmp_path):

@@ -171,6 +171,17 @@ def test_a_user_finds_their_own_cache_again_and_nothing_of_anothers(lab, tmp_pat
     search = f"find /ttbench /tmp /dev -name '{mark}*' | sort"
     assert run(bob, search)[1] == ""
     assert run(ann, search)[1].split() == [f"/ttbench/{at}/{mark}" for at in ("cache", "kernels")]
+    run(lab.client, f"touch $TTBENCH_CACHE/{mark}-of-the-admin")
+    again = lab.client.rerun(run(bob, search)[0].id)
+    assert not [piece for piece in lab.client.output(again.id) if piece.stream]
+
+
+def test_a_command_waits_while_another_process_holds_its_chip(lab):
+    lab.host.held_by(1, os.getpid())
+    job = lab.client.submit(command("true"))
+    until(lambda: f"held by process {os.getpid()}" in lab.client.log(job.id), "it to give way")
+    lab.host.held_by(1)
+    assert lab.client.wait(job.id).state == "succeeded"
 
 
 def test_the_host_sees_an_unprivileged_account_and_no_process_outlives_its_job(lab):
@@ -187,8 +198,9 @@ def test_the_host_sees_an_unprivileged_account_and_no_process_outlives_its_job(l
 
 
 def test_cancelling_lets_the_command_close_its_chip(lab):
-    script = "import time\ntry: print('open'); time.sleep(300)\nfinally: print('closed')"
-    job = lab.client.submit(command(["python", "-c", script]))
+    inner = "import time\ntry: print('open'); time.sleep(300)\nfinally: time.sleep(0.5); print('closed')"  # noqa: E501
+    outer = "import os, subprocess, sys; subprocess.Popen(['python', '-c', sys.argv[1]]); os.wait()"
+    job = lab.client.submit(command(["python", "-c", outer, inner]))
     until(lambda: "open\n" in lab.client.log(job.id), "the command to start")
     lab.client.cancel(job.id)
     assert lab.client.wait(job.id).state == "cancelled"
@@ -203,6 +215,7 @@ HOGS = {
 }
 HIDDEN_HOGS = [
     ("MiB of memory", "[open(f'/dev/shm/{n}', 'wb').write(bytes(50 << 20)) for n in range(14)]"),
+    ("MiB of memory", "[os.write(os.memfd_create(''), bytes(50 << 20)) for _ in range(14)]"),
     ("MiB of disk", "held = [tempfile.TemporaryFile() for _ in range(4)]\n"
         "for file in held: file.write(bytes(40 << 20))"),
 ]  # fmt: skip
@@ -213,7 +226,9 @@ def test_each_hog_fails_only_its_own_job(lab):
     neighbour = lab.client.submit(command(f"{' '.join(waiting)}; true", device="cpu"))
     (process,) = until(lambda: processes_with(waiting[1]), "the neighbour to start")
     worker = lab.worker
-    hidden = [(cap, f"import tempfile, time\n{code}\ntime.sleep(99)") for cap, code in HIDDEN_HOGS]
+    hidden = [
+        (cap, f"import os, tempfile, time\n{code}\ntime.sleep(99)") for cap, code in HIDDEN_HOGS
+    ]
     for cap, script in [*HOGS.items(), *hidden]:
         job = lab.client.wait(lab.client.submit(command(["python", "-c", script])).id)
         assert (job.state, job.attempts) == ("failed", 1) and cap in job.error, job.error

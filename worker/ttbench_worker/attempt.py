@@ -123,7 +123,7 @@ class Attempt:
             self._record(number, case, outcome, began, crashed=True)
             return "it needs a probe"
         if isinstance(outcome, CommandOutcome) and outcome.needs_probe:
-            self._suspect(f"a command of job {self.claim.job_id} failed")
+            self._suspect(f"a command of job {self.claim.job_id} did not end cleanly")
             self._record(number, case, outcome, began)
             return "it needs a probe"
         self._record(number, case, outcome, began)

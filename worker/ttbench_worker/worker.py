@@ -14,6 +14,7 @@ from ttbench_store.devices import reservations
 from ttbench_store.workers import Registration
 from ttbench_worker.attempt import Attempt
 from ttbench_worker.commands.host import CommandHost
+from ttbench_worker.commands.output import LiveOutput
 from ttbench_worker.commands.runners import CommandRunner, SandboxedExecutor, SourceRunner
 from ttbench_worker.executor.supervisor import ExecutorSupervisor
 from ttbench_worker.health import Health
@@ -134,7 +135,8 @@ class Worker:
             return None
         assert self._commands is not None  # or it would not serve that job's lane
         runner = CommandRunner if claim.kind == "command" else SandboxedExecutor
-        return runner(self._commands, self._store, claim, self._runtimes[claim.runtime])
+        output = LiveOutput(self._store, claim, self._commands.owner)
+        return runner(self._commands, self._store, claim, self._runtimes[claim.runtime], output)
 
     def _maintain(self) -> bool:
         """Close or probe the device as its state asks. True if a probe may have made it ready."""

@@ -82,6 +82,13 @@ class Manifest(BaseModel):
         for one, following in zip(self.files, self.files[1:], strict=False):
             if f"{following.path}/".startswith(f"{one.path}/"):
                 raise ValueError(f"{one.path!r} is listed twice, or as both a file and a folder")
+        folders = {""}
+        for file in self.files:
+            path = file.path
+            while (path := path.rpartition("/")[0]) not in folders:
+                folders.add(path)
+            if len(folders) > MAX_FILES:
+                raise ValueError(f"there are more than {MAX_FILES:,} folders, which is the limit")
         return self
 
 

@@ -175,3 +175,9 @@ def test_a_requirement_is_a_name_and_version_or_an_uploaded_wheel(text):
 def test_a_requirement_is_no_url_path_option_or_archive(text):
     with pytest.raises(ValueError, match="give a name with an optional version"):
         check_requirement(text)
+
+
+def test_deep_paths_cannot_make_more_folders_than_there_may_be_files():
+    files = [{"path": f"{number}/" + "a/" * 62 + "b"} for number in range(1600)]
+    with pytest.raises(InvalidInput, match="100,000 folders"):
+        read_manifest(json.dumps({"files": files}).encode())

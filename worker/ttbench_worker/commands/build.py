@@ -7,6 +7,7 @@ install ttnn again. Each is made in the job's own folder, and joins the user's c
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import mkdtemp
@@ -26,17 +27,27 @@ from ttbench_worker.errors import BuildFailed
 
 _PIP = [sys.executable, "-I", "-m", "pip", "--disable-pip-version-check", "--no-input", "--quiet"]
 _LINK = 'mkdir -p "$(dirname "$2")" && ln -sfn "$1" "$2"'
-_MAX_SOFTWARE = 256
+_MAX_SOFTWARE = 8000
+_TREE = ("work", "env", "home")
 
 
 class Build:
     def __init__(
-        self, space: Workspace, store: RetryingStore, uploader: str, source: Source, deadline: float
+        self,
+        space: Workspace,
+        store: RetryingStore,
+        uploader: str,
+        source: Source,
+        timeout_s: float,
     ) -> None:
         """Raises `BuildFailed`, `Interrupted`, or the `OSError` of a disk."""
-        self._space, self._source, self._files = space, source, SourceFiles(space, store, uploader)
-        self._deadline, self._runtime = deadline, space.runtime
-        self._tree = space.scratch / "tree"  # it holds the places `work` and `env`
+        self.space, self._source, self._files = (
+            space,
+            source,
+            SourceFiles(space, store, uploader, timeout_s),
+        )
+        self._deadline, self._runtime = time.monotonic() + timeout_s, space.runtime
+        self._tree = space.scratch / "tree"  # it holds the places in `_TREE`
         self._built: Path | None = None
         self._fetched = f"wheels-{self._runtime.short_version}"  # an entry of the cache
         space.keep("cache", "cache")
@@ -65,42 +76,46 @@ class Build:
             "ttnn": str(ttnn.version) if ttnn else runtime.packages.get("ttnn"),
             "ttnn_digest": ttnn.digest[:16] if ttnn else runtime.build and runtime.build.digest,
             "sfpi": self._compiler and self._compiler[1],
-            "sandbox": None if self._space.host.sandbox else "none",
+            "sandbox": None if self.space.host.sandbox else "none",
         }
         return {key: value for key, value in found.items() if value}
 
-    def fresh_copy(self) -> Path:
-        """Give the next command its own `work` and `env`. Returns its output folder."""
+    def fresh_copy(self) -> None:
+        """Give the next command the files as they were built."""
         remove(self._tree)
         if self._built is None:
             self._write_tree(self._source.files)
         elif subprocess.run(["cp", "-a", self._built, self._tree], capture_output=True).returncode:
             raise BuildFailed("what the setup left cannot be copied: is all of it readable?")
         self._show_tree()
+
+    def empty_output(self) -> Path:
         remove(out := self._tree / "work" / OUT_FOLDER)
-        return self._space.folder(out)
+        return self.space.folder(out)
 
     def _write_tree(self, manifest: str | None) -> None:
-        space, env = self._space, self._tree / "env"
+        space, env = self.space, self._tree / "env"
         self._files.write(manifest, self._tree / "work")
         self._runtime.write_environment(env, space.root / "env", space.root / "packages")
+        space.folder(self._tree / "home")
         for folder, _, _ in os.walk(env):
             space.folder(Path(folder))
         self._show_tree()
 
     def _show_tree(self) -> None:
-        for name in ("work", "env"):
-            self._space.place(name, self._tree / name, writable=True)
+        for name in _TREE:
+            self.space.place(name, self._tree / name, writable=True)
 
     def _step(self, what: str, argv: Sequence[str]) -> None:
-        if error := self._space.run(argv, self._space.environment(), self._deadline).error:
+        if error := self.space.run_build_step(argv, self._deadline).error:
             raise BuildFailed(f"{what} {error}")
 
     def _set_up(self) -> None:
-        space, steps = self._space, self._source.setup
+        space, steps = self.space, self._source.setup
         entry = f"setup-{content_digest([self.packages, self._digest])[:20]}"
         if not (built := space.cache.use(entry)).exists():
             self.fresh_copy()
+            self.empty_output()
             for number, step in enumerate(steps, 1):
                 space.output.note(f"setup: {step}")
                 self._step(f"step {number} of the setup", ["sh", "-ec", step])
@@ -113,16 +128,16 @@ class Build:
         named = [text for text in self._source.requirements if not text.startswith(WHEEL_PREFIX)]
         uploaded = []
         for manifest in dict.fromkeys(self._source.wheels):
-            (file,) = self._files.write(manifest, folder := self._space.scratch / manifest)
+            (file,) = self._files.write(manifest, folder := self.space.scratch / manifest)
             uploaded.append(folder / file.path)
         if not (named or uploaded):
             return []
-        kept = self._space.cache.use(self._fetched)
+        kept = self.space.cache.use(self._fetched)
         return wheels.choose(named, uploaded, self._runtime, kept, self._fetch)
 
     def _fetch(self, requirement: str) -> Path:
         """This is the only step outside the sandbox, as it needs the index."""
-        space, folder = self._space, Path(mkdtemp(dir=self._space.scratch))
+        space, folder = self.space, Path(mkdtemp(dir=self.space.scratch))
         space.output.note(f"fetching {requirement}")
         argv = [*_PIP, "--python", self._runtime.python, "download", "--no-deps"]
         argv += ["--only-binary", ":all:", "--dest", str(folder), requirement]
@@ -154,13 +169,13 @@ class Build:
         named, runtime = self._ttnn.sfpi, self._runtime
         chosen = choose_compiler(named, runtime.ttnn and metal_root(runtime.ttnn))
         if chosen and named and chosen[1] != named:
-            self._space.output.note(
+            self.space.output.note(
                 f"{self._ttnn} names SFPI {named}, which this host lacks, so {chosen[1]} is used"
             )
         return chosen
 
     def _install(self) -> None:
-        space, entry = self._space, f"packages-{self.packages}"
+        space, entry = self.space, f"packages-{self.packages}"
         if not (installed := space.cache.use(entry)).exists():
             space.output.note(f"installing {', '.join(map(str, self._wheels))}")
             self._write_tree(None)

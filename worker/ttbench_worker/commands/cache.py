@@ -4,15 +4,17 @@ Each is an entry: a folder, beside a file that holds its size. The workers of a 
 a job locks the files of those that it uses, and only an entry that nobody has locked is evicted.
 """
 
+import errno
 import fcntl
 import os
 import subprocess
-from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO
 
 from ttbench_worker.commands.caps import size_of
+
+_EVICTED = "evicted.txt"
 
 
 class UserCache:
@@ -41,15 +43,25 @@ class UserCache:
 
     def publish(self, name: str, finished: Path) -> None:
         """Move a build in, whole or not at all. If another worker was first, its build stays."""
-        os.sync()  # or a power cut could leave the name without the contents
+        entry = self.use(name, changes=True)
+        # Or a power cut could leave the name without the contents.
+        subprocess.run(["sync", "--file-system", finished], stderr=subprocess.DEVNULL)
         try:
-            finished.rename(entry := self.use(name, changes=True))
+            finished.rename(entry)
         except OSError:
             if not entry.exists():
                 raise
 
-    def close(self, trash: Path) -> Iterator[str]:
-        """Evict the entries that were used longest ago until the rest fit, and name them."""
+    def take_evicted(self) -> list[str]:
+        """The entries that were evicted since this was last asked."""
+        with suppress(FileNotFoundError):
+            names = (file := self._folder / _EVICTED).read_text().split()
+            file.unlink()
+            return names
+        return []
+
+    def close(self, trash: Path) -> None:
+        """Move the entries that were used longest ago to `trash`, until the rest fit."""
         with self._locks:
             for name in self._changed:
                 size = min(size_of([self._folder / name], self._max_bytes), self._max_bytes + 1)
@@ -59,8 +71,6 @@ class UserCache:
             with self._note(name) as note:
                 if kept + _noted(note) <= self._max_bytes or not self._evict(name, note, trash):
                     kept += _noted(note)
-                else:
-                    yield name
 
     def _evict(self, name: str, note: IO[bytes], trash: Path) -> bool:
         try:
@@ -68,8 +78,11 @@ class UserCache:
         except BlockingIOError:
             return False
         if os.fstat(note.fileno()).st_nlink:
+            trash.mkdir(mode=0o700, parents=True, exist_ok=True)
             with suppress(FileNotFoundError):
                 (self._folder / name).rename(trash / name)
+            with (self._folder / _EVICTED).open("a") as evicted:
+                print(name, file=evicted)
             (self._folder / f"{name}.size").unlink()
         return True
 
@@ -97,4 +110,4 @@ def remove(path: Path) -> None:
         if not path.is_symlink():
             subprocess.run(["chmod", "-R", "u+rwX", "--", path], stderr=subprocess.DEVNULL)
         if subprocess.run(["rm", "-rf", "--", path], stderr=subprocess.DEVNULL).returncode:
-            raise OSError(f"cannot delete {path.name}")
+            raise OSError(errno.ENOTEMPTY, f"{path.name} cannot be deleted")

@@ -8,12 +8,18 @@ import math
 import os
 import re
 import resource
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
+import psutil
+
 from ttbench import disks
+
+DISK_FULL = "the worker's disk is full"
 
 _PAGE_BYTES = resource.getpagesize()
 _LEAST_FILE_BYTES = 16 << 10  # ext4 has one inode for this much, so countless empty files count too
@@ -36,7 +42,8 @@ class Watch:
     def __init__(self, caps: Caps, folders: Sequence[Path], kept_bytes: int) -> None:
         """`folders` are those that it can write, which earlier jobs left `kept_bytes` in."""
         self._caps, self._folders, self._kept = caps, folders, kept_bytes
-        self._disk_used, self._written = _disk_used(folders[0]), 0.0
+        self._written = _Estimate(lambda: _disk_used(folders[0]))
+        self._shared = _Estimate(lambda: psutil.virtual_memory().shared)
 
     def excess(self, proc: int, shm: int) -> str | None:
         """Say which cap is passed. The arguments are the sandbox's own /proc and /dev/shm."""
@@ -44,29 +51,44 @@ class Watch:
         statuses = [_read(proc, f"{pid}/status") for pid in pids[: caps.processes + 1]]
         if max(len(pids), _total(statuses, "Threads")) > caps.processes:
             return f"it had more than {caps.processes:,} processes and threads"
-        shared = os.fstatvfs(shm)
-        in_files = (shared.f_blocks - shared.f_bfree) * shared.f_frsize
-        in_files += (shared.f_files - shared.f_ffree) * _PAGE_BYTES
-        if _total(statuses, "VmRSS") * 1024 + in_files > caps.memory_bytes:
-            # Forks share most of their pages, and mapped files can be dropped.
-            shares = [_read(proc, f"{pid}/smaps_rollup") for pid in pids]
-            pairs = zip(shares, statuses, strict=True)
-            own = sum(_total([a], "Pss_Anon") or _total([b], "RssAnon") for a, b in pairs)
-            if own * 1024 + max(in_files, _total(shares, "Pss_Shmem") * 1024) > caps.memory_bytes:
-                return f"it took more than {caps.memory_bytes >> 20:,} MiB of memory"
-        return self._disk_excess(proc, pids)
-
-    def _disk_excess(self, proc: int, pids: Iterable[str]) -> str | None:
-        """All that the disk gains is taken for the command's, until that seems too much."""
-        before, self._disk_used = self._disk_used, _disk_used(self._folders[0])
-        self._written += max(self._disk_used - before, 0)
-        if self._written > (cap := self._caps.disk_bytes):
-            own = size_of(self._folders, self._kept + cap) + _deleted_bytes(proc, pids)
-            self._written = own - self._kept
-        if self._written > cap:
+        if self._takes_too_much_memory(proc, shm, dict(zip(pids, statuses, strict=True))):
+            return f"it took more than {caps.memory_bytes >> 20:,} MiB of memory"
+        if self._takes_too_much_disk(proc, pids):
             least = f"each counts as at least {_LEAST_FILE_BYTES >> 10} KiB"
-            return f"its files took more than {cap >> 20:,} MiB of disk, where {least}"
-        return disks.lack_of_room(self._folders[0], "the worker")
+            return f"its files took more than {caps.disk_bytes >> 20:,} MiB of disk, where {least}"
+        return disks.lack_of_room(self._folders[0], "the worker") and DISK_FULL
+
+    def _takes_too_much_memory(self, proc: int, shm: int, statuses: Mapping[str, str]) -> bool:
+        files, cap = os.fstatvfs(shm), self._caps.memory_bytes
+        inodes = (files.f_files - files.f_ffree) * _PAGE_BYTES
+        if _total(statuses.values(), "VmRSS") * 1024 + self._shared.update() + inodes <= cap:
+            return False
+        # Forks share most of their pages, and mapped files can be dropped.
+        shares = {pid: _read(proc, f"{pid}/smaps_rollup") for pid in statuses}
+        own = (_total([shares[p]], "Pss_Anon") or _total([statuses[p]], "RssAnon") for p in shares)
+        unnamed = _deleted_bytes(proc, statuses)[_memory_device()]
+        self._shared.amount = (files.f_blocks - files.f_bfree) * files.f_frsize + unnamed
+        shared = max(self._shared.amount, _total(shares.values(), "Pss_Shmem") * 1024)
+        return sum(own) * 1024 + shared + inodes > cap
+
+    def _takes_too_much_disk(self, proc: int, pids: Iterable[str]) -> bool:
+        if self._written.update() > (cap := self._caps.disk_bytes):
+            unnamed = _deleted_bytes(proc, pids)[self._folders[0].stat().st_dev]
+            self._written.amount = size_of(self._folders, self._kept + cap) + unnamed - self._kept
+        return self._written.amount > cap
+
+
+class _Estimate:
+    """All that a figure of the host's gains is taken for the command's, until that is measured."""
+
+    def __init__(self, read: Callable[[], int]) -> None:
+        self._read, self._last = read, read()
+        self.amount = 0.0
+
+    def update(self) -> float:
+        before, self._last = self._last, self._read()
+        self.amount += max(self._last - before, 0)
+        return self.amount
 
 
 def size_of(folders: Iterable[Path], enough: float = math.inf) -> float:
@@ -96,8 +118,15 @@ def _disk_used(folder: Path) -> int:
     return (disk.f_blocks - disk.f_bfree) * disk.f_frsize + files * _LEAST_FILE_BYTES
 
 
-def _deleted_bytes(proc: int, pids: Iterable[str]) -> int:
-    """Of files that are open and have no name, as temporary ones often are."""
+@cache
+def _memory_device() -> int:
+    """Where the files of `memfd_create` are."""
+    with os.fdopen(os.memfd_create("probe")) as file:
+        return os.fstat(file.fileno()).st_dev
+
+
+def _deleted_bytes(proc: int, pids: Iterable[str]) -> Counter[int]:
+    """By device, of files that are open and have no name, as temporary ones often are."""
     sizes = {}
     for pid in pids:
         with suppress(OSError):
@@ -109,7 +138,10 @@ def _deleted_bytes(proc: int, pids: Iterable[str]) -> int:
                             sizes[file.st_dev, file.st_ino] = file.st_blocks * 512
             finally:
                 os.close(folder)
-    return sum(sizes.values())
+    totals = Counter[int]()
+    for (device, _), size in sizes.items():
+        totals[device] += size
+    return totals
 
 
 def _read(proc: int, name: str) -> str:

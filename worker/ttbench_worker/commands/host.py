@@ -37,10 +37,12 @@ class CommandHost:
         self.scratch = supervisor.folder / "scratch"
         self._users = settings.data / "users"
         self._runtimes: dict[str, Runtime] = {}
+        remove(self.scratch)  # a worker that was killed may have left the disk full
 
-    def user_folder(self, user: str) -> Path:
+    def user_folder(self, user: str, uploader: str | None) -> Path:
+        """An admin's rerun of another's code gets the cache of neither."""
         self._users.mkdir(mode=0o700, exist_ok=True)
-        return self._users / file_name(user)
+        return self._users / file_name(user if uploader == user else f"{user}, for {uploader}")
 
     def runtime(self, name: str) -> Runtime:
         if name not in self._runtimes or self._runtimes[name].changed:

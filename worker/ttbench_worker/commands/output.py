@@ -5,9 +5,10 @@ import io
 import os
 import re
 import selectors
-import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from itertools import groupby
 from operator import itemgetter
 from threading import Event, Thread
@@ -19,19 +20,22 @@ from ttbench_store.database import RetryingStore
 
 MAX_CHARACTERS = 16 * 2**20  # of one job
 
-_STORE_EVERY_S = 0.25
+_STORE_EVERY_S = 0.2
 _PIECE_CHARACTERS = 2**16
 _MOST_TURNS = 16  # of the streams in one write. Past that, each stream's text is stored as one
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 class LiveOutput:
-    """Only one command's output is captured at a time, and notes are made between commands."""
+    """One thread reads and another stores, so a slow database never holds a command up.
+
+    Only one command's output is captured at a time, and notes are made between commands.
+    """
 
     def __init__(self, store: RetryingStore, claim: Claim, owner: tuple[int, int] | None) -> None:
         self._store, self._claim, self._owner = store, claim, owner
         self._stored = self._length = claim.log_length
-        self._pieces: list[tuple[str, str]] = []
+        self._pieces: deque[tuple[str, str]] = deque()
 
     @property
     def is_full(self) -> bool:
@@ -46,10 +50,11 @@ class LiveOutput:
         """A pipe for each stream. Leave only once nothing writes to them."""
         pipes, done = [os.pipe() for _ in streams], Event()
         readers = {reader: stream for (reader, _), stream in zip(pipes, streams, strict=True)}
-        pump = Thread(target=self._pump, args=(readers, done), daemon=True)
-        pump.start()
         with ExitStack() as cleanup:
-            cleanup.callback(pump.join)
+            cleanup.callback(self._flush)
+            for work in (partial(self._read, readers, done), partial(self._keep_storing, done)):
+                (thread := Thread(target=work, daemon=True)).start()
+                cleanup.callback(thread.join)
             cleanup.callback(done.set)
             for _, writer in pipes:
                 cleanup.callback(os.close, writer)
@@ -57,15 +62,13 @@ class LiveOutput:
                     os.fchown(writer, *self._owner)
             yield [writer for _, writer in pipes]
 
-    def _pump(self, readers: dict[int, str], done: Event) -> None:
-        stored_at = 0.0
+    def _read(self, readers: dict[int, str], done: Event) -> None:
         with ExitStack() as cleanup, selectors.DefaultSelector() as pipes:
             for reader in readers:
                 cleanup.callback(os.close, reader)
                 text = codecs.getincrementaldecoder("utf-8")("replace")
-                pipes.register(
-                    reader, selectors.EVENT_READ, io.IncrementalNewlineDecoder(text, True)
-                )
+                lines = io.IncrementalNewlineDecoder(text, translate=True)
+                pipes.register(reader, selectors.EVENT_READ, lines)
             while pipes.get_map():
                 ready = pipes.select(_STORE_EVERY_S)
                 if done.is_set() and (self.is_full or not pipes.select(0)):
@@ -74,11 +77,10 @@ class LiveOutput:
                     if not (data := os.read(key.fd, _PIECE_CHARACTERS)):
                         pipes.unregister(key.fd)
                     self._add(readers[key.fd], _COLOUR.sub("", key.data.decode(data, not data)))
-                is_due = time.monotonic() - stored_at >= _STORE_EVERY_S
-                if self._pieces and (is_due or self._length - self._stored >= _PIECE_CHARACTERS):
-                    self._flush()
-                    stored_at = time.monotonic()
-        self._flush()
+
+    def _keep_storing(self, done: Event) -> None:
+        while not done.wait(_STORE_EVERY_S):
+            self._flush()
 
     def _add(self, stream: str, text: str) -> None:
         if text and not self.is_full:
@@ -86,13 +88,18 @@ class LiveOutput:
             self._pieces.append((stream, text))
 
     def _flush(self) -> None:
-        pieces, self._pieces = _joined(self._pieces), []
-        if len(pieces) > _MOST_TURNS:
-            pieces = _joined(sorted(pieces, key=itemgetter(0)))
+        runs = _joined([self._pieces.popleft() for _ in range(len(self._pieces))])
+        if len(runs) > _MOST_TURNS:
+            runs = _joined(sorted(runs, key=itemgetter(0)))
+        pieces = [
+            (stream, text[start : start + _PIECE_CHARACTERS])
+            for stream, text in runs
+            for start in range(0, len(text), _PIECE_CHARACTERS)
+        ]
         if pieces:
             with suppress(ClaimLost):  # the heartbeat notices too, and stops the command
                 self._store.write(attempts.add_output, self._claim, self._stored, pieces)
-            self._stored = self._length
+            self._stored += sum(len(text) for _, text in pieces)
 
 
 def _joined(pieces: list[tuple[str, str]]) -> list[tuple[str, str]]:

@@ -61,6 +61,7 @@ class CommandProcess:
     def __init__(self, command: Command, confinement: Confinement | None) -> None:
         self.returncode: int | None = None
         self.seconds: float | None = None
+        self.left_processes = False  # which were killed when it ended
         self.errno: int | None = None  # why it did not start
         self.excess: str | None = None  # the cap that it was killed for
         self.deadline = math.inf  # it is killed then, even if its caller is held up
@@ -150,6 +151,7 @@ class CommandProcess:
         finally:
             self._end_all()
             self.errno, self.seconds = report.get("errno"), report.get("seconds")
+            self.left_processes = report.get("left_processes", False)
             self.returncode = report.get("status", 127 if self.errno else -signal.SIGKILL)
             self._ended.set()
 

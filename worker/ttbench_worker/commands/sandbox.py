@@ -6,7 +6,8 @@ process, which applies `DENIED_CALLS` and the limits before it starts the comman
 
 Whoever calls it keeps two rules. No mount lies beneath a writable one that a command has already
 used, since bubblewrap would follow a link there. And the worker opens nothing that a command can
-write until all the command's processes have ended, and then follows no link.
+write until all the command's processes have ended, and then follows no link. Before that, it only
+adds up the sizes in its folders.
 """
 
 import errno
@@ -16,7 +17,7 @@ import shutil
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ttbench_worker.errors import NoSandbox
 
@@ -32,17 +33,26 @@ _FLAGS = {"read": "--ro-bind", "write": "--bind", "device": "--dev-bind"}
 _CLONE_NEWUSER = 0x10000000
 _AF_VSOCK = 40
 
-# Each is a system call, the error that it gives, and a mask and value for its first argument.
+
+class Denied(NamedTuple):
+    call: str
+    error: int
+    mask: int = 0  # with one, only where these bits of the first argument have that value
+    value: int = 0
+
+
 DENIED_CALLS = [
     # The worker's keyring may hold credentials, and no namespace hides it.
-    *((name, errno.ENOSYS, 0, 0) for name in ("add_key", "keyctl", "request_key")),
+    *(Denied(name, errno.ENOSYS) for name in ("add_key", "keyctl", "request_key")),
+    # System V objects hold memory that belongs to no process, so no cap would count it.
+    *(Denied(name, errno.ENOSYS) for name in ("shmget", "msgget", "semget")),
     # These reach the host's log or its hypervisor, or are the usual ways into a kernel's bugs.
-    *((name, errno.EPERM, 0, 0) for name in ("syslog", "bpf", "userfaultfd", "io_uring_setup")),
-    ("socket", errno.EAFNOSUPPORT, 0xFFFFFFFF, _AF_VSOCK),
+    *(Denied(name, errno.EPERM) for name in ("syslog", "bpf", "userfaultfd", "io_uring_setup")),
+    Denied("socket", errno.EAFNOSUPPORT, 0xFFFFFFFF, _AF_VSOCK),
     # In a user namespace of its own, a command could mount things. A filter cannot read clone3's
     # flags, and the C library falls back to clone without it.
-    *((name, errno.EPERM, _CLONE_NEWUSER, _CLONE_NEWUSER) for name in ("unshare", "clone")),
-    ("clone3", errno.ENOSYS, 0, 0),
+    *(Denied(name, errno.EPERM, _CLONE_NEWUSER, _CLONE_NEWUSER) for name in ("unshare", "clone")),
+    Denied("clone3", errno.ENOSYS),
 ]
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -19,7 +20,10 @@ _FETCHED_AT_ONCE = 16 << 20
 
 
 class SourceFiles:
-    def __init__(self, space: Workspace, store: RetryingStore, uploader: str) -> None:
+    def __init__(
+        self, space: Workspace, store: RetryingStore, uploader: str, timeout_s: float
+    ) -> None:
+        self._timeout_s = timeout_s
         self._space, self._store, self._uploader = space, store, uploader
         self._chunks = space.cache.use(_ENTRY)
         self._chunks.mkdir(exist_ok=True)
@@ -31,11 +35,12 @@ class SourceFiles:
             return []
         try:
             listed = self._store.read(files.read_manifest, self._uploader, manifest)
-            self._fetch_missing(listed)
+            self._fetch_missing(listed, deadline := time.monotonic() + self._timeout_s)
             parents = {Path(name) for name in {file.path.rpartition("/")[0] for file in listed}}
             for each in sorted(parents.union(*(parent.parents for parent in parents))):
                 self._space.folder(folder / each)
             for file in sorted(listed, key=lambda file: file.link is not None):
+                self._space.check(deadline)
                 self._write_file(file, f"{folder}/{file.path}")
         except NotFound as error:
             raise BuildFailed(str(error)) from None
@@ -58,13 +63,14 @@ class SourceFiles:
                 return data
         return self._fetch([digest])[digest]
 
-    def _fetch_missing(self, listed: Sequence[StoredFile]) -> None:
+    def _fetch_missing(self, listed: Sequence[StoredFile], deadline: float) -> None:
         present = set(os.listdir(self._chunks))  # noqa: PTH208 - names alone are far quicker
         sizes = {d: min(f.size, CHUNK_BYTES) for f in listed for d in f.chunks if d not in present}
         batch, size = [], 0
         for number, (digest, at_most) in enumerate(sizes.items(), 1):
             batch.append(digest)
             if (size := size + at_most) >= _FETCHED_AT_ONCE or number == len(sizes):
+                self._space.check(deadline)
                 self._fetch(batch)
                 batch, size = [], 0
 

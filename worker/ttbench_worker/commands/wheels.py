@@ -23,7 +23,7 @@ from packaging.version import Version
 from ttbench_worker.commands.runtimes import Runtime
 from ttbench_worker.errors import BuildFailed
 
-_MAX_DEPENDENCIES = 5000
+_MAX_DEPENDENCIES = 20_000  # a wheel's count again for each of its extras that is asked for
 _MAX_READ_BYTES = 16 << 20  # of a wheel's list of files
 _MAX_TEXT_BYTES = 1 << 20
 # All that pip is ever given. It could take anything else for a path, a URL or an option.
@@ -59,9 +59,8 @@ def choose(
     own, allowed = set(chosen), defaultdict[str, SpecifierSet](SpecifierSet)
     followed: set[tuple[str, str]] = set()
     waiting = deque((Requirement(text), True) for text in [*requirements, *own])
-    for _ in range(_MAX_DEPENDENCIES):
-        if not waiting:
-            return sorted(chosen.values(), key=str)
+    considered = 0
+    while waiting:
         wanted, is_direct = waiting.popleft()
         name = canonicalize_name(wanted.name)
         versions = allowed[name] = allowed[name] & wanted.specifier
@@ -77,8 +76,10 @@ def choose(
         for extra in {"", *wanted.extras}:
             if (key := (chosen[name].digest, extra)) not in followed:
                 followed.add(key)
+                if (considered := considered + 1 + len(chosen[name].requires)) > _MAX_DEPENDENCIES:
+                    raise BuildFailed(f"the wheels list over {_MAX_DEPENDENCIES:,} dependencies")
                 waiting += ((each, False) for each in _dependencies(chosen[name], extra, runtime))
-    raise BuildFailed(f"the requirements have more than {_MAX_DEPENDENCIES:,} dependencies")
+    return sorted(chosen.values(), key=str)
 
 
 def _is_exact(versions: SpecifierSet) -> bool:
@@ -133,6 +134,7 @@ class _Bounded(io.BufferedReader):
 def read_wheel(path: Path) -> Wheel:
     try:
         name, version, _, _ = parse_wheel_filename(path.name)
+        canonicalize_name(name, validate=True)
         with _Bounded(io.FileIO(path)) as file, zipfile.ZipFile(file) as archive:
             facts = _contents(archive)
             file.seek(0)

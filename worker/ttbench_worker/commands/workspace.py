@@ -1,21 +1,20 @@
 """One job's folders on a worker, and running commands among them."""
 
-import logging
 import os
 import re
 import signal
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import mkdtemp
 
 from ttbench.models.files import OUT_FOLDER
 from ttbench_store.attempts import Claim
 from ttbench_worker.commands import host as hosts
 from ttbench_worker.commands.cache import UserCache, remove
-from ttbench_worker.commands.caps import Watch
+from ttbench_worker.commands.caps import DISK_FULL, Watch
 from ttbench_worker.commands.host import CommandHost
 from ttbench_worker.commands.output import MAX_CHARACTERS, LiveOutput
 from ttbench_worker.commands.process import Command, CommandProcess, Confinement
@@ -24,9 +23,7 @@ from ttbench_worker.devices import environment
 from ttbench_worker.devices.cores import allowed_cores, executor_cores
 from ttbench_worker.devices.device import file_name
 from ttbench_worker.doctor.compiler import system_compilers
-from ttbench_worker.errors import Interrupted
-
-log = logging.getLogger(__name__)
+from ttbench_worker.errors import BuildFailed, ExecutorFailed, Interrupted
 
 _POLL_S = 0.05
 _BRIEF_WAITS_S = (0.5, 0.5)
@@ -40,6 +37,7 @@ class Exit:
     status: int  # as a shell gives it
     seconds: float | None
     error: str | None  # it follows a subject, such as "the command"
+    left_processes: bool = False
 
 
 class Workspace:
@@ -57,10 +55,20 @@ class Workspace:
         remove(self.scratch)
         self.scratch.mkdir(mode=0o700, parents=True)
         self.root = ROOT if host.sandbox else self.scratch / "view"
-        self.cache = UserCache(host.user_folder(claim.user), host.settings.cache_bytes)
+        quota = host.settings.cache_bytes
+        self.cache = UserCache(host.user_folder(claim.user, claim.uploader), quota)
         self.own_ttnn = False  # whether the place `packages` has one
         self._places: dict[str, Mount] = {}
         self._kept: set[str] = set()
+        if "cache" in self.cache.take_evicted():
+            output.note(f"$TTBENCH_CACHE was emptied, to keep within {quota >> 20:,} MiB")
+
+    def check(self, deadline: float) -> None:
+        """For long steps of the worker's own."""
+        if self._interrupted():
+            raise Interrupted("the job was stopped")
+        if time.monotonic() > deadline:
+            raise BuildFailed("getting its files ready took longer than the job's timeout")
 
     def folder(self, path: Path) -> Path:
         """Make it, for commands to own."""
@@ -127,15 +135,15 @@ class Workspace:
         passed: Sequence[int] = (),
     ) -> CommandProcess:
         """`output` has the descriptors for its stdout and its stderr, or one for both."""
-        temporary = self.folder(Path(mkdtemp(dir=self.scratch)))  # new, as mounts may lie in it
-        self.place("home", self.folder(self.scratch / "home"), writable=True)
+        remove(temporary := self.scratch / "tmp")  # mounts may lie in it, so it must be new
+        self.folder(temporary)
         if not self.host.sandbox:
             env = {"TMPDIR": str(temporary), **env}
             self._link_places()
         command = Command(
             argv=argv,
             env=env,
-            folder=self.root / ("work" if "work" in self._places else "home"),
+            folder=self.root / "work",
             stdout=output[0],
             stderr=output[-1],
             passed=passed,
@@ -143,23 +151,21 @@ class Workspace:
         )
         return CommandProcess(command, self._confinement(temporary, with_chip))
 
-    def run(
-        self,
-        argv: Sequence[str],
-        env: Mapping[str, str],
-        deadline: float,
-        *,
-        with_chip: bool = False,
-    ) -> Exit:
-        """Without the chip it is part of a build, and all that it prints goes to stderr."""
-        with self.output.capture(*["stdout"] * with_chip, "stderr") as pipes:
-            process = self.start(argv, env, pipes, with_chip=with_chip)
-            return self.finish(process, argv[0], deadline, with_chip=with_chip)
+    def run_build_step(self, argv: Sequence[str], deadline: float) -> Exit:
+        """All that it prints goes to stderr."""
+        with self.output.capture("stderr") as pipes:
+            process = self.start(argv, self.environment(), pipes, with_chip=False)
+            return self.finish(process, argv[0], deadline)
+
+    def run_on_chip(self, argv: Sequence[str], env: Mapping[str, str], deadline: float) -> Exit:
+        with self.output.capture("stdout", "stderr") as pipes:
+            process = self.start(argv, env, pipes, with_chip=True)
+            return self.finish(process, argv[0], deadline, with_chip=True)
 
     def finish(
         self, process: CommandProcess, program: str, deadline: float, *, with_chip: bool = False
     ) -> Exit:
-        """Wait for it, or stop it. Raises `Interrupted`."""
+        """Wait for it, or stop it. Raises `Interrupted`, or `ExecutorFailed` to try it again."""
         stopped_for = None
         try:
             while stopped_for is None and process.wait(_POLL_S) is None:
@@ -171,16 +177,19 @@ class Workspace:
                     break
         finally:
             process.stop(self.host.supervisor.stop_waits_s if with_chip else _BRIEF_WAITS_S)
+        if process.excess == DISK_FULL:  # which may be another job's doing
+            raise ExecutorFailed(DISK_FULL)
         if self.output.is_full:
             stopped_for = f"the job printed more than {MAX_CHARACTERS:,} characters"
         return _exit(process, program, process.excess or stopped_for)
 
     def close(self) -> None:
-        if self.host.device.kind == "card":
-            hosts.release_pages(self.host.device)
-        for entry in self.cache.close(Path(mkdtemp(dir=self.scratch))):
-            log.info("evicted %s from the cache of %s", entry, self._user)
-        remove(self.scratch)
+        with ExitStack() as steps:  # each is done, whatever the others raise
+            steps.callback(remove, self.scratch)
+            steps.callback(self.cache.close, trash=self.scratch)
+            if self.host.device.kind == "card":
+                steps.callback(hosts.release_pages, self.host.device)
+            remove(self.scratch)  # first, as the rest may need room
 
     def _link_places(self) -> None:
         remove(self.root)
@@ -216,4 +225,4 @@ def _exit(process: CommandProcess, program: str, stopped_for: str | None) -> Exi
     status = 128 - status if status < 0 else status
     if stopped_for:
         return Exit(status or 1, None, f"was stopped, as {stopped_for}")
-    return Exit(status, process.seconds, error)
+    return Exit(status, process.seconds, error, process.left_processes)

@@ -257,7 +257,7 @@ class ExecutorClient:
         try:
             reply = self._exchange(vars(opening), {}, timeout_s, watch)
         except TimeoutError:
-            if holder := self._other_holder():
+            if holder := other_holder(self._device, self.process.pid):
                 raise DeviceBusy(f"{self._device.name} is held by {holder}") from None
             self._fail(f"{self._device.name} did not open within {timeout_s:g} s")
         if "error" in reply:
@@ -356,12 +356,13 @@ class ExecutorClient:
         lists = [chip.holders() for chip in sysfs.chips() if chip.address in self._device.chips]
         return not lists or any(pids is None or {pid, 0} & set(pids) for pids in lists)
 
-    def _other_holder(self) -> str | None:
-        for chip in sysfs.chips():
-            for pid in (chip.holders() or []) if chip.address in self._device.chips else []:
-                if pid != self.process.pid and sysfs.process_name(pid) not in _MONITORS:
-                    return sysfs.describe_process(pid)
-        return None
+
+def other_holder(device: Device, own_pid: int | None = None) -> str | None:
+    for chip in sysfs.chips():
+        for pid in (chip.holders() or []) if chip.address in device.chips else []:
+            if pid != own_pid and sysfs.process_name(pid) not in _MONITORS:
+                return sysfs.describe_process(pid)
+    return None
 
 
 def _quote(patterns: Sequence[re.Pattern[str]], output: str) -> str | None:

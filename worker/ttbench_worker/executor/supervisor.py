@@ -18,9 +18,9 @@ from ttbench_worker.devices import builds, environment, locks, reset, sysfs
 from ttbench_worker.devices.cores import allowed_cores, executor_cores
 from ttbench_worker.devices.device import Device, file_name
 from ttbench_worker.devices.kernel_cache import KernelCache
-from ttbench_worker.errors import CaseTimedOut, DiskFull, ExecutorFailed
+from ttbench_worker.errors import CaseTimedOut, DeviceBusy, DiskFull, ExecutorFailed
 from ttbench_worker.executor.log import ExecutorLog
-from ttbench_worker.executor.process import ExecutorClient, Launch, ProcessGroup
+from ttbench_worker.executor.process import ExecutorClient, Launch, ProcessGroup, other_holder
 
 _CARD_WAITS_S = (60.0, 15.0)
 _OTHER_WAITS_S = (0.5, 0.5)
@@ -112,6 +112,15 @@ class ExecutorSupervisor:
         opened, self._open = self._open, None
         if opened:
             opened.client.close()
+
+    def vacate(self) -> None:
+        """Leave the chip to a user's code, or raise `DeviceBusy`. In a sandbox, ttnn would not see
+        the lock of another process that holds it."""
+        self._require_room()
+        if self.device.kind != "cpu":
+            self.close()
+        if holder := other_holder(self.device):
+            raise DeviceBusy(f"{self.device.name} is held by {holder}")
 
     def run(
         self,
