@@ -1,6 +1,7 @@
 """Writing out a user's uploaded files, by way of the host's copy of their chunks."""
 
 import hashlib
+import io
 import os
 import time
 from collections.abc import Sequence
@@ -58,8 +59,9 @@ class SourceFiles:
 
     def _chunk(self, digest: str) -> bytes:
         """A worker that was killed, or another that is at work, may have left it short."""
-        with suppress(FileNotFoundError):
-            if hashlib.sha256(data := (self._chunks / digest).read_bytes()).hexdigest() == digest:
+        # With thousands of small files, a `Path` and a buffer for each would take longer.
+        with suppress(FileNotFoundError), io.FileIO(f"{self._chunks}/{digest}") as file:
+            if hashlib.sha256(data := file.readall()).hexdigest() == digest:
                 return data
         return self._fetch([digest])[digest]
 
