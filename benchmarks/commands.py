@@ -61,7 +61,7 @@ def until_started(stack, folder):
         assert run.stdout.readline() == "go\n"
         took = time.perf_counter() - began
         sent = next(line.strip() for line in run.communicate()[1].splitlines() if "sent" in line)
-    while any(stack.settings["data"].glob("devices/*/scratch")):
+    while any(stack.settings["data"].glob("devices/*/scratch/*")):
         time.sleep(0.05)
     return took, sent
 

@@ -16,6 +16,7 @@ from ttbench_api.child import Child
 from ttbench_api.intake import BodyLimit, Intake
 from ttbench_api.routes import (
     devices,
+    experiments,
     files,
     health,
     history,
@@ -80,7 +81,7 @@ def create_app(settings: ApiSettings) -> FastAPI:
     problems.install(app)
 
     v1 = APIRouter(prefix="/v1", dependencies=[Depends(authenticate)], responses=problems.RESPONSES)
-    for module in (jobs, files, results, history, devices, ops, topology, users):
+    for module in (jobs, experiments, files, results, history, devices, ops, topology, users):
         v1.include_router(module.router)
     app.include_router(v1)
     app.include_router(health.router)

@@ -122,5 +122,5 @@ Admin = Annotated[User, Depends(_require_admin)]
 
 def _waits(request: Request) -> bool:
     route = request.scope["route"].name
-    may_wait = route in ("get_job", "job_output")
+    may_wait = route in ("get_job", "job_output", "get_experiment", "get_bisection")
     return route == "job_events" or (may_wait and "wait" in request.query_params)

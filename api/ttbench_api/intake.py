@@ -27,7 +27,7 @@ from ttbench.models.jobs import Job, JobRequest
 from ttbench.models.users import User
 from ttbench.submission.body import MAX_BODY_BYTES, Body, ValueCounter
 from ttbench.submission.checking import PendingCheck, check_job
-from ttbench.submission.planning import expands_to_large_job, plan_job
+from ttbench.submission.experiments import expands_to_large_job, plan_experiment, plan_request
 from ttbench_api.child import STOPPED, Child
 from ttbench_api.settings import ApiSettings
 from ttbench_store import files
@@ -124,13 +124,16 @@ class Intake:
     def importing(self) -> bool:
         return self._large_import.locked()
 
-    async def submit(self, request: Request, user: str, key: str | None) -> tuple[Job, bool]:
+    async def submit(
+        self, request: Request, user: str, key: str | None, *, is_experiment: bool = False
+    ) -> tuple[Job, bool]:
         """The job, and whether it is new."""
         async with _receive_job(request) as (body, digest):
             once = Idempotency(key, digest) if key else None
             if once and (job := await self._database.read_async(jobs.repeated, user, once)):
                 return job, False
-            job = await self._read(_submit, body, user, once, self._max_timeout_s, self._quota)
+            task = user, once, self._max_timeout_s, self._quota
+            job = await self._read(_submit, body, *task, is_experiment=is_experiment)
             return job, True
 
     async def check(self, request: Request) -> PendingCheck | bytes:
@@ -265,8 +268,11 @@ def _submit(
     max_timeout_s: float,
     quota: int,
     uploader: str | None = None,
+    *,
+    is_experiment: bool = False,
 ) -> Job:
-    plan = plan_job(body, fleet := _fleet(database), max_timeout_s)
+    planner = plan_experiment if is_experiment else plan_request
+    plan = planner(body, fleet := _fleet(database), max_timeout_s)
     with database.write() as session:
         return jobs.submit(session, user, replace(plan, uploader=uploader), once, fleet, quota)
 

@@ -223,7 +223,7 @@ def next_cases(session: Session, claim: Claim, first: int) -> list[Case]:
 
 def renew(session: Session, registration: Registration, claim: Claim) -> bool:
     """Extend the lease, and say whether someone has asked to cancel the job."""
-    job, time = _fenced(session, claim)
+    job, time = fenced(session, claim)
     job.held_until = time + registration.lease
     return job.cancel_requested
 
@@ -241,7 +241,7 @@ def add_output(
     session: Session, claim: Claim, offset: int, pieces: Sequence[tuple[str, str]]
 ) -> None:
     """Add streams' text that follows the log's first `offset` characters. Safe to repeat."""
-    job, time = _fenced(session, claim)
+    job, time = fenced(session, claim)
     if job.log_length <= offset:
         session.add_all(LogRow(job_id=job.id, at=time, stream=s, text=text) for s, text in pieces)
         job.log_length = offset + sum(len(text) for _, text in pieces)
@@ -260,7 +260,7 @@ def record(
 ) -> None:
     """Store a case's result, with the database's time and its neighbours, and end the job after
     its last. Safe to repeat when the reply to a commit is lost."""
-    job, time = _fenced(session, claim)
+    job, time = fenced(session, claim)
     if job.cases_done != result.case:
         return
     device = result.device
@@ -294,7 +294,7 @@ def _metric_bytes(result: Measurement) -> int:
 
 
 def answer(session: Session, claim: Claim, number: int, constraints: dict[str, Any]) -> None:
-    job, time = _fenced(session, claim)
+    job, time = fenced(session, claim)
     if job.cases_done == number:
         session.get_one(CaseRow, (job.id, number)).answer = constraints
         _advance(session, job, time)
@@ -302,7 +302,7 @@ def answer(session: Session, claim: Claim, number: int, constraints: dict[str, A
 
 def hand_back(session: Session, claim: Claim, why: str, output: str = "") -> None:
     """Requeue the job, or end it if it was cancelled. This counts toward no bound."""
-    job, time = _fenced(session, claim)
+    job, time = fenced(session, claim)
     lifecycle.log(session, job, time, f"left {job.device}: {why}", output)
     lifecycle.requeue(session, job, time, yielded=True)
 
@@ -315,13 +315,13 @@ def follows_a_crash(session: Session, claim: Claim) -> bool:
 
 def crash(session: Session, claim: Claim, cause: str, output: str = "") -> None:
     """Requeue the job for another try at the same case."""
-    job, time = _fenced(session, claim)
+    job, time = fenced(session, claim)
     headline = cause.partition("\n")[0]
     lifecycle.log(session, job, time, f"case {job.cases_done}: {headline}", output)
     lifecycle.crash(session, job, time, cause)
 
 
-def _fenced(session: Session, claim: Claim) -> tuple[JobRow, datetime]:
+def fenced(session: Session, claim: Claim) -> tuple[JobRow, datetime]:
     """The locked job, with its hold moved by any step of the clock, and the time."""
     job = session.scalar(_FENCED, {"job": claim.job_id, "fence": claim.fence})
     if job is None or job.state != "running":

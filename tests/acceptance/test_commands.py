@@ -235,4 +235,6 @@ def test_with_no_sandbox_commands_are_refused_unless_the_operator_says_so(tmp_pa
         script = "python -c 'import extra' && test $(cat built) = $PWD && (setsid sleep 300 &)"
         job, (result,) = stack.run(command(script, source=source))
         assert job.state == "succeeded" and result.software["sandbox"] == "none"
-        until(lambda: not list(stack.settings["data"].glob("devices/*/scratch")), "the clearing up")
+        until(
+            lambda: not list(stack.settings["data"].glob("devices/*/scratch/*")), "the clearing up"
+        )

@@ -41,6 +41,9 @@ class CaseRunner(Protocol):
         self, request: Request, *, timeout_s: float, runtime: str, interrupted: Callable[[], bool]
     ) -> dict[str, Any]: ...
 
+    def end_process(self) -> None:
+        """Let go of the chip. The next case gets a new process."""
+
     def take_log(self) -> str:
         """What was printed since the last call."""
 
@@ -58,13 +61,13 @@ class Attempt:
     stopping: Event  # leave after this case
     interrupt: Event = field(default_factory=Event)  # leave now
     description: Description | None = None
+    _checked_at: float = 0  # when it last asked whether to give way
 
     def run(self) -> None:
         """Raises `ClaimLost` if the job has passed to someone else."""
         self.runner.take_log()  # what came before is not this job's
         try:
-            self.description = self.runner.open(self.claim.runtime, self.interrupt.is_set)
-            self._run_cases()
+            self._run_job()
         except Interrupted:
             self._suspect(f"job {self.claim.job_id} was stopped in mid-case")
             self._hand_back("stopped in mid-case")
@@ -73,30 +76,34 @@ class Attempt:
             self._hand_back(str(busy))
         except ExecutorFailed as failure:
             self._suspect(f"its executor died during job {self.claim.job_id}")
-            if self.description is None and self.claim.runtime == DEFAULT_RUNTIME:
+            is_operators = self.claim.runtime == DEFAULT_RUNTIME and not self.claim.source
+            if self.description is None and is_operators:
                 self._hand_back(str(failure))  # none of the job ran, and the probe opens it alike
             else:
                 self.store.write(attempts.crash, self.claim, failure.cause, self.runner.take_log())
 
-    def _run_cases(self) -> None:
-        checked_at = time.monotonic()
-        for number, case in self._cases():
+    def _run_job(self) -> None:
+        self.description = self.runner.open(self.claim.runtime, self.interrupt.is_set)
+        self._checked_at = time.monotonic()
+        for number, case in self._cases(self.claim.next_case):
             trouble = (self._check if self.claim.is_check else self._run)(number, case)
             if number + 1 == self.claim.cases_total:
                 return
-            if self.interrupt.is_set() or self.stopping.is_set():
-                trouble = "asked to stop"
-            elif not trouble and time.monotonic() - checked_at > _YIELD_CHECK_S:
-                checked_at = time.monotonic()
-                trouble = self.store.read(
-                    attempts.reason_to_yield, self.registration, self.claim, self.time_slice_s
-                )
-            if trouble:
-                self._hand_back(trouble)
+            if why := self._reason_to_leave(trouble):
+                self._hand_back(why)
                 return
 
-    def _cases(self) -> Iterator[tuple[int, Case]]:
-        number = self.claim.next_case
+    def _reason_to_leave(self, trouble: str | None = None) -> str | None:
+        if self.interrupt.is_set() or self.stopping.is_set():
+            return "asked to stop"
+        if trouble or time.monotonic() - self._checked_at <= _YIELD_CHECK_S:
+            return trouble
+        self._checked_at = time.monotonic()
+        return self.store.read(
+            attempts.reason_to_yield, self.registration, self.claim, self.time_slice_s
+        )
+
+    def _cases(self, number: int) -> Iterator[tuple[int, Case]]:
         while batch := self.store.read(attempts.next_cases, self.claim, number):
             yield from enumerate(batch, number)
             number += len(batch)

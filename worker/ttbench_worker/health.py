@@ -44,13 +44,14 @@ class Health:
     def busy(self, reason: str) -> None:
         self._set("busy", reason)
 
-    def probe(self) -> None:
+    def probe(self) -> bool:
+        """Whether it passed, without a reset."""
         user, self._charged_to, began = self._charged_to, None, time.monotonic()
         try:
             failure = self._probe_failure()
         except DeviceBusy as busy:
             self.busy(str(busy))
-            return
+            return False
         suspicion, self._suspicion = self._suspicion, None
         if failure is None:
             if user:
@@ -58,6 +59,7 @@ class Health:
             self._set("ready", None)
         else:
             self._broken(f"{failure}\nIt was probed as {suspicion}" if suspicion else failure)
+        return failure is None
 
     def _broken(self, reason: str) -> None:
         """Quarantine the device, unless a reset is allowed and a probe then passes."""

@@ -3,20 +3,24 @@
 import logging
 import time
 from collections.abc import Mapping
+from contextlib import ExitStack, closing
 from threading import Event, Lock
+from typing import Any
 
 from ttbench.hardware import Description
 from ttbench.logs import current_job
+from ttbench.models.experiments import KIND as EXPERIMENT
 from ttbench_store import attempts, workers
 from ttbench_store.attempts import Claim, ClaimLost
 from ttbench_store.database import RetryingStore
 from ttbench_store.devices import reservations
 from ttbench_store.workers import Registration
-from ttbench_worker.attempt import Attempt
+from ttbench_worker.attempt import Attempt, CaseRunner
 from ttbench_worker.commands.host import CommandHost
 from ttbench_worker.commands.output import LiveOutput
-from ttbench_worker.commands.runners import CommandRunner, SandboxedExecutor, SourceRunner
+from ttbench_worker.commands.runners import CommandRunner, SandboxedExecutor
 from ttbench_worker.executor.supervisor import ExecutorSupervisor
+from ttbench_worker.experiment import ExperimentAttempt
 from ttbench_worker.health import Health
 from ttbench_worker.settings import WorkerSettings
 
@@ -103,40 +107,49 @@ class Worker:
             attempt.interrupt.set()
 
     def _run(self, claim: Claim) -> None:
-        own_code = self._source_runner(claim)
-        self._attempt = attempt = Attempt(
-            store=self._store,
-            registration=self._registration,
-            runner=own_code or self._supervisor,
-            health=self.health,
-            claim=claim,
-            time_slice_s=self._settings.time_slice_s,
-            stopping=self._stopping,
-        )
         context = current_job.set(claim.job_id)
         log.info("started at case %d of %d", claim.next_case, claim.cases_total)
         try:
-            attempt.run()
+            with ExitStack() as cleanup:
+                self._attempt = attempt = self._attempt_at(claim, cleanup)
+                attempt.run()
         except ClaimLost:
             log.warning("the job passed out of this worker's hands")
         finally:
-            if own_code:
-                own_code.close()
             current_job.reset(context)
             self._attempt, self._active_at = None, time.monotonic()
-        found = None if own_code else attempt.description
+        is_plain = attempt.runner is self._supervisor and claim.kind != EXPERIMENT
+        found = attempt.description if is_plain else None
         if found and found != self._runtimes.get(claim.runtime):
             self._runtimes[claim.runtime] = found
             self._store.write(workers.describe, self._registration, self._runtimes)
-        self._report_openness([] if own_code else claim.programs)
+        self._report_openness(claim.programs if is_plain else [])
 
-    def _source_runner(self, claim: Claim) -> SourceRunner | None:
-        if claim.source is None:
-            return None
-        assert self._commands is not None  # or it would not serve that job's lane
-        runner = CommandRunner if claim.kind == "command" else SandboxedExecutor
-        output = LiveOutput(self._store, claim, self._commands.owner)
-        return runner(self._commands, self._store, claim, self._runtimes[claim.runtime], output)
+    def _attempt_at(self, claim: Claim, cleanup: ExitStack) -> Attempt:
+        commands = self._commands
+        output = LiveOutput(self._store, claim, commands.owner if commands else None)
+
+        def runner_for(claim: Claim, side: str = "") -> CaseRunner:
+            if claim.source is None:
+                return self._supervisor
+            assert commands is not None  # or this worker would not serve that job's lane
+            kind = CommandRunner if claim.kind == "command" else SandboxedExecutor
+            runner = kind(commands, self._store, claim, self._runtimes[claim.runtime], output, side)
+            return cleanup.enter_context(closing(runner))
+
+        shared: dict[str, Any] = {
+            "store": self._store,
+            "registration": self._registration,
+            "health": self.health,
+            "claim": claim,
+            "time_slice_s": self._settings.time_slice_s,
+            "stopping": self._stopping,
+        }
+        if claim.kind != EXPERIMENT:
+            return Attempt(runner=runner_for(claim), **shared)
+        return ExperimentAttempt(
+            runner=self._supervisor, runner_for=runner_for, output=output, **shared
+        )
 
     def _maintain(self) -> bool:
         """Close or probe the device as its state asks. True if a probe may have made it ready."""

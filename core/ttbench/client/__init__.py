@@ -24,6 +24,7 @@ from ttbench.command.files import (
 from ttbench.errors import InvalidInput, LimitReached, NotFound, Unavailable
 from ttbench.history.lines import spell_option
 from ttbench.models.devices import Device
+from ttbench.models.experiments import Experiment, Round
 from ttbench.models.files import WHEEL_PREFIX, Artifact, FileUsage, Upload
 from ttbench.models.history import (
     Change,
@@ -44,7 +45,8 @@ from ttbench.models.users import AuditEntry, IssuedToken, Token, User
 
 __all__ = ["Client"]
 
-JobBody = dict[str, Any] | list[Any] | bytes
+JobData = dict[str, Any] | list[Any]
+JobBody = JobData | bytes
 Progress = Callable[[int, int, int], None]
 
 _LONG_POLL_S = 30
@@ -176,6 +178,31 @@ class Client(Connection):
 
     def rerun(self, job_id: int) -> Job:
         return Job.model_validate_json(self._request("POST", f"/jobs/{job_id}/rerun").content)
+
+    # Experiments
+
+    def submit_experiment(
+        self, base: JobData, head: JobData, *, retry: bool = False, **settings: Any
+    ) -> Experiment:
+        """Queue two jobs to take turns on one chip. `settings` are `threshold`, `max_rounds`,
+        `max_time_s`, `metrics`, `labels` and `priority`. `retry` is as for `submit`."""
+        body = _encode({"base": base, "head": head, **settings})
+        if retry:
+            headers = {**_JSON, "Idempotency-Key": str(uuid.uuid4())}
+            return Experiment.model_validate_json(self._post_again("/experiments", body, headers))
+        reply = self._request("POST", "/experiments", content=body, headers=_JSON)
+        return Experiment.model_validate_json(reply.content)
+
+    def experiment(self, job_id: int, *, wait: float | None = None) -> Experiment:
+        """As it is when it ends or after `wait` seconds. `wait` and `cancel` take its id too."""
+        patience = {"timeout": wait + _LONG_POLL_S} if wait else {}
+        reply = self._request("GET", f"/experiments/{job_id}", {"wait": wait}, **patience)
+        return Experiment.model_validate_json(reply.content)
+
+    def rounds(self, job_id: int, metric: str) -> list[Round]:
+        """An experiment's pairs of one metric, in the order in which they ran."""
+        reply = self._request("GET", f"/experiments/{job_id}/rounds", {"metric": metric})
+        return list(map(Round.model_validate, reply.json()["items"]))
 
     # Files
 

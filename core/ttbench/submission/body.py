@@ -12,7 +12,7 @@ from ttbench.large_json import LazyArray, Source, lift_patterns, refuse_constant
 from ttbench.models.jobs import JobRequest
 from ttbench.validation import validate
 
-Body = bytes | Path
+Body = bytes | Path | dict[str, Any]  # the last is decoded already
 
 MAX_BODY_BYTES = 128 * 2**20
 # Parsed, a value or a container takes many times its bytes, so each has a limit of its own.
@@ -45,6 +45,8 @@ def decode_job(body: Body) -> dict[str, Any]:
 
     The patterns of a body that is a file stay in it, as `LazyArray`s.
     """
+    if isinstance(body, dict):
+        return body
     arrays: dict[str, LazyArray] = {}
     try:
         text, arrays = _lifted(body) if isinstance(body, Path) else (body, {})

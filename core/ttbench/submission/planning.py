@@ -11,6 +11,7 @@ from ttbench.hardware import Description
 from ttbench.history.lines import commit_time
 from ttbench.kinds import Case, Suite, Warnings, content_digest, get_kind
 from ttbench.models.devices import Device
+from ttbench.models.experiments import ExperimentSettings, Focus, PlannedSide
 from ttbench.models.files import Source
 from ttbench.models.jobs import JobRequest, Target
 from ttbench.ops.mesh import holds
@@ -19,7 +20,6 @@ from ttbench.text import printable
 
 _MAX_WARNINGS = 100
 _MAX_PROGRAMS = 16
-_SMALL_VALUES = 2**18  # some 10 MB as Python objects
 
 Mesh = tuple[int, int]
 
@@ -36,6 +36,14 @@ class Placement:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ExperimentPlan:
+    sides: list[PlannedSide]  # base and head, whose cases follow each other in the one placement
+    settings: ExperimentSettings
+    focus: Focus | None = None
+    bisection_id: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Plan:
     request: JobRequest  # with the suite's `written` cases
     placements: list[Placement]  # one, or one for each device
@@ -43,12 +51,7 @@ class Plan:
     blobs: dict[str, bytes]
     is_check: bool = False  # an unlisted job, which only asks a mock cluster about its cases
     uploader: str | None = None  # whose files its `source` names, if not its user's
-
-
-def expands_to_large_job(body: bytes) -> bool:
-    """Whether a short body stands for a large job, as generators and sweeps let it."""
-    request = read_request(body)
-    return get_kind(request.kind).expanded_size(request.cases) > _SMALL_VALUES
+    experiment: ExperimentPlan | None = None
 
 
 def resolve(body: Body) -> tuple[JobRequest, Suite]:

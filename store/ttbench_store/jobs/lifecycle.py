@@ -8,6 +8,7 @@ from sqlalchemy import delete, select, update
 
 from ttbench import scheduling
 from ttbench.models.common import format_time
+from ttbench.models.experiments import KIND as EXPERIMENT
 from ttbench.models.jobs import FINAL_STATES, Output
 from ttbench.text import printable
 from ttbench_store.database import Session
@@ -44,7 +45,8 @@ def end(
     job.error = error and printable(error)
     if job.role != "check" and job.parent_id is None:
         members = _children(session, job) if job.role == "parent" else [job]
-        furthest = max(each.cases_done for each in members)
+        # An experiment counts rounds, and has no result that would keep a pattern.
+        furthest = 0 if job.kind == EXPERIMENT else max(each.cases_done for each in members)
         storage.release(session, job.id, [each.id for each in members], furthest)
     update_parent(session, job, time)
 

@@ -1,5 +1,6 @@
 """Submitting, reading and cancelling jobs."""
 
+import secrets
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from datetime import datetime
@@ -15,12 +16,13 @@ from ttbench.models.devices import Device
 from ttbench.models.jobs import Job, JobFilter, JobRequest, Progress
 from ttbench.models.users import User
 from ttbench.scheduling import why_waiting
-from ttbench.submission.planning import Placement, Plan
+from ttbench.submission.planning import ExperimentPlan, Placement, Plan
 from ttbench_store import files
 from ttbench_store.database import Session, insert, is_sqlite, now
 from ttbench_store.devices import service as devices
 from ttbench_store.jobs import lifecycle, queue, storage
 from ttbench_store.paging import newest_first
+from ttbench_store.tables.experiments import ExperimentRow
 from ttbench_store.tables.jobs import AnswerRow, CaseRow, JobRow, LogRow
 from ttbench_store.tables.results import DocumentRow
 from ttbench_store.users import audit
@@ -75,7 +77,10 @@ def submit(
     if source := plan.request.source:
         users.require_commands(owner)
         uploader = plan.uploader or user
-        files.keep_source(session, uploader, source)
+        for each in (
+            [side.source for side in plan.experiment.sides] if plan.experiment else [source]
+        ):
+            files.keep_source(session, uploader, each or source)
         shared |= {"source": source.model_dump(), "uploader": uploader, "quota": quota}
     body = plan.request.model_dump(include={"options", "target"}) | {"cases": plan.request.cases}
     shared["request"] = storage.keep_document(session, user, body)
@@ -83,10 +88,25 @@ def submit(
         job = _enqueue_family(session, plan.placements, shared)
     else:
         job = _enqueue(session, plan.placements[0], role="run", **shared)
+    if plan.experiment:
+        _add_experiment(session, job, plan.experiment)
     _hold(session, job, plan, quota)
     if idempotency:
         job.idempotency_key, job.body_digest = idempotency
     return _to_models(session, [job], fleet)[0]
+
+
+def _add_experiment(session: Session, job: JobRow, plan: ExperimentPlan) -> None:
+    job.cases_total = plan.settings.max_rounds  # its progress is counted in rounds
+    row = ExperimentRow(
+        job_id=job.id,
+        sides=[side.model_dump() for side in plan.sides],
+        settings=plan.settings.model_dump(),
+        focus=plan.focus and plan.focus.model_dump(),
+        bisection_id=plan.bisection_id,
+        seed=secrets.randbits(63),
+    )
+    session.add(row)
 
 
 def _require_room(session: Session, user: str, limit: int, adding: int) -> None:

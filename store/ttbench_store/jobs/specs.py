@@ -7,6 +7,8 @@ from pydantic_core import to_json
 
 from ttbench import arrays
 from ttbench.errors import NotFound
+from ttbench.models.experiments import KIND as EXPERIMENT
+from ttbench.models.experiments import SIDES
 from ttbench_store.database import Database, Session
 from ttbench_store.jobs import service as jobs
 from ttbench_store.jobs import storage
@@ -18,6 +20,10 @@ def spec_of(session: Session, job_id: int) -> dict[str, Any]:
     if (request := jobs.request_of(session, job_id)) is None:
         raise NotFound(f"job {job_id} is older than the service's record of what was submitted")
     spec = {"kind": request.kind} | request.model_dump(exclude_defaults=True)
+    if request.kind == EXPERIMENT:  # its sides are kept as its cases, and its settings as options
+        sides = dict(zip(SIDES, request.cases, strict=True))
+        own = {key: spec[key] for key in ("kind", "labels", "priority") if key in spec}
+        spec = own | sides | request.options
     if (job := jobs.get(session, job_id)).parent_id:
         spec["target"] = {"device": job.device, "runtime": job.runtime}
     if not storage.has_blobs(session, long_patterns(spec)):
@@ -35,4 +41,6 @@ def write(database: Database, spec: dict[str, Any], path: Path) -> None:
 
 
 def _listing(spec: dict[str, Any]) -> list[dict[str, Any]]:
+    if spec["kind"] == EXPERIMENT:
+        return [case for side in SIDES for case in _listing(spec[side])]
     return spec["cases"] if spec["kind"] == "spatter" else []

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from ttbench import large_json
 from ttbench.errors import InvalidInput, TooLarge
 from ttbench.submission.body import MAX_CONTAINERS, ValueCounter, amend, decode_job
-from ttbench.submission.planning import expands_to_large_job, resolve
+from ttbench.submission.experiments import expands_to_large_job
+from ttbench.submission.planning import resolve
 
 SUITE = [{"pattern": [0, 1], "name": "Zoë"}]
 KEYS = [

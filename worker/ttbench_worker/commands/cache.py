@@ -104,6 +104,8 @@ def _noted(note: IO[bytes]) -> int:
 
 def remove(path: Path) -> None:
     """Delete what a command left, however deep or unreadable. It follows no link."""
+    with suppress(OSError):  # the usual case, which needs no process
+        path.rmdir()
     if not os.path.lexists(path):
         return
     if subprocess.run(["rm", "-rf", "--", path], stderr=subprocess.DEVNULL).returncode:

@@ -36,6 +36,7 @@ class LiveOutput:
         self._store, self._claim, self._owner = store, claim, owner
         self._stored = self._length = claim.log_length
         self._pieces: deque[tuple[str, str]] = deque()
+        self._is_holding = False
 
     @property
     def is_full(self) -> bool:
@@ -43,6 +44,22 @@ class LiveOutput:
 
     def note(self, line: str) -> None:
         self._add("stderr", f"ttbench: {line}\n")
+        self._flush()
+
+    @contextmanager
+    def holding(self, holds: bool) -> Iterator[None]:
+        """What is printed meanwhile is dropped, unless `release` is called."""
+        self._is_holding = holds
+        try:
+            yield
+        finally:
+            self._pieces.clear()
+            self._is_holding, self._length = False, self._stored
+
+    def release(self, printed: str) -> None:
+        """Store what was held, and what an executor printed."""
+        self._is_holding = False
+        self._add("stderr", printed)
         self._flush()
 
     @contextmanager
@@ -88,6 +105,8 @@ class LiveOutput:
             self._pieces.append((stream, text))
 
     def _flush(self) -> None:
+        if self._is_holding:
+            return
         runs = _joined([self._pieces.popleft() for _ in range(len(self._pieces))])
         if len(runs) > _MOST_TURNS:
             runs = _joined(sorted(runs, key=itemgetter(0)))

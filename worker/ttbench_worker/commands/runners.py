@@ -48,6 +48,7 @@ class CommandOutcome(Outcome):
     metrics: list[Metric] = field(default_factory=list)
     ending: Ending = field(default_factory=Ending)
     needs_probe: bool = False
+    unbuilt: bool = False
 
 
 class SourceRunner:
@@ -60,8 +61,13 @@ class SourceRunner:
         claim: Claim,
         description: Description,
         output: LiveOutput,
+        side: str = "",
     ) -> None:
-        """`description` is the operator's own. A user's code is never asked what the device is."""
+        """`description` is the operator's own. A user's code is never asked what the device is.
+
+        A `side` of an experiment copies its files only once, and keeps no artifacts.
+        """
+        self._side, self._is_copied = side, False
         self._host, self._store, self._claim, self._description = host, store, claim, description
         self._output, self._cleanup = output, ExitStack()
         self._build: Build | str = "it is not built"  # or the error that every case then gets
@@ -73,7 +79,7 @@ class SourceRunner:
         software = {"ttbench": __version__, "runtime": runtime, "source": "not built"}
         try:
             with _blaming_the_build():
-                space = Workspace(host, claim, self._output, interrupted)
+                space = Workspace(host, claim, self._output, interrupted, self._side)
                 self._cleanup.callback(space.close)
                 self._build = Build(
                     space, self._store, claim.uploader, claim.source, claim.timeout_s
@@ -96,12 +102,15 @@ class SourceRunner:
             with _blaming_the_build():
                 return self._run(self._build, request, timeout_s, interrupted)
         except BuildFailed as failure:
-            return CommandOutcome(verified=False, error=_short(str(failure)))
+            return CommandOutcome(verified=False, error=_short(str(failure)), unbuilt=True)
 
     def check(
         self, request: Request, *, timeout_s: float, runtime: str, interrupted: Callable[[], bool]
     ) -> dict[str, Any]:
         raise TypeError("a check never has a source")
+
+    def end_process(self) -> None:
+        """A command's has ended already."""
 
     def take_log(self) -> str:
         return ""
@@ -119,6 +128,11 @@ class SourceRunner:
         self, build: Build, request: Request, timeout_s: float, interrupted: Callable[[], bool]
     ) -> Outcome:
         raise NotImplementedError
+
+    def _copy(self, build: Build) -> None:
+        if not (self._side and self._is_copied):
+            build.fresh_copy()
+        self._is_copied = True
 
 
 @contextmanager
@@ -148,7 +162,7 @@ class CommandRunner(SourceRunner):
         self, build: Build, request: Request, timeout_s: float, interrupted: Callable[[], bool]
     ) -> Outcome:
         config, space = request.config, build.space
-        build.fresh_copy()
+        self._copy(build)
         out, env = build.empty_output(), space.device_environment(build.packages) | config["env"]
         ended = space.run_on_chip(config["argv"], env, time.monotonic() + timeout_s)
         left = find_artifacts(out)
@@ -164,7 +178,7 @@ class CommandRunner(SourceRunner):
                 error = str(fault)
         elif left.excess and ended.error:
             left.warnings.append(left.excess)
-        artifacts = store_artifacts(self._store, self._claim, left)
+        artifacts = None if self._side else store_artifacts(self._store, self._claim, left)
         # A process that was killed when the command ended may have had the chip open.
         killed_on_a_card = ended.left_processes and self._host.device.kind == "card"
         return CommandOutcome(
@@ -206,7 +220,7 @@ class SandboxedExecutor(SourceRunner):
         return self._log.take() if self._log else ""
 
     def close(self) -> None:
-        self._stop()
+        self.end_process()
         super().close()
 
     def _run(
@@ -233,8 +247,8 @@ class SandboxedExecutor(SourceRunner):
         return Outcome(**checked.model_dump())
 
     def _start(self, build: Build) -> ExecutorClient:
-        self._stop()
-        build.fresh_copy()
+        self.end_process()
+        self._copy(build)
         space = build.space
         env, supervisor = space.device_environment(build.packages), self._host.supervisor
 
@@ -272,15 +286,15 @@ class SandboxedExecutor(SourceRunner):
         try:
             yield
         except (Interrupted, CaseTimedOut):
-            self._stop()
+            self.end_process()
             raise
         except Exception as fault:
-            self._stop()
+            self.end_process()
             cause = fault.cause if isinstance(fault, ExecutorFailed) else "its reply is malformed"
             error = f"the executor was stopped, as {process.excess}" if process.excess else cause
             raise ExecutorFailed(_short(error), final=True) from None
 
-    def _stop(self) -> None:
+    def end_process(self) -> None:
         client, self._client = self._client, None
         if client:
             client.close()

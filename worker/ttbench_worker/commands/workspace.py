@@ -44,16 +44,24 @@ class Workspace:
     """A command sees each *place* at one path in every job, as builds and ttnn's cache need."""
 
     def __init__(
-        self, host: CommandHost, claim: Claim, output: LiveOutput, interrupted: Callable[[], bool]
+        self,
+        host: CommandHost,
+        claim: Claim,
+        output: LiveOutput,
+        interrupted: Callable[[], bool],
+        side: str = "",
     ) -> None:
+        """Each `side` of an experiment has its own folders and kernels, at the same paths."""
+        self._side = side
         self.host, self.output, self._interrupted = host, output, interrupted
         self.runtime, self.scratch, self._user = (
             host.runtime(claim.runtime),
-            host.scratch,
+            host.scratch / (side or "job"),
             claim.user,
         )
         remove(self.scratch)
-        self.scratch.mkdir(mode=0o700, parents=True)
+        host.scratch.mkdir(mode=0o700, exist_ok=True)
+        self.scratch.mkdir()
         self.root = ROOT if host.sandbox else self.scratch / "view"
         quota = host.settings.cache_bytes
         self.cache = UserCache(host.user_folder(claim.user, claim.uploader), quota)
@@ -114,7 +122,8 @@ class Workspace:
     def device_environment(self, build: str) -> dict[str, str]:
         """With what pins the chip. Its kernel cache is the user's, for this device and build."""
         device = self.host.device
-        kernels = self.keep("kernels", f"kernels-{file_name(device.name)}-{build}")
+        entry = "-".join(filter(None, ["kernels", file_name(device.name), build, self._side]))
+        kernels = self.keep("kernels", entry)
         found = environment.for_device(
             device,
             self.environment(),

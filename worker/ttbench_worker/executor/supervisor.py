@@ -113,6 +113,8 @@ class ExecutorSupervisor:
         if opened:
             opened.client.close()
 
+    end_process = close
+
     def vacate(self) -> None:
         """Leave the chip to a user's code, or raise `DeviceBusy`. In a sandbox, ttnn would not see
         the lock of another process that holds it."""

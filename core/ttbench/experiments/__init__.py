@@ -1,0 +1,1 @@
+"""Paired experiments and bisections, as pure functions. Nothing here touches SQL."""

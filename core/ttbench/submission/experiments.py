@@ -1,0 +1,184 @@
+"""From a request for an experiment to the one job that runs both of its sides."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from ttbench.errors import InvalidInput
+from ttbench.kinds import content_digest, get_kind
+from ttbench.models.devices import Device
+from ttbench.models.experiments import (
+    KIND,
+    MAX_PAIRED_METRICS,
+    SIDES,
+    ExperimentRequest,
+    ExperimentSettings,
+    PlannedSide,
+)
+from ttbench.models.files import WHEEL_PREFIX, Source
+from ttbench.models.jobs import JobRequest, Target
+from ttbench.submission.body import Body, decode_job
+from ttbench.submission.planning import (
+    ExperimentPlan,
+    Plan,
+    matches,
+    plan_job,
+    shortened,
+)
+from ttbench.validation import validate
+
+_SMALL_VALUES = 2**18  # some 10 MB as Python objects
+_MAX_NAME = 80
+
+
+def plan_request(body: Body, devices: Sequence[Device], max_timeout_s: float = math.inf) -> Plan:
+    """Plan a job of any kind, an experiment among them."""
+    data = decode_job(body)
+    planner = plan_experiment if data.get("kind") == KIND else plan_job
+    return planner(data, devices, max_timeout_s)
+
+
+def expands_to_large_job(body: Body) -> bool:
+    """Whether a short body stands for a large job, as generators and sweeps let it."""
+    data = decode_job(body)
+    if data.get("kind") == KIND or "base" in data:
+        jobs = list(_sides(validate(ExperimentRequest, data)).values())
+    else:
+        jobs = [validate(JobRequest, data)]
+    return sum(get_kind(job.kind).expanded_size(job.cases) for job in jobs) > _SMALL_VALUES
+
+
+def plan_experiment(body: Body, devices: Sequence[Device], max_timeout_s: float = math.inf) -> Plan:
+    request = validate(ExperimentRequest, decode_job(body))
+    jobs = _sides(request)
+    if jobs["base"].kind != jobs["head"].kind:
+        raise InvalidInput("both sides must be of one kind", field="head.kind")
+    base, head = _placed_together(jobs, devices, max_timeout_s)
+    (first,), (second,) = base.placements, head.placements
+    if not len(first.cases) == len(second.cases) <= MAX_PAIRED_METRICS:
+        counts = f"base has {len(first.cases):,} cases and head {len(second.cases):,}"
+        limit = f"each must have as many, and at most {MAX_PAIRED_METRICS:,}"
+        raise InvalidInput(f"{counts}: they are paired in order, so {limit}", field="head.cases")
+    # If one side runs in the sandbox, so does the other, or the sandbox would be a difference.
+    fallback = Source() if base.request.source or head.request.source else None
+    sides = [_planned(each, name, fallback) for name, each in zip(SIDES, (base, head), strict=True)]
+    settings = ExperimentSettings(**request.model_dump(include={*ExperimentSettings.model_fields}))
+    runtimes = [side.runtime for side in sides]
+    runtime = max(runtimes, key=lambda name: name != Target().runtime)
+    pin = first.device or second.device
+    if len({*runtimes} - {Target().runtime}) > 1:  # a lane names only one
+        pin = pin or _with_both(jobs, devices, first.device_class, sandboxed=bool(fallback))
+    whole = JobRequest(
+        kind=KIND,
+        cases=[_written(plan.request) for plan in (base, head)],
+        options=settings.model_dump(exclude_defaults=True),
+        target=Target(runtime=runtime),
+        labels=request.labels,
+        priority=request.priority,
+        timeout_s=max(side.timeout_s for side in sides),
+        source=sides[1].source,
+    )
+    shape = content_digest([KIND, first.shape, second.shape, whole.options])[:20]
+    both = replace(first, cases=first.cases + second.cases, device=pin, shape=shape, programs=[])
+    return Plan(
+        request=whole,
+        placements=[both],
+        warnings=shortened(list(dict.fromkeys(base.warnings + head.warnings))),
+        blobs=base.blobs | head.blobs,
+        experiment=ExperimentPlan(sides=sides, settings=settings),
+    )
+
+
+def side_name(job: JobRequest, otherwise: str) -> str:
+    requirements = job.source.requirements if job.source else []
+    named = " ".join(each for each in requirements if not each.startswith(WHEEL_PREFIX))
+    runtime = f"runtime:{job.target.runtime}" * (job.target.runtime != Target().runtime)
+    labelled = job.labels.get("side") or job.labels.get("commit")
+    return (labelled or named or runtime or otherwise)[:_MAX_NAME]
+
+
+def _sides(request: ExperimentRequest) -> dict[str, JobRequest]:
+    found = {}
+    for side in SIDES:
+        given = getattr(request, side)
+        try:
+            found[side] = validate(
+                JobRequest, given if isinstance(given, dict) else {"cases": given}
+            )
+            get_kind(found[side].kind)
+        except InvalidInput as error:
+            raise _within(side, error) from None
+        if found[side].target.each:
+            raise InvalidInput("an experiment runs on one chip", field=f"{side}.target.each")
+    return found
+
+
+def _placed_together(
+    jobs: dict[str, JobRequest], devices: Sequence[Device], max_timeout_s: float
+) -> tuple[Plan, Plan]:
+    """Each side is planned for the devices that both could run on, and head for base's class."""
+    shared = [d for d in devices if all(matches(job.target, d) for job in jobs.values())]
+    base = _plan_side("base", jobs, devices, max_timeout_s)
+    if not shared:
+        _plan_side("head", jobs, devices, max_timeout_s)
+        raise InvalidInput("no device matches the targets of both sides", field="head.target")
+    if not any(d.device_class == base.placements[0].device_class for d in shared):
+        classes = {each.device_class for each in shared}
+        base = _plan_side(
+            "base", jobs, [d for d in devices if d.device_class in classes], max_timeout_s
+        )
+    (where,) = base.placements
+    alike = [device for device in devices if device.device_class == where.device_class]
+    head = _plan_side("head", jobs, alike, max_timeout_s)
+    pin = where.device or head.placements[0].device
+    able = [d for d in shared if d in alike and pin in (None, d.name)]
+    if not any(d.commands or not (base.request.source or head.request.source) for d in able):
+        raise InvalidInput("no one device can run both sides", field="head.target")
+    return base, head
+
+
+def _plan_side(
+    side: str, jobs: dict[str, JobRequest], devices: Sequence[Device], max_timeout_s: float
+) -> Plan:
+    job = jobs[side]
+    try:
+        return plan_job(
+            {key: getattr(job, key) for key in job.model_fields_set}, devices, max_timeout_s
+        )
+    except InvalidInput as error:
+        raise _within(side, error) from None
+
+
+def _with_both(
+    jobs: dict[str, JobRequest], devices: Sequence[Device], device_class: str, *, sandboxed: bool
+) -> str:
+    able = [
+        device
+        for device in devices
+        if device.device_class == device_class and (device.commands or not sandboxed)
+        if all(matches(job.target, device) for job in jobs.values())
+    ]
+    return max(able, key=lambda device: (device.takes_work, device.state == "idle")).name
+
+
+def _within(side: str, error: InvalidInput) -> InvalidInput:
+    message = str(error).removeprefix(f"{error.field}: ")
+    return InvalidInput(message, field=f"{side}.{error.field}" if error.field else side)
+
+
+def _planned(plan: Plan, side: str, fallback: Source | None) -> PlannedSide:
+    job = plan.request
+    return PlannedSide(
+        name=side_name(job, side),
+        commit=job.labels.get("commit"),
+        kind=job.kind,
+        runtime=job.target.runtime,
+        source=job.source or fallback,
+        timeout_s=job.timeout_s,
+        cases=len(plan.placements[0].cases),
+    )
+
+
+def _written(job: JobRequest) -> dict[str, Any]:
+    return {"kind": job.kind} | job.model_dump(exclude_defaults=True)

@@ -1,0 +1,8 @@
+"""Store webhooks and their outbox."""
+
+revision = "0010"
+down_revision = "0009"
+
+
+def upgrade() -> None:
+    pass

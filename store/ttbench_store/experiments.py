@@ -1,0 +1,123 @@
+"""Experiments: reading them, and what the worker that holds one writes of its rounds."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from pydantic_core import to_json
+from sqlalchemy import delete, select
+
+from ttbench.analysis.paired import CONFIDENCE
+from ttbench.errors import NotFound
+from ttbench.experiments.tally import Tally
+from ttbench.models.experiments import (
+    Contender,
+    Experiment,
+    ExperimentSettings,
+    Focus,
+    PairedMetric,
+    PlannedSide,
+    Round,
+)
+from ttbench.models.jobs import Job
+from ttbench_store.attempts import Claim, fenced
+from ttbench_store.database import Session
+from ttbench_store.jobs import lifecycle, storage
+from ttbench_store.jobs import service as jobs
+from ttbench_store.tables.experiments import ExperimentRow, RoundRow
+
+
+def get(session: Session, job_id: int) -> Experiment:
+    if not (found := get_many(session, [job_id])):
+        raise NotFound(f"there is no experiment {job_id}")
+    return found[0]
+
+
+def get_many(session: Session, ids: Collection[int]) -> list[Experiment]:
+    """Oldest first. The jobs are read first, so one that has ended has its final metrics."""
+    its_job = {job.id: job for job in jobs.get_many(session, ids)}
+    query = select(ExperimentRow).where(ExperimentRow.job_id.in_(its_job))
+    rows = session.scalars(query.order_by(ExperimentRow.job_id))
+    return [_experiment(row, its_job[row.job_id]) for row in rows]
+
+
+def rounds(session: Session, job_id: int, metric: str | None = None) -> list[Round]:
+    """With `metric`, each has only that one's pair."""
+    query = select(RoundRow).where(RoundRow.job_id == job_id).order_by(RoundRow.number)
+    return [
+        Round(
+            number=row.number,
+            head_first=row.head_first,
+            pairs={name: pair for name, pair in row.pairs.items() if metric in (None, name)},
+        )
+        for row in session.scalars(query.execution_options(yield_per=50))
+    ]
+
+
+def _experiment(row: ExperimentRow, job: Job) -> Experiment:
+    base, head = map(Contender.model_validate, row.sides)
+    stored = ("metrics", "notes", "fidelity", "spent_s", "bisection_id")
+    return Experiment.model_validate(
+        row.settings
+        | {name: getattr(row, name) for name in stored}
+        | {"id": job.id, "state": job.state, "rounds": job.progress.done, "job": job}
+        | {"verdict": row.verdict if job.state == "succeeded" else None}
+        | {"base": base, "head": head, "confidence": CONFIDENCE}
+    )
+
+
+# For the worker that holds the job. Every write passes the fence.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resumed:
+    sides: Sequence[PlannedSide]
+    settings: ExperimentSettings
+    focus: Focus | None
+    seed: int
+    spent_s: float
+    metrics: list[PairedMetric]
+    notes: list[str]
+
+
+def resume(session: Session, claim: Claim, device: str) -> Resumed:
+    """Rounds from another chip are dropped, as that chip may answer the question otherwise."""
+    job, time = fenced(session, claim)
+    row = session.get_one(ExperimentRow, job.id)
+    if row.device != device and job.cases_done:
+        lifecycle.log(session, job, time, f"starts again, as its rounds ran on {row.device}")
+        session.execute(delete(RoundRow).where(RoundRow.job_id == job.id))
+        job.cases_done, row.spent_s, row.metrics, row.notes = 0, 0, [], []
+    row.device = device
+    return Resumed(
+        sides=list(map(PlannedSide.model_validate, row.sides)),
+        settings=ExperimentSettings.model_validate(row.settings),
+        focus=None if row.focus is None else Focus.model_validate(row.focus),
+        seed=row.seed,
+        spent_s=row.spent_s,
+        metrics=list(map(PairedMetric.model_validate, row.metrics)),
+        notes=row.notes,
+    )
+
+
+def record(session: Session, claim: Claim, tally: Tally, spent_s: float, *, ends: bool) -> None:
+    """Store the tally's last round. Safe to repeat when the reply to a commit is lost."""
+    job, time = fenced(session, claim)
+    if job.cases_done != (latest := tally.rounds[-1]).number:
+        return
+    row = session.get_one(ExperimentRow, job.id)
+    session.add(RoundRow(job_id=job.id, **latest.model_dump()))
+    row.metrics = [metric.model_dump() for metric in tally.metrics]
+    row.notes, row.spent_s = list(tally.notes), spent_s
+    row.fidelity = "simulated" if tally.exact else "measured"
+    job.cases_done, job.lost_leases, job.crashes = job.cases_done + 1, 0, 0
+    if ends:
+        row.verdict, job.cases_total = tally.verdict, job.cases_done
+        size = len(to_json(latest)) * job.cases_done + len(to_json(row.metrics))
+        storage.hold(session, job.user, size, {})
+        lifecycle.log(session, job, time, f"{row.verdict} after {job.cases_done} rounds")
+        lifecycle.end(session, job, time, "succeeded")
+
+
+def fail(session: Session, claim: Claim, error: str) -> None:
+    job, time = fenced(session, claim)
+    lifecycle.end(session, job, time, "failed", error)
