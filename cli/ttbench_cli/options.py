@@ -1,7 +1,7 @@
 """Options that several commands take."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -20,6 +20,29 @@ With = Annotated[
     ),
 ]
 JobId = Annotated[int, typer.Argument(metavar="JOB", min=0)]
+
+
+def _many(flag: str, metavar: str, about: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=f"{about} May be repeated.")
+
+
+# The flags of `run`. `sources.given_flags` takes their values, by these parameters' names.
+Device = Annotated[str | None, typer.Option("--device", help="A device's name or SPEC.")]
+Name = Annotated[
+    str | None, typer.Option("--name", help="Runs of one name share their metrics' history.")
+]
+Setup = Annotated[list[str] | None, _many("--setup", "CMD", "Build with this shell command first.")]
+Env = Annotated[list[str] | None, _many("--env", "KEY=VALUE", "Set a variable for it.")]
+Lower = Annotated[list[str] | None, _many("--lower", "NAME", "This metric is better lower.")]
+Higher = Annotated[list[str] | None, _many("--higher", "NAME", "This metric is better higher.")]
+Timeout = Annotated[
+    float | None,
+    typer.Option("--timeout", help="Seconds for the build, and again for the command."),
+]
+Runtime = Annotated[str | None, typer.Option("--runtime", help="One of the worker's ttnn builds.")]
+Priority = Annotated[int | None, typer.Option("--priority", help="Higher goes first.")]
+Each = Annotated[bool, typer.Option("--each", help="Run on every matching device.")]
+Detach = Annotated[bool, typer.Option("--detach", help="Print its id, and leave it to run.")]
 
 _UNITS = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
 _PART = r"(\d{1,9}(?:\.\d{1,9})?) ?([dhms])"

@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,8 +17,11 @@ from rich.progress import BarColumn, DownloadColumn, TextColumn
 from rich.progress import Progress as Bar
 
 from ttbench.client import Client, Progress
+from ttbench.command.checkout import Checkout, read_checkout
+from ttbench.command.kind import default_name
 from ttbench.errors import InvalidInput
 from ttbench.models.files import check_requirement
+from ttbench.models.jobs import JobRequest, Target
 from ttbench.validation import refuse_unknown, validate
 from ttbench_cli.options import parse_pairs
 from ttbench_cli.terminal import complain
@@ -26,6 +30,8 @@ if sys.version_info >= (3, 11):
     import tomllib
 else:
     import tomli as tomllib
+
+_SHOWN_NAMES = 10
 
 
 def _listed(value: object) -> object:
@@ -67,14 +73,23 @@ class RunFlags(BaseModel):
     higher: _Many = []
 
 
+def given_flags(params: Mapping[str, Any]) -> dict[str, Any]:
+    """Of a command's parameters (`context.params`), the flags of `run` that were typed."""
+    given = {
+        field.alias or name: list(value) if isinstance(value, tuple) else value
+        for name, field in RunFlags.model_fields.items()
+        if (value := params.get(name)) not in (None, (), [])
+    }
+    return given | {key: parse_pairs(given.get(key), f"--{key}") for key in ("label", "env")}
+
+
 def read_flags(folder: Path, given: Mapping[str, Any]) -> RunFlags:
     """The file's flags, under those given. `label`, `env` and `with` add to the file's."""
     kept, flags = _kept_flags(folder / "pyproject.toml"), validate(RunFlags, dict(given))
-    named = set(map(_package, flags.with_))
     merged = {
         "label": kept.label | flags.label,
         "env": kept.env | flags.env,
-        "with_": [each for each in kept.with_ if _package(each) not in named] + flags.with_,
+        "with_": overlay(kept.with_, flags.with_),
     }
     return kept.model_copy(update=flags.model_dump(exclude_defaults=True) | merged)
 
@@ -98,6 +113,59 @@ def _kept_flags(file: Path) -> RunFlags:
 def _package(given: str) -> str:
     name = Path(given).name.partition("-")[0] if given.endswith(".whl") else given.strip()
     return canonicalize_name(re.split(r"[^\w.-]", name)[0])
+
+
+@dataclass(frozen=True)
+class Command:
+    """A command's job, checked but not yet sent."""
+
+    job: dict[str, Any]  # without its `source`
+    target: Target
+    checkout: Checkout
+    setup: list[str]
+    requirements: list[str | Path]
+
+    def send(self, client: Client) -> dict[str, Any]:
+        """Upload the folder and any wheels, and return the job as `Client.submit` takes it."""
+        with upload_bar() as progress:
+            files = client.upload(self.checkout.files, progress)
+        sent = send_requirements(client, self.requirements)
+        return self.job | {"source": {"files": files, "setup": self.setup, "requirements": sent}}
+
+
+def read_command(argv: Sequence[str], flags: RunFlags, *, each: bool = False) -> Command:
+    """The job that runs `argv` in the current folder."""
+    if argv[0].endswith(".whl"):
+        raise InvalidInput(f"its pattern matches several wheels, such as {argv[0]}", field="--with")
+    requirements, checkout = read_requirements(flags.with_), read_checkout(Path())
+    name = flags.name or default_name(argv, flags.env, checkout.project)
+    case = {"name": name, "argv": list(argv)} | flags.model_dump(include={"env", "lower", "higher"})
+    target = {"device": flags.device, "runtime": flags.runtime, "each": each}
+    limits = {"priority": flags.priority, "timeout_s": flags.timeout}
+    job = {
+        "kind": "command",
+        "cases": [{key: value for key, value in case.items() if value}],
+        "target": {key: value for key, value in target.items() if value},
+        "labels": checkout.labels | flags.label,
+        **{key: value for key, value in limits.items() if value is not None},
+    }
+    return Command(job, validate(JobRequest, job).target, checkout, flags.setup, requirements)
+
+
+def describe(checkout: Checkout) -> None:
+    if checkout.untracked:
+        complain(f"git does not track these, and they are sent too: {some(checkout.untracked)}")
+
+
+def some(names: Sequence[str]) -> str:
+    more = len(names) - _SHOWN_NAMES
+    return ", ".join(names[:_SHOWN_NAMES]) + f" and {more:,} more" * (more > 0)
+
+
+def overlay(kept: Sequence[str], given: Sequence[str]) -> list[str]:
+    """Both lists, with each that is given in place of a kept one of the same package."""
+    named = set(map(_package, given))
+    return [*(each for each in kept if _package(each) not in named), *given]
 
 
 def read_requirements(given: Sequence[str]) -> list[str | Path]:

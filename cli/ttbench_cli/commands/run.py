@@ -1,82 +1,54 @@
 """Commands about users' own code: running it, and the files that go to and from it."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ttbench.errors import InvalidInput, NotFound
-from ttbench_cli.options import AsJson, JobId, Label, With, parse_pairs
+from ttbench_cli import options
+from ttbench_cli.options import AsJson, JobId
 from ttbench_cli.terminal import complain, print_json, print_table, say
 
 if TYPE_CHECKING:
-    from ttbench.command.checkout import Checkout
     from ttbench.models.files import Artifact
-    from ttbench_cli.sources import RunFlags
 
 app = typer.Typer()
-
-_SHOWN_UNTRACKED = 10
-
-
-def _many(metavar: str, about: str) -> Any:
-    return typer.Option(metavar=metavar, help=f"{about} May be repeated.")
 
 
 @app.command(context_settings={"allow_interspersed_args": False})
 def run(
+    context: typer.Context,
     argv: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
-    device: Annotated[str | None, typer.Option(help="A device's name or SPEC.")] = None,
-    name: Annotated[
-        str | None, typer.Option(help="Runs of one name share their metrics' history.")
-    ] = None,
-    label: Label = None,
-    setup: Annotated[list[str] | None, _many("CMD", "Build with this shell command first.")] = None,
-    with_: With = None,
-    env: Annotated[list[str] | None, _many("KEY=VALUE", "Set a variable for it.")] = None,
-    lower: Annotated[list[str] | None, _many("NAME", "This metric is better lower.")] = None,
-    higher: Annotated[list[str] | None, _many("NAME", "This metric is better higher.")] = None,
-    timeout: Annotated[
-        float | None, typer.Option(help="Seconds for the build, and again for the command.")
-    ] = None,
-    runtime: Annotated[str | None, typer.Option(help="One of the worker's ttnn builds.")] = None,
-    priority: Annotated[int | None, typer.Option(help="Higher goes first.")] = None,
-    each: Annotated[bool, typer.Option("--each", help="Run on every matching device.")] = False,
-    detach: Annotated[
-        bool, typer.Option("--detach", help="Print the job's id, and leave it to run.")
-    ] = False,
+    device: options.Device = None,
+    name: options.Name = None,
+    label: options.Label = None,
+    setup: options.Setup = None,
+    with_: options.With = None,
+    env: options.Env = None,
+    lower: options.Lower = None,
+    higher: options.Higher = None,
+    timeout: options.Timeout = None,
+    runtime: options.Runtime = None,
+    priority: options.Priority = None,
+    each: options.Each = False,
+    detach: options.Detach = False,
     as_json: AsJson = False,
 ) -> None:
     """Send this folder, run a command in it on a device, and exit as the command did."""
     from ttbench import Client
-    from ttbench.command.checkout import read_checkout
-    from ttbench.models.jobs import JobRequest
-    from ttbench.validation import validate
     from ttbench_cli import following, sources
     from ttbench_cli.service import connect, devices_to_start
     from ttbench_cli.supervisor import interrupt_on_sigterm
 
-    if argv[0].endswith(".whl"):
-        raise InvalidInput(f"its pattern matches several wheels, such as {argv[0]}", field="--with")
-    given: dict[str, object] = {
-        "device": device,
-        "runtime": runtime,
-        "name": name,
-        "timeout": timeout,
-    }
-    given |= {"priority": priority, "label": parse_pairs(label), "env": parse_pairs(env, "--env")}
-    given |= {"setup": setup, "with": with_, "lower": lower, "higher": higher}
-    flags = sources.read_flags(Path(), {k: v for k, v in given.items() if v is not None})
-    requirements, checkout = sources.read_requirements(flags.with_), read_checkout(Path())
-    body = _job(argv, flags, checkout, each=each)
-    target = validate(JobRequest, body).target
-    _describe(checkout)
+    flags = sources.read_flags(Path(), sources.given_flags(context.params))
+    command = sources.read_command(argv, flags, each=each)
+    sources.describe(command.checkout)
+    if "dirty" in command.checkout.labels:
+        complain("there are uncommitted changes, so this run joins no line of history")
     interrupt_on_sigterm()
-    with Client() if detach else connect(start_devices=devices_to_start(target)) as client:
-        with sources.upload_bar() as progress:
-            files = client.upload(checkout.files, progress)
-        sent = sources.send_requirements(client, requirements)
-        body["source"] = {"files": files, "setup": flags.setup, "requirements": sent}
+    with Client() if detach else connect(start_devices=devices_to_start(command.target)) as client:
+        body = command.send(client)
         if not detach:
             raise typer.Exit(following.submit_and_follow(client, body, as_json=as_json))
         job = client.submit(body, retry=True)
@@ -87,31 +59,6 @@ def run(
         print_json(job)
     else:
         say(str(job.id))
-
-
-def _job(argv: list[str], flags: "RunFlags", checkout: "Checkout", *, each: bool) -> dict[str, Any]:
-    from ttbench.command.kind import default_name
-
-    name = flags.name or default_name(argv, flags.env, checkout.project)
-    case = {"name": name, "argv": argv} | flags.model_dump(include={"env", "lower", "higher"})
-    target = {"device": flags.device, "runtime": flags.runtime, "each": each}
-    limits = {"priority": flags.priority, "timeout_s": flags.timeout}
-    return {
-        "kind": "command",
-        "cases": [{key: value for key, value in case.items() if value}],
-        "target": {key: value for key, value in target.items() if value},
-        "labels": checkout.labels | flags.label,
-        **{key: value for key, value in limits.items() if value is not None},
-    }
-
-
-def _describe(checkout: "Checkout") -> None:
-    if untracked := checkout.untracked:
-        more = len(untracked) - _SHOWN_UNTRACKED
-        shown = ", ".join(untracked[:_SHOWN_UNTRACKED]) + (f" and {more:,} more" * (more > 0))
-        complain(f"git does not track these, and they are sent too: {shown}")
-    if "dirty" in checkout.labels:
-        complain("there are uncommitted changes, so this run joins no line of history")
 
 
 @app.command()

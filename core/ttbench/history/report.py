@@ -91,12 +91,12 @@ def describe(difference: Difference) -> str:
 def suspects(change: Change) -> str | None:
     """The commit at a step and, where noise leaves that unsure, the range that it lies in."""
     if change.commit is None or len(change.commits) < 2:
-        return change.commit and _short(change.commit)
-    first, last = _short(change.commits[0]), _short(change.commits[-1])
-    return f"{_short(change.commit)} (likeliest of {first} to {last})"
+        return change.commit and short_commit(change.commit)
+    first, last = short_commit(change.commits[0]), short_commit(change.commits[-1])
+    return f"{short_commit(change.commit)} (likeliest of {first} to {last})"
 
 
-def _short(commit: str) -> str:
+def short_commit(commit: str) -> str:
     return commit[:12] if re.fullmatch("[0-9a-f]{40,}", commit) else commit
 
 
@@ -194,13 +194,13 @@ def markdown(comparison: Comparison) -> str:
     )
     blocks = [f"**{escape(summary(comparison))}**"]
     if notes := [*error_lines(comparison)[:_MARKDOWN_DIFFERENCES], *comparison.notes]:
-        blocks.append(_bullets(notes))
+        blocks.append(bullets(notes))
     if differences := difference_lines(comparison)[:_MARKDOWN_DIFFERENCES]:
-        blocks += ["What differs:", _bullets(differences)]
+        blocks += ["What differs:", bullets(differences)]
     if cases:
-        blocks += [*_table(CASE_HEADERS, list(map(case_row, cases))), key(comparison)]
+        blocks += [*markdown_table(CASE_HEADERS, list(map(case_row, cases))), key(comparison)]
     if comparison.unmatched:
-        blocks += _table(UNMATCHED_HEADERS, unmatched_rows(comparison))
+        blocks += markdown_table(UNMATCHED_HEADERS, unmatched_rows(comparison))
     return "\n\n".join(blocks)
 
 
@@ -212,11 +212,11 @@ def escape(text: str) -> str:
     return re.sub("[@#]", r"\\\g<0><!---->", text)
 
 
-def _bullets(lines: Iterable[str]) -> str:
+def bullets(lines: Iterable[str]) -> str:
     return "\n".join(f"- {escape(line[:600])}" for line in lines)
 
 
-def _table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
+def markdown_table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
     shown = [list(map(escape, row)) for row in rows[:_MARKDOWN_ROWS]]
     lines = [headers, ["---"] * len(headers), *shown]
     yield "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
