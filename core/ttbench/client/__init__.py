@@ -23,6 +23,7 @@ from ttbench.command.files import (
 )
 from ttbench.errors import InvalidInput, LimitReached, NotFound, Unavailable
 from ttbench.history.lines import spell_option
+from ttbench.models.bisections import Bisection
 from ttbench.models.devices import Device
 from ttbench.models.experiments import Experiment, Round
 from ttbench.models.files import WHEEL_PREFIX, Artifact, FileUsage, Upload
@@ -203,6 +204,43 @@ class Client(Connection):
         """An experiment's pairs of one metric, in the order in which they ran."""
         reply = self._request("GET", f"/experiments/{job_id}/rounds", {"metric": metric})
         return list(map(Round.model_validate, reply.json()["items"]))
+
+    # Bisections
+
+    def submit_bisection(
+        self,
+        jobs: Iterable[JobData],
+        *,
+        idempotency_key: str | None = None,
+        retry: bool = False,
+        **settings: Any,
+    ) -> Bisection:
+        """Have the service find the job, in order from good to bad, at which something changed.
+        `settings` are those of `submit_experiment`, and `budget_s`."""
+        body = _encode({"jobs": list(jobs), **settings})
+        key = idempotency_key or (str(uuid.uuid4()) if retry else None)
+        headers = {**_JSON, **({"Idempotency-Key": key.encode()} if key else {})}
+        if retry:
+            return Bisection.model_validate_json(self._post_again("/bisections", body, headers))
+        reply = self._request("POST", "/bisections", content=body, headers=headers)
+        return Bisection.model_validate_json(reply.content)
+
+    def bisection(self, bisection_id: int, *, wait: float | None = None) -> Bisection:
+        """As it is when it ends or after `wait` seconds, whichever is first."""
+        patience = {"timeout": wait + _LONG_POLL_S} if wait else {}
+        reply = self._request("GET", f"/bisections/{bisection_id}", {"wait": wait}, **patience)
+        return Bisection.model_validate_json(reply.content)
+
+    def bisections(
+        self, *, user: str | None = None, limit: int | None = None
+    ) -> Iterator[Bisection]:
+        """Newest first, and without their `experiments`."""
+        return self._items(Bisection, "/bisections", {"user": user}, limit)
+
+    def cancel_bisection(self, bisection_id: int) -> Bisection:
+        """It ends at once, with the suspects that are left. Its experiment is cancelled too."""
+        reply = self._request("POST", f"/bisections/{bisection_id}/cancel")
+        return Bisection.model_validate_json(reply.content)
 
     # Files
 
