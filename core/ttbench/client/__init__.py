@@ -41,6 +41,7 @@ from ttbench.models.jobs import Check, Job, JobOutput, Output, QueueEntry
 from ttbench.models.logins import LoginLink
 from ttbench.models.ops import OpInfo
 from ttbench.models.results import Result
+from ttbench.models.schedules import Firing, Schedule, Side
 from ttbench.models.topology import Topology
 from ttbench.models.users import AuditEntry, IssuedToken, Token, User
 
@@ -241,6 +242,64 @@ class Client(Connection):
         """It ends at once, with the suspects that are left. Its experiment is cancelled too."""
         reply = self._request("POST", f"/bisections/{bisection_id}/cancel")
         return Bisection.model_validate_json(reply.content)
+
+    # Schedules. A name means the caller's own schedule, else the only one so named. `user` says
+    # whose is meant.
+
+    def add_schedule(self, name: str, cron: str, job: JobData, **settings: Any) -> Schedule:
+        """Store a job to be submitted at set times. `settings` are `timezone`, `explain` and
+        `budget_s`."""
+        body = {"name": name, "cron": cron, "job": job, **settings}
+        return Schedule.model_validate_json(self._request("POST", "/schedules", json=body).content)
+
+    def update_schedule(
+        self, name: str, job: JobData | None = None, *, user: str | None = None, **settings: Any
+    ) -> Schedule:
+        """A new job becomes a side. `settings` are those of `add_schedule`, `cron` and `force`."""
+        reply = self._request(
+            "PATCH", _schedule(name), {"user": user}, json={"job": job, **settings}
+        )
+        return Schedule.model_validate_json(reply.content)
+
+    def schedules(self, *, user: str | None = None) -> list[Schedule]:
+        return list(self._items(Schedule, "/schedules", {"user": user}))
+
+    def schedule(self, name: str, *, user: str | None = None) -> Schedule:
+        reply = self._request("GET", _schedule(name), {"user": user})
+        return Schedule.model_validate_json(reply.content)
+
+    def schedule_spec(self, name: str, *, user: str | None = None) -> dict[str, Any]:
+        """The job that it runs, in the form that `submit` takes."""
+        spec: dict[str, Any] = self._request("GET", _schedule(name, "/spec"), {"user": user}).json()
+        return spec
+
+    def schedule_sides(
+        self, name: str, *, user: str | None = None, limit: int | None = None
+    ) -> Iterator[Side]:
+        """The kept versions of its job, the last to arrive first."""
+        return self._items(Side, _schedule(name, "/sides"), {"user": user}, limit)
+
+    def firings(
+        self, name: str, *, user: str | None = None, limit: int | None = None
+    ) -> Iterator[Firing]:
+        """Newest first, with those that were skipped or refused."""
+        return self._items(Firing, _schedule(name, "/firings"), {"user": user}, limit)
+
+    def pause_schedule(self, name: str, *, user: str | None = None) -> Schedule:
+        reply = self._request("POST", _schedule(name, "/pause"), {"user": user})
+        return Schedule.model_validate_json(reply.content)
+
+    def resume_schedule(self, name: str, *, user: str | None = None) -> Schedule:
+        reply = self._request("POST", _schedule(name, "/resume"), {"user": user})
+        return Schedule.model_validate_json(reply.content)
+
+    def run_schedule(self, name: str, *, user: str | None = None) -> Job:
+        """Submit its job now, even if it is paused or its last job still waits."""
+        reply = self._request("POST", _schedule(name, "/run"), {"user": user})
+        return Job.model_validate_json(reply.content)
+
+    def remove_schedule(self, name: str, *, user: str | None = None) -> None:
+        self._request("DELETE", _schedule(name), {"user": user})
 
     # Files
 
@@ -596,6 +655,10 @@ def _query(filters: Mapping[str, Any], include_all: bool = False) -> dict[str, A
     if options := query.pop("options", None):
         query["option"] = [f"{key}={spell_option(value)}" for key, value in options.items()]
     return query
+
+
+def _schedule(name: str, part: str = "") -> str:
+    return f"/schedules/{_segment(name)}{part}"
 
 
 def _segment(name: str) -> str:

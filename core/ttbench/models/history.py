@@ -103,6 +103,17 @@ class Mark(BaseModel):
     job_id: int | None = Field(description="Given if all of this job's changes were marked")
 
 
+class Explanation(BaseModel):
+    """What the service learnt by running again the sides of the schedule that feeds a line."""
+
+    state: Literal["running", "confirmed", "not_reproduced", "inconclusive", "not_tried"]
+    summary: str = Field(description="The outcome in a sentence, or why there is none")
+    culprit: str | None = Field(description="The full commit id, or the side")
+    suspects: list[str] = Field(description="Where no one side could be blamed")
+    schedule: str
+    bisection_id: int | None
+
+
 class Change(Subject, Lineage):
     """A lasting step in a line."""
 
@@ -126,6 +137,9 @@ class Change(Subject, Lineage):
     marks: list[Mark] = Field(default=[], description="Oldest first")
     vanished: bool = Field(default=False, description="Later results no longer show this step")
     advisory: bool = Field(default=False, description=_ADVISORY)
+    explanation: Explanation | None = Field(
+        default=None, description="Null unless a schedule feeds its line"
+    )
 
 
 class ChangePage(Page[Change]):

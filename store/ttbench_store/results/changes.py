@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Row, select, tuple_
 from ttbench.errors import NotFound
 from ttbench.history.comparison import direction
 from ttbench.models.filters import ChangeFilter, PointFilter, ResultFilter
-from ttbench.models.history import Change, ChangePage
+from ttbench.models.history import Change, ChangePage, Explanation
 from ttbench.models.users import User
 from ttbench_store.database import Database, Session
 from ttbench_store.paging import cut_page, read_cursor
@@ -24,6 +24,7 @@ from ttbench_store.tables.results import (
     ResultRow,
     SeriesRow,
 )
+from ttbench_store.tables.schedules import ExplanationRow
 
 _MARKED = select(MarkRow.id).where(MarkRow.change_id == ChangeRow.id).exists()
 _CHANGES = (
@@ -70,6 +71,12 @@ def get(session: Session, number: int) -> Change:
     return _describe(session, [row])[0]
 
 
+def where(session: Session, condition: ColumnElement[bool]) -> list[Change]:
+    return _describe(
+        session, session.execute(_CHANGES.where(condition).order_by(ChangeRow.id)).all()
+    )
+
+
 def mark(session: Session, number: int, user: User, note: str) -> Change:
     marks.mark(session, change_id := get(session, number).id, user, note)
     return get(session, change_id)
@@ -89,6 +96,7 @@ def _describe(session: Session, rows: Sequence[Row[Any]]) -> list[Change]:
     runs = runs_by_id(session, [(row.result_id, row.series) for row in rows])
     notes = marks.of_changes(session, [row.id for row in rows])
     measured = _with_named_metrics(session, {r.result_id for r in runs.values() if r.is_command})
+    explained = _explanations(session, {row.explanation_id for row in rows if row.explanation_id})
     return [
         Change(
             **run.subject,
@@ -113,10 +121,19 @@ def _describe(session: Session, rows: Sequence[Row[Any]]) -> list[Change]:
             marks=notes[row.id],
             vanished=row.vanished,
             advisory=run.is_whole_command and run.result_id in measured,
+            explanation=explained.get(row.explanation_id),
         )
         for row in rows
         for run in [runs[row.result_id, row.series]]
     ]
+
+
+def _explanations(session: Session, ids: set[int]) -> dict[int, Explanation]:
+    if not ids:
+        return {}
+    query = select(ExplanationRow).where(among(session, ExplanationRow.id, ids))
+    rows = session.scalars(query.where(ExplanationRow.schedule.is_not(None)))
+    return {row.id: Explanation.model_validate(row, from_attributes=True) for row in rows}
 
 
 def _with_named_metrics(session: Session, ids: set[int]) -> set[int]:

@@ -11,7 +11,7 @@ from ttbench.analysis import LineChange, detect_line_changes
 from ttbench.history.lines import Figure, points_of, value_of
 from ttbench.history.runs import Transition, causes
 from ttbench.models.filters import ResultFilter
-from ttbench_store.database import Database, Session, serialise
+from ttbench_store.database import Database, Session, now, serialise
 from ttbench_store.results import marks
 from ttbench_store.results.queries import family, series_conditions
 from ttbench_store.results.rows import new_ids
@@ -139,6 +139,7 @@ def _record(session: Session, analysis: _Analysis) -> None:
     for number, step in enumerate(analysis.steps):
         if (current := continued.get(number)) is None:
             current = ChangeRow(id=_new_id(session, analysis.series, step), line=analysis.line)
+            current.unannounced_since = now(session)
         for column, value in step.items():
             setattr(current, column, value)
         session.add(current)

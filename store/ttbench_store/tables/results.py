@@ -11,6 +11,7 @@ from ttbench_store.schema import Table, partial
 _Bytes = bytes  # ResultRow has a column of that name
 _WALKED = ("device", "user", "kernel", "card", "arch", "kind", "backend", "fidelity")
 UNANALYSED = "analysed < revision AND revision >= 6"  # a shorter line cannot hold a step
+UNANNOUNCED = "unannounced_since IS NOT NULL AND NOT vanished"
 
 
 class DocumentRow(Table):
@@ -195,8 +196,14 @@ class ChangeRow(Table):
     near_from: Mapped[datetime]
     near_until: Mapped[datetime]
     vanished: Mapped[bool]
+    unannounced_since: Mapped[datetime | None]
+    explanation_id: Mapped[int | None]
 
-    __table_args__ = (Index("ix_changes_created_at", "created_at", "id"),)
+    __table_args__ = (
+        Index("ix_changes_created_at", "created_at", "id"),
+        Index("ix_changes_unannounced", "unannounced_since", **partial(UNANNOUNCED)),
+        Index("ix_changes_explained", "explanation_id", **partial("explanation_id IS NOT NULL")),
+    )
 
 
 class MarkRow(Table):
