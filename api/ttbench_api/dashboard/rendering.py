@@ -7,6 +7,7 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from ttbench.experiments import report as findings
 from ttbench.history import report
 from ttbench.text import in_order
 from ttbench_api.dashboard import filters, formatting
@@ -19,7 +20,11 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.globals.update(
-    formatting=formatting, report=report, fields=filters.FIELDS, percentage=filters.percentage
+    formatting=formatting,
+    report=report,
+    findings=findings,
+    fields=filters.FIELDS,
+    percentage=filters.percentage,
 )
 
 

@@ -9,7 +9,7 @@ const SCROLLING = ".scroll, .code";
 
 const liveRegions = () => [...document.querySelectorAll("[data-live]")];
 
-export async function keepLive() {
+export async function keepLive(afterRefresh) {
   const notice = document.getElementById("stale");
   while (liveRegions().length) {
     await new Promise((resolve) => setTimeout(resolve, PAUSE_MS));
@@ -17,6 +17,7 @@ export async function keepLive() {
     try {
       await refresh();
       notice.hidden = true;
+      afterRefresh();
     } catch {
       notice.textContent = "The service is not answering, so this page may be out of date.";
       notice.hidden = false;
@@ -31,8 +32,22 @@ async function refresh() {
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
   for (const region of liveRegions()) {
     const replacement = fresh.getElementById(region.id);
-    if (!replacement.isEqualNode(region) && !inUse(region)) replace(region, replacement);
+    if (region.querySelector(".plot") && replacement.querySelector(".plot")) {
+      passFigure(region, replacement);
+    } else if (!replacement.isEqualNode(region) && !inUse(region)) {
+      replace(region, replacement);
+    }
   }
+}
+
+/** A plot stays in the page, with its zoom, and is only given the new figure and caption. */
+function passFigure(region, replacement) {
+  const [plot, fresh] = [region, replacement].map((root) => root.querySelector(".plot"));
+  plot.dataset.figure = fresh.dataset.figure;
+  plot.ariaLabel = fresh.ariaLabel;
+  const [caption, next] = [region, replacement].map((root) => root.querySelector("figcaption span"));
+  if (!caption.isEqualNode(next)) caption.replaceWith(next);
+  region.toggleAttribute("data-live", replacement.hasAttribute("data-live"));
 }
 
 /** Someone is selecting text in it, or has typed some. */

@@ -23,7 +23,11 @@ document.addEventListener("submit", (event) => {
   });
 });
 
-if (document.querySelector(".plot")) import("./plots.js");
+async function drawPlots() {
+  if (document.querySelector(".plot")) await (await import("./plots.js")).drawAll();
+}
+
+drawPlots();
 if (document.querySelector(".drawing")) import("./zoom.js");
 if (document.querySelector("[data-follow]")) import("./output.js");
-keepLive();
+keepLive(drawPlots);

@@ -106,7 +106,7 @@ function followKeys(plot) {
     if (event.altKey || event.ctrlKey || event.metaKey) return;
     const points = plot.data.flatMap((trace, curveNumber) =>
       (isHidden(trace) ? [] : (trace.hovertext ?? [])).flatMap((text, pointNumber) =>
-        text ? [{ curveNumber, pointNumber, jobId: trace.customdata[pointNumber] }] : [],
+        text ? [{ curveNumber, pointNumber, jobId: trace.customdata?.[pointNumber] }] : [],
       ),
     );
     if (event.key === "Enter") return openJob(points[at]?.jobId);
@@ -122,7 +122,7 @@ function followKeys(plot) {
   plot.addEventListener("blur", () => Plotly.Fx.unhover(plot));
 }
 
-for (const plot of document.querySelectorAll(".plot")) {
+async function start(plot) {
   await draw(plot);
   plot.on("plotly_click", ({ points: [{ customdata: jobId }] }) => {
     // On a touch screen a tap only shows the point's figures.
@@ -138,4 +138,15 @@ for (const plot of document.querySelectorAll(".plot")) {
   button.addEventListener("click", () => download(plot, button.dataset.download));
   button.disabled = false;
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => draw(plot));
+}
+
+const drawn = new WeakMap();
+
+/** Draw the plots that are new to the page, and those whose figure has changed. */
+export async function drawAll() {
+  for (const plot of document.querySelectorAll(".plot")) {
+    const before = drawn.get(plot);
+    drawn.set(plot, plot.dataset.figure);
+    if (before !== plot.dataset.figure) await (before ? draw : start)(plot);
+  }
 }

@@ -3,6 +3,7 @@
 from math import log
 from typing import Any
 
+from ttbench.models.experiments import KIND as EXPERIMENT
 from ttbench.models.filters import CompareQuery
 from ttbench.models.history import ComparedCase
 from ttbench.models.jobs import JobFilter
@@ -20,7 +21,7 @@ def show(database: Database, parameters: Parameters) -> dict[str, Any]:
     with database.read() as session:
         if "head" not in parameters:
             ended = jobs.page(session, JobFilter(state="succeeded", limit=_SUGGESTED_JOBS))
-            return {"comparison": None, "jobs": ended.items}
+            return {"comparison": None, "jobs": [j for j in ended.items if j.kind != EXPERIMENT]}
         query = read(CompareQuery, {"base": ["previous"]} | parameters, include="all")
         comparison = comparing.compare(session, query)
     cases = sorted(comparison.cases, key=_worst_first)

@@ -11,12 +11,14 @@ from pydantic import BaseModel, Field
 from ttbench.errors import Forbidden
 from ttbench.history.metrics import MAX_METRICS, named_metrics
 from ttbench.models.common import Id
+from ttbench.models.experiments import KIND as EXPERIMENT
 from ttbench.models.jobs import Job, JobFilter
 from ttbench.models.results import COMMAND, Result
 from ttbench.models.users import User
 from ttbench.text import printable
 from ttbench_api.dashboard.filters import Parameters, read, why_empty
-from ttbench_store import files
+from ttbench_api.dashboard.views import experiments
+from ttbench_store import experiment_parts, files
 from ttbench_store.database import Database, Session
 from ttbench_store.jobs import lifecycle, queue
 from ttbench_store.jobs import service as jobs
@@ -41,14 +43,17 @@ class _OneJob(BaseModel):
     job_id: Id
     verified: bool | None = None
     page: int = Field(default=1, ge=1)
+    metric: str | None = None
 
 
 def show_all(database: Database, parameters: Parameters) -> dict[str, Any]:
     wanted = read(JobFilter, parameters)
     with database.read() as session:
         found = jobs.page(session, wanted)
+        outlines = experiment_parts.outlines(session, found.items)
     return {
         "jobs": found,
+        "outlines": outlines,
         "ignored": [name for name in parameters if name not in JobFilter.model_fields],
         "reasons": [] if found.items else why_empty(database, wanted.label),
     }
@@ -58,11 +63,16 @@ def show_one(database: Database, parameters: Parameters, caller: User) -> dict[s
     wanted = read(_OneJob, parameters)
     with database.read() as session:
         job = jobs.get(session, wanted.job_id)
+        if job.kind == EXPERIMENT:
+            found = experiments.findings(session, job.id, wanted.metric, wanted.page)
+            queue.add_places(session, [found["job"]])
+            return {"children": [], "queued": [], **found, **_private(session, job, caller)}
         children = jobs.get_many(session, job.children)
         queue.add_places(session, [job, *children])
         cases = _cases(session, job, wanted)
         return {
             "job": job,
+            "experiment": None,
             "children": children,
             "queued": [child.queue for child in children if child.queue],
             "commands": _commands({r.case: r.config for r in cases["cases"] if r.kind == COMMAND}),
@@ -77,10 +87,13 @@ def _private(session: Session, job: Job, caller: User) -> dict[str, Any]:
     try:
         jobs.get_private(session, job.id, caller, "output")
     except Forbidden:
-        return {"may_read": False, "source": None, "artifacts": []}
+        return {"may_read": False, "source": None, "artifacts": [], "side_code": [[], []]}
     tail = lifecycle.read_tail(session, job.id, lines=_LOG_LINES, characters=_LOG_CHARACTERS)
     found: dict[str, Any] = {"may_read": True, "tail": tail, "source": None, "artifacts": []}
-    if job.own_code and (request := jobs.request_of(session, job.id)):
+    if job.kind == EXPERIMENT:
+        request = jobs.request_of(session, job.id)
+        found["side_code"] = list(map(_code_of_side, request.cases if request else [{}, {}]))
+    elif job.own_code and (request := jobs.request_of(session, job.id)):
         artifacts = list(islice(files.artifacts(session, job.id), _ARTIFACT_ROWS + 1))
         found["source"] = request.source
         found["artifacts"] = artifacts[:_ARTIFACT_ROWS]
@@ -88,6 +101,19 @@ def _private(session: Session, job: Job, caller: User) -> dict[str, Any]:
         if job.kind == COMMAND:  # with those that have no result yet
             found["commands"] = _commands(dict(enumerate(request.cases)))
     return found
+
+
+def _code_of_side(side: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """What a side runs, as names and lines. Variables are left out, as they may be secrets."""
+    cases = side["cases"] if side.get("kind") == COMMAND else []
+    source = side.get("source") or {}
+    lines = [("Command", _command_line(case["argv"])) for case in cases[:_COMMANDS_A_PAGE]]
+    if more := cases[_COMMANDS_A_PAGE:]:
+        lines.append((f"and {len(more):,} more", ""))
+    lines += [("Setup", step) for step in source.get("setup", [])]
+    if wanted := source.get("requirements"):
+        lines.append(("Requirements", ", ".join(wanted)))
+    return lines
 
 
 def _commands(cases: Mapping[int, Mapping[str, Any]]) -> dict[int, _Command]:

@@ -5,6 +5,7 @@ from typing import Any
 from ttbench.models.jobs import JobFilter
 from ttbench_api.dashboard.filters import Parameters
 from ttbench_api.routes.devices import list_devices
+from ttbench_store import experiment_parts
 from ttbench_store.database import Database
 from ttbench_store.jobs import queue
 from ttbench_store.jobs import service as jobs
@@ -17,9 +18,11 @@ def show(database: Database, _parameters: Parameters) -> dict[str, Any]:
     devices = sorted(list_devices(database).items, key=lambda device: device.name)
     with database.read() as session:
         running = jobs.get_many(session, [d.job_id for d in devices if d.job_id is not None])
+        recent = jobs.page(session, JobFilter(limit=_RECENT_JOBS))
         return {
             "devices": devices,
             "running": {job.id: job for job in running},
             "queue": queue.page(session, _QUEUE_ROWS, None),
-            "jobs": jobs.page(session, JobFilter(limit=_RECENT_JOBS)),
+            "jobs": recent,
+            "outlines": experiment_parts.outlines(session, recent.items),
         }

@@ -1,0 +1,159 @@
+"""The pages of experiments, bisections and schedules."""
+
+import json
+import re
+import shlex
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.browser import Visitor, texts_of
+from tests.support.commands import command, need_sandbox
+from ttbench import Client
+
+HOSTILE = '<img src=x onerror=alert(1)>"a.b"&#é'
+PHONE = {"viewport": {"width": 375, "height": 700}}
+
+
+def side(name, figures, then="", **job):
+    """A command that reports these times. `then` is more of its script."""
+    lines = (json.dumps({"metric": m, "value": v, "unit": "s"}) for m, v in figures.items())
+    report = f'echo {shlex.quote(chr(10).join(lines))} > "$TTBENCH_OUT/metrics.jsonl"'
+    return command(f"{report}; {then}", labels={"side": name}, **job)
+
+
+def ended(client, base, head, **settings):
+    return client.experiment(client.submit_experiment(base, head, **settings).id, wait=120)
+
+
+@contextmanager
+def visiting(browser, client, path, **options):
+    with Visitor(browser, client.url, **options) as visitor:
+        visitor.page.goto(client.login_link())
+        expect(visitor.page.locator("#devices")).to_be_visible()
+        visitor.page.goto(path)
+        yield visitor
+
+
+def plotted(page):
+    """The traces that Plotly has drawn, by name."""
+    expect(page.get_by_text("Download SVG")).to_be_enabled()
+    return {each["name"]: each for each in page.locator(".plot").evaluate("plot => plot.data")}
+
+
+def fits(page):
+    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def user(stack, name):
+    need_sandbox()
+    return Client(stack.url, stack.client.add_user(name, commands=True).token)
+
+
+@pytest.fixture(scope="module")
+def author(cpu_stack):
+    with user(cpu_stack, "experimenter") as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def stranger(cpu_stack):
+    with user(cpu_stack, "stranger") as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def slower(author):
+    steady = {f"steady {number}": 1 for number in range(120)}
+    base = side("main", steady | {"gain": 2, HOSTILE: 1})
+    head = side("<b>fix", steady | {"gain": 1, HOSTILE: 1.25}, "echo own-output")
+    head["source"] = {"setup": ["true own-setup"]}
+    head["cases"][0]["env"] = {"API_KEY": "hunter2"}
+    experiment = ended(author, base, head, max_rounds=16)
+    assert experiment.verdict == "slower", experiment.job.error
+    return experiment
+
+
+def test_an_experiment_shows_its_verdict_intervals_and_pairs(browser, author, slower):
+    with visiting(browser, author, f"/jobs/{slower.id}") as visitor:
+        page = visitor.page
+        expect(page.locator(".headline")).to_contain_text(
+            f"<b>fix is slower than main: {HOSTILE} +25.0%"
+        )
+        expect(page.locator(".sides")).to_contain_text("true own-setup")
+        expect(page.locator("#log")).to_contain_text("own-output")
+        assert "hunter2" not in page.content()
+
+        rows = page.locator("#paired tbody tr")
+        expect(rows).to_have_count(100)
+        expect(rows.locator(".badge")).to_contain_text(["slower", "faster", "same"])
+        worse, better = (rows.nth(at).locator("circle").bounding_box() for at in (0, 1))
+        band = rows.first.locator("rect").bounding_box()
+        assert better["x"] < band["x"] < band["x"] + band["width"] < worse["x"]
+
+        rounds, head = author.rounds(slower.id, HOSTILE), plotted(page)["head: &lt;b&gt;fix"]
+        assert head["y"] == [1.25] * slower.rounds
+        filled = [not symbol.endswith("-open") for symbol in head["marker"]["symbol"]]
+        assert filled == [each.head_first for each in rounds]
+        assert "head: <b>fix" in texts_of(visitor.download_svg())
+        page.locator(".plot").press("End")
+        expect(page.locator(".hovertext")).to_contain_text(f"Round {slower.rounds}: head ran")
+
+        page.get_by_role("link", name="gain").click()
+        expect(page.locator("figcaption")).to_contain_text("gain, where lower is better")
+        assert plotted(page)["base: main"]["y"] == [2] * slower.rounds
+        page.get_by_label("Page 2").click()
+        expect(rows).to_have_count(23)
+        expect(rows.last).to_contain_text(re.compile(r"wall_time.*\(advisory\)", re.DOTALL))
+        expect(rows.last.locator(".badge")).to_contain_class("undecided")
+
+        page.goto(f"/jobs/{slower.id}?metric=%00none&page=9")
+        expect(page.locator("#pairs")).to_contain_text("has no metric called")
+
+
+def test_a_stranger_sees_the_findings_and_none_of_the_code(browser, stranger, slower):
+    with visiting(browser, stranger, "/jobs?kind=experiment", **PHONE) as visitor:
+        page = visitor.page
+        row = page.locator("tr", has=page.get_by_role("link", name=str(slower.id), exact=True))
+        expect(row).to_contain_text("slower")
+        expect(row).to_contain_text(f"{slower.rounds} rounds")
+        expect(row).to_contain_text("<b>fix against main")
+        row.get_by_role("link").first.click()
+        assert plotted(page)
+        assert fits(page)
+        for private in ("own-output", "own-setup", "hunter2", "TTBENCH_OUT", "Run again"):
+            assert private not in page.content()
+
+
+def test_a_live_experiment_shows_no_finding_until_it_has_one(browser, cpu_stack, author):
+    sides = [side(name, {"time": time}, "sleep 0.3") for name, time in [("a", 1), ("b", 2)]]
+    cpu_stack.client.drain_device("cpu")  # so that the plot arrives live
+    try:
+        experiment = author.submit_experiment(*sides, max_rounds=2000)
+        with visiting(browser, author, f"/jobs/{experiment.id}") as visitor:
+            page = visitor.page
+            expect(page.locator("#paired")).to_contain_text("appear after the first round")
+            cpu_stack.client.resume_device("cpu")
+            early = page.wait_for_function(
+                "() => document.querySelector('#paired .unbounded')?.closest('tr').outerHTML"
+            ).json_value()
+            assert "undecided" in early
+            assert not any(finding in early for finding in ("<circle", "slower", "+100"))
+
+            seen = len(plotted(page)["base: a"]["y"])
+            page.locator(".plot").evaluate("plot => { plot.kept = true }")
+            page.wait_for_function(
+                "seen => document.querySelector('.plot').data[1].y.length > seen", arg=seen
+            )
+            assert page.locator(".plot").evaluate("plot => plot.kept")
+
+            page.get_by_text("Cancel job").click()
+            expect(page.locator(".headline")).to_contain_text("with no verdict")
+            page.get_by_text("Run again").click()
+            page.wait_for_url(re.compile(rf"/jobs/(?!{experiment.id}$)\d+$"))
+            expect(page.locator(".headline")).to_contain_text("b against a")
+            page.get_by_text("Cancel job").click()
+            expect(page.locator("h1")).to_contain_text("cancelled")
+    finally:
+        cpu_stack.client.resume_device("cpu")
