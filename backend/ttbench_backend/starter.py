@@ -1,8 +1,8 @@
-"""The first process in a sandbox: it sets the limits, starts the command, and says how it ended.
+"""The first process in a sandbox: it sets the limits, starts commands, and says how each ended.
 
-A worker runs this file by path, with only the standard library, and talks to it over a socket:
-a plan as a line of JSON, then a byte for each signal to pass on. When it exits, Linux ends every
-other process in the sandbox.
+A worker runs this file by path, with only the standard library, and talks to it over a socket. It
+first sends the limits. After that a byte is a signal to pass on, or a zero that brings the
+descriptors for a command's output, and is followed by that command. JSON comes after its length.
 """
 
 import ctypes
@@ -14,7 +14,9 @@ import socket
 import subprocess
 import sys
 import time
-from threading import Event, Thread
+from contextlib import suppress
+from queue import SimpleQueue
+from threading import Thread
 from typing import Any, NoReturn
 
 _GROUP_POLL_S = 0.02
@@ -72,32 +74,70 @@ def _prepare(plan: dict[str, Any]) -> list[int]:
     return [os.open(folder, os.O_RDONLY) for folder in ("/proc", "/dev/shm")]
 
 
-def _run(plan: dict[str, Any], groups: list[int], stopping: Event) -> dict[str, Any]:
-    began = time.perf_counter()
-    try:
-        command = subprocess.Popen(
-            plan["argv"],
-            env=plan["env"],
-            cwd=plan["folder"],
-            stdout=plan["stdout"],
-            stderr=plan["stderr"],
-            pass_fds=plan["passed"],
-            start_new_session=True,
-        )
-    except OSError as error:
-        return {"errno": error.errno}
-    finally:
-        for descriptor in {plan["stdout"], plan["stderr"], *plan["passed"]}:
-            os.close(descriptor)
-    groups.append(command.pid)
-    while (ended := os.wait())[0] != command.pid:  # orphans end here too
-        pass
-    seconds = time.perf_counter() - began
-    # A script may die of a signal at once, while the program that it started closes the chip.
-    while (has_children := _reap()) and stopping.is_set() and _signal(command.pid, 0):
-        time.sleep(_GROUP_POLL_S)
-    status = os.waitstatus_to_exitcode(ended[1])
-    return {"status": status, "seconds": seconds, "left_processes": has_children}
+class _Starter:
+    def __init__(self, worker: socket.socket, passed: list[int]) -> None:
+        self._worker, self._passed = worker, passed
+        self._commands: SimpleQueue[tuple[dict[str, Any], list[int]]] = SimpleQueue()
+        self._group: int | None = None
+        self._is_stopping = False
+
+    def listen(self) -> NoReturn:
+        """The worker's hanging up, however it comes, ends the command."""
+        try:
+            while (message := socket.recv_fds(self._worker, 1, 2))[0]:
+                if number := message[0][0]:
+                    self._is_stopping = True
+                    self._signal(number)
+                else:
+                    self._commands.put((_receive(self._worker), message[1]))
+        finally:
+            self._signal(signal.SIGKILL)
+            os._exit(0)
+
+    def serve(self) -> NoReturn:
+        while True:
+            report = self._run(*self._commands.get())
+            # As a sandbox's first process, it can end all the others, and nothing outside.
+            while os.getpid() == 1 and _reap():
+                with suppress(ProcessLookupError):
+                    os.kill(-1, signal.SIGKILL)
+                os.wait()
+            self._worker.sendall(json.dumps(report).encode())
+
+    def _run(self, plan: dict[str, Any], output: list[int]) -> dict[str, Any]:
+        passed, self._passed = self._passed, []
+        began = time.perf_counter()
+        try:
+            command = subprocess.Popen(
+                plan["argv"],
+                env=plan["env"],
+                cwd=plan["folder"],
+                stdout=output[0],
+                stderr=output[1],
+                pass_fds=passed,
+                start_new_session=True,
+            )
+        except OSError as error:
+            return {"errno": error.errno}
+        finally:
+            for descriptor in output + passed:
+                os.close(descriptor)
+        self._group = command.pid
+        while (ended := os.wait())[0] != command.pid:  # orphans end here too
+            pass
+        seconds = time.perf_counter() - began
+        command.returncode = os.waitstatus_to_exitcode(ended[1])
+        # A script may die of a signal at once, while the program that it started closes the chip.
+        while (has_children := _reap()) and self._is_stopping and self._signal(0):
+            time.sleep(_GROUP_POLL_S)
+        return {"status": command.returncode, "seconds": seconds, "left_processes": has_children}
+
+    def _signal(self, number: int) -> bool:
+        with suppress(OSError):
+            if self._group:
+                os.killpg(self._group, number)
+                return True
+        return False
 
 
 def _reap() -> bool:
@@ -110,37 +150,18 @@ def _reap() -> bool:
     return True
 
 
-def _signal(group: int, number: int) -> bool:
-    try:
-        os.killpg(group, number)
-    except OSError:
-        return False
-    return True
-
-
-def _pass_signals_on(worker: socket.socket, groups: list[int], stopping: Event) -> NoReturn:
-    """The worker's hanging up, however it comes, ends the command."""
-    number = b"\0"
-    while number:
-        try:
-            number = worker.recv(1)
-        except OSError:
-            number = b""
-        stopping.set()
-        for group in groups:
-            _signal(group, number[0] if number else signal.SIGKILL)
-    os._exit(0)
+def _receive(worker: socket.socket) -> Any:
+    length = int.from_bytes(worker.recv(4, socket.MSG_WAITALL), "big")
+    return json.loads(worker.recv(length, socket.MSG_WAITALL))
 
 
 def main() -> None:
     worker = socket.socket(fileno=int(sys.argv[1]))
-    with worker.makefile("rb") as lines:
-        plan = json.loads(lines.readline())
+    plan = _receive(worker)
     socket.send_fds(worker, [b"!"], _prepare(plan))
-    groups: list[int] = []
-    stopping = Event()
-    Thread(target=_pass_signals_on, args=(worker, groups, stopping)).start()
-    worker.sendall(json.dumps(_run(plan, groups, stopping)).encode() + b"\n")
+    starter = _Starter(worker, plan["passed"])
+    Thread(target=starter.listen, daemon=True).start()
+    starter.serve()
 
 
 if __name__ == "__main__":

@@ -96,14 +96,10 @@ class ExperimentAttempt(Attempt):
             runs = {side.name: self._run_side(side, tally.open_cases) for side in order}
             pairs = {case: (runs["base"][case], runs["head"][case]) for case in runs["base"]}
             tally.add(pairs, head_first=head_first)
-            now, rounds = time.monotonic(), len(tally.rounds)
+            now = time.monotonic()
             is_out_of_time = (now - began) + (now - round_began) > settings.max_time_s
-            is_last = tally.exact or is_out_of_time or rounds >= settings.max_rounds
-            if is_last or paired.is_look(rounds) or now >= estimate_at:
-                tally.estimate(is_last=is_last)
-                estimate_at = now + (time.monotonic() - now) / _ESTIMATING_SHARE
-            if ends := is_last or tally.is_decided:
-                tally.finish()
+            ends = tally.review(is_out_of_time=is_out_of_time, refresh=now >= estimate_at)
+            estimate_at = max(estimate_at, now + (time.monotonic() - now) / _ESTIMATING_SHARE)
             tally.notes = list(dict.fromkeys([*tally.notes, *self._warnings]))[:_MAX_NOTES]
             self.store.write(experiments.record, self.claim, tally, now - began, ends=ends)
             if ends:

@@ -30,8 +30,7 @@ def signed_rank_interval(differences: Sequence[float], error: float) -> Interval
     """The Hodges-Lehmann estimate, and the shifts that a two-sided signed-rank test at that level
     would accept. Both are read from the sorted means of every two differences."""
     values = np.asarray(differences, float)
-    first, second = np.triu_indices(len(values))
-    means = np.sort((values[first] + values[second]) / 2)
+    means = np.sort(np.add.outer(values, values)[np.tri(len(values), dtype=bool)]) / 2
     estimate = float(means[(len(means) - 1) // 2] + means[len(means) // 2]) / 2
     if (cut := _rejected_sums(len(values), error)) == 0:
         return Interval(estimate, -math.inf, math.inf)

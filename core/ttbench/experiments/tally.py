@@ -85,6 +85,8 @@ class Tally:
             by_case[metric.case].append(metric)
         for case, sides in runs.items():
             base, head = ({self._name(case, m.name): m for m in run.metrics} for run in sides)
+            if any(run.error for run in sides) and not any(m.gates for m in by_case[case]):
+                by_case[case].append(self._add_outcome(case))  # it counts, whatever is named
             for metric in by_case[case]:
                 old, new = base.get(metric.name), head.get(metric.name)
                 if metric.error:
@@ -98,6 +100,17 @@ class Tally:
                     metric.error = f"head gives it in {new.unit!r}" if new else "head lacks it"
         self.rounds.append(Round(number=len(self.rounds), head_first=head_first, pairs=pairs))
         return self.rounds[-1]
+
+    def review(self, *, is_out_of_time: bool = False, refresh: bool = False) -> bool:
+        """After each round: whether the experiment ends. Between looks, only `refresh` brings the
+        intervals up to date."""
+        rounds = len(self.rounds)
+        is_last = self.exact or is_out_of_time or rounds >= self.settings.max_rounds
+        if is_last or refresh or paired.is_look(rounds) or self.is_decided:
+            self.estimate(is_last=is_last)
+        if ends := is_last or self.is_decided:
+            self.finish()
+        return ends
 
     def estimate(self, *, is_last: bool) -> None:
         """Bring the intervals up to date. Only a look, or the last round, can decide a verdict."""
@@ -130,6 +143,11 @@ class Tally:
     def _name(self, case: int, metric: str) -> str:
         return f"{self.cases[case]}: {metric}" if len(self.cases) > 1 else metric
 
+    def _add_outcome(self, case: int) -> PairedMetric:
+        """An entry with no figure, for whether the case passes."""
+        self.metrics.append(PairedMetric(name=self._name(case, _OUTCOME), case=case))
+        return self.metrics[-1]
+
     def _list_metrics(self, runs: dict[int, tuple[Run, Run]]) -> None:
         only_in_head = []
         for case, (base, head) in runs.items():
@@ -144,12 +162,10 @@ class Tally:
                 if self._wanted:
                     is_wanted = any(_matches(each, metric.name, own.name) for each in self._wanted)
                 metric.gates = is_wanted and metric.better is not None
-            # A failure counts whatever is named, and a case with no figure may yet fail.
-            hunts = self.focus is not None and self.focus.ratio is None
-            fails = bool(base.error or head.error)
-            if (fails or hunts) and not any(metric.gates for metric in listed):
-                listed.append(PairedMetric(name=self._name(case, _OUTCOME), case=case))
             self.metrics += listed
+            hunts = self.focus is not None and self.focus.ratio is None
+            if (base.error or head.error or hunts) and not any(m.gates for m in listed):
+                self._add_outcome(case)
             names = {each.name for each in given}
             only_in_head += [self._name(case, m.name) for m in head.metrics if m.name not in names]
         if only_in_head:

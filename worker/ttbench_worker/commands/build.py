@@ -17,7 +17,7 @@ from ttbench.models.files import OUT_FOLDER, WHEEL_PREFIX, Source
 from ttbench_store.database import RetryingStore
 from ttbench_worker.commands import wheels
 from ttbench_worker.commands.cache import remove
-from ttbench_worker.commands.process import Command, CommandProcess
+from ttbench_worker.commands.process import Command, start
 from ttbench_worker.commands.source_files import SourceFiles
 from ttbench_worker.commands.wheels import Wheel
 from ttbench_worker.commands.workspace import Workspace
@@ -147,9 +147,7 @@ class Build:
         # What pip prints names the operator's index, perhaps with a token.
         with (space.host.supervisor.folder / "logs/pip.log").open("wb") as log:
             out = log.fileno()
-            pip = CommandProcess(
-                Command(argv=argv, env=env, folder=folder, stdout=out, stderr=out), None
-            )
+            pip = start(Command(argv=argv, env=env, folder=folder, stdout=out, stderr=out), None)
             ended = space.finish(pip, "pip", self._deadline)
         if ended.error or len(found := list(folder.glob("*.whl"))) != 1:
             raise BuildFailed(

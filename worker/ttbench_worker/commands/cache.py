@@ -7,6 +7,7 @@ a job locks the files of those that it uses, and only an entry that nobody has l
 import errno
 import fcntl
 import os
+import shutil
 import subprocess
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -104,8 +105,8 @@ def _noted(note: IO[bytes]) -> int:
 
 def remove(path: Path) -> None:
     """Delete what a command left, however deep or unreadable. It follows no link."""
-    with suppress(OSError):  # the usual case, which needs no process
-        path.rmdir()
+    with suppress(OSError, RecursionError):  # the usual case, which needs no process
+        shutil.rmtree(path)
     if not os.path.lexists(path):
         return
     if subprocess.run(["rm", "-rf", "--", path], stderr=subprocess.DEVNULL).returncode:

@@ -11,7 +11,7 @@ from tempfile import mkdtemp
 from ttbench_backend import host
 from ttbench_worker.commands.cache import remove
 from ttbench_worker.commands.caps import Caps
-from ttbench_worker.commands.process import Command, CommandProcess, Confinement
+from ttbench_worker.commands.process import Command, Confinement, library_path, start
 from ttbench_worker.commands.runtimes import Runtime
 from ttbench_worker.commands.sandbox import Mount, Sandbox
 from ttbench_worker.devices import sysfs
@@ -38,6 +38,8 @@ class CommandHost:
         self._users = settings.data / "users"
         self._runtimes: dict[str, Runtime] = {}
         remove(self.scratch)  # a worker that was killed may have left the disk full
+        if self.device.kind == "card":
+            release_pages(self.device)
 
     def user_folder(self, user: str, uploader: str | None) -> Path:
         """An admin's rerun of another's code gets the cache of neither."""
@@ -67,14 +69,10 @@ def tried_sandbox(settings: WorkerSettings) -> Sandbox:
     )
     with Path(os.devnull).open("wb") as sink:
         argv, out = [sys.executable, "-IS", "-c", ""], sink.fileno()
-        command = Command(argv=argv, env=_library_path(), folder=Path("/"), stdout=out, stderr=out)
-        if CommandProcess(command, confinement).wait():
+        command = Command(argv=argv, env=library_path(), folder=Path("/"), stdout=out, stderr=out)
+        if start(command, confinement).wait():
             raise NoSandbox(f"{sys.executable} does not run in the sandbox")
     return sandbox
-
-
-def _library_path() -> dict[str, str]:
-    return {name: os.environ[name] for name in os.environ.keys() & {"LD_LIBRARY_PATH"}}
 
 
 def _caps(settings: WorkerSettings, memory_bytes: int, disk_bytes: int) -> Caps:
@@ -105,7 +103,6 @@ def card_mounts(device: Device, owner: tuple[int, int] | None) -> list[Mount]:
     mounts = [Mount(c.node, Path(f"/dev/tenstorrent/{c.number}"), "device") for c in chips]
     if not (shared := sysfs.system_path(_HUGE_PAGES)).is_dir():
         return mounts
-    release_pages(device)
     own = Path(mkdtemp(prefix=_pages_prefix(device), dir=shared))
     for file in shared.iterdir():
         found = re.fullmatch(r"(?:device_(\d+)_(?:channel_\d+_)?)?tenstorrent", file.name)

@@ -11,12 +11,12 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
 from threading import Event, Thread
-from typing import Any
+from typing import IO, Any
 
 import psutil
 
@@ -55,29 +55,84 @@ class Command:
     cores: Sequence[int] = ()
 
 
+class Starter:
+    """The process that starts commands: a sandbox's first, or one that is not confined."""
+
+    def __init__(self, first: Command, confinement: Confinement | None) -> None:
+        self.socket, theirs = socket.socketpair()
+        self.socket.settimeout(_START_S)
+        self._is_confined = confinement is not None
+        self._watch = confinement.watch if confinement else None
+        self._watched: list[int] = []
+        try:
+            with theirs, TemporaryFile() as info, TemporaryFile() as complaints:
+                self._outer = _spawn(first, confinement, theirs, info, complaints)
+                theirs.close()
+                if not self._greet(first, confinement):
+                    self._outer.kill()
+                    self._outer.wait()
+                    cause = os.pread(complaints.fileno(), 2**16, 0).decode(errors="replace").strip()
+                    raise NoSandbox(cause.rpartition("\n")[2][:300] or "the sandbox did not start")
+                self.pid = self._first = self._outer.pid
+                if confinement:
+                    self._first = json.loads(os.pread(info.fileno(), 2**16, 0))["child-pid"]
+        except BaseException:
+            self.socket.close()
+            raise
+
+    @property
+    def is_open(self) -> bool:
+        return self.socket.fileno() >= 0
+
+    def excess(self) -> str | None:
+        return self._watch.excess(*self._watched) if self._watch else None
+
+    def close(self) -> None:
+        """End every process. bubblewrap outlives all that are inside it, so it is waited for."""
+        with self.socket, suppress(psutil.Error, subprocess.TimeoutExpired):
+            while self._watched:
+                os.close(self._watched.pop())
+            if self._outer.poll() is None:
+                first = psutil.Process(self._first)
+                for process in [] if self._is_confined else first.children(recursive=True):
+                    with suppress(psutil.Error):
+                        process.kill()
+                first.kill()
+                self._outer.wait(_KILL_WAIT_S)
+
+    def _greet(self, first: Command, confinement: Confinement | None) -> bool:
+        plan = {
+            "cores": first.cores,
+            "passed": first.passed,
+            "denied": DENIED_CALLS if confinement else [],
+            "limits": confinement.caps.limits if confinement else [],
+        }
+        try:
+            self.socket.sendall(_framed(plan))
+            ready, self._watched, _, _ = socket.recv_fds(self.socket, 1, 2)
+        except OSError:
+            return False
+        return bool(ready)
+
+
 class CommandProcess:
     """Like a `Popen`, but it has a `returncode` only once all that it started has ended."""
 
-    def __init__(self, command: Command, confinement: Confinement | None) -> None:
+    def __init__(self, command: Command, starter: Starter, *, keep_starter: bool = False) -> None:
+        """With `keep_starter`, a sandbox stays open for another command if this one ends well."""
         self.returncode: int | None = None
         self.seconds: float | None = None
         self.left_processes = False  # which were killed when it ended
         self.errno: int | None = None  # why it did not start
         self.excess: str | None = None  # the cap that it was killed for
         self.deadline = math.inf  # it is killed then, even if its caller is held up
+        self.pid, self._starter, self._keeps_starter = starter.pid, starter, keep_starter
         self._ended, self._killing = Event(), False
-        self._cleanup = ExitStack()
-        try:
-            watched = self._start(command, confinement)
-        except BaseException:
-            self._cleanup.close()
-            raise
-        watch = confinement.watch if confinement else None
-        Thread(target=self._see_out, args=(watch, watched), daemon=True).start()
-
-    @property
-    def pid(self) -> int:
-        return self._outer.pid
+        plan = {"argv": command.argv, "env": command.env, "folder": str(command.folder)}
+        with suppress(OSError):  # a starter that has died gives no report, which shows it
+            socket.send_fds(starter.socket, [b"\0"], [command.stdout, command.stderr])
+            starter.socket.sendall(_framed(plan))
+        Thread(target=self._see_out, daemon=True).start()
 
     def poll(self) -> int | None:
         return self.returncode if self._ended.is_set() else None
@@ -88,83 +143,80 @@ class CommandProcess:
 
     def send_signal(self, number: int) -> None:
         """To the command's process group, as a terminal would. SIGKILL is for every process."""
-        self._killing |= number == signal.SIGKILL
-        with suppress(OSError):
-            self._starter.send(bytes([number]))
+        if self.poll() is None:
+            self._killing |= number == signal.SIGKILL
+            with suppress(OSError):
+                self._starter.socket.send(bytes([number]))
 
     def stop(self, waits_s: Sequence[float]) -> None:
         """Only SIGINT lets Python close a chip, so that comes first."""
+        was_running = self.poll() is None
         for number, wait_s in zip((signal.SIGINT, signal.SIGTERM), waits_s, strict=True):
             self.send_signal(number)
             self.wait(wait_s)
         self.send_signal(signal.SIGKILL)
         self.wait()
+        if was_running:
+            self._starter.close()
 
-    def _start(self, command: Command, confinement: Confinement | None) -> list[int]:
-        self._starter, theirs = socket.socketpair()
-        self._cleanup.enter_context(self._starter).settimeout(_START_S)
-        with theirs, TemporaryFile() as info, TemporaryFile() as complaints:
-            argv = [os.path.realpath(sys.executable), "-IS", str(_STARTER), str(theirs.fileno())]
-            passed = [theirs.fileno(), command.stdout, command.stderr, *command.passed]
-            if confinement:
-                readable = [*_own_python(), *confinement.readable]
-                passed.append(info.fileno())
-                argv = confinement.sandbox.command(argv, readable, confinement.mounts, passed[-1])
-            self._outer = subprocess.Popen(
-                argv,
-                env={name: os.environ[name] for name in os.environ.keys() & {"LD_LIBRARY_PATH"}},
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=complaints,
-                pass_fds=passed,
-                start_new_session=True,
-            )
-            theirs.close()
-            ready, watched = b"", list[int]()
-            with suppress(OSError):
-                self._starter.sendall(json.dumps(_plan(command, confinement)).encode() + b"\n")
-                ready, watched, _, _ = socket.recv_fds(self._starter, 1, 2)
-            if not ready:
-                self._outer.kill()
-                self._outer.wait()
-                cause = os.pread(complaints.fileno(), 2**16, 0).decode(errors="replace").strip()
-                raise NoSandbox(cause.rpartition("\n")[2][:300] or "the sandbox did not start")
-            for descriptor in watched:
-                self._cleanup.callback(os.close, descriptor)
-            self._first = self.pid
-            if confinement:
-                self._first = json.loads(os.pread(info.fileno(), 2**16, 0))["child-pid"]
-            self._is_confined = confinement is not None
-        return watched
-
-    def _see_out(self, watch: Watch | None, watched: Sequence[int]) -> None:
+    def _see_out(self) -> None:
         report: dict[str, Any] = {}
         try:
             replies = select.poll()
-            replies.register(self._starter, select.POLLIN)
+            replies.register(self._starter.socket, select.POLLIN)
             while not (self._killing or self.excess or time.monotonic() > self.deadline):
                 if replies.poll(1000 * _LOOK_EVERY_S):
                     with suppress(OSError, ValueError):
-                        report = json.loads(self._starter.recv(_REPORT_BYTES))
+                        report = json.loads(self._starter.socket.recv(_REPORT_BYTES))
+                    # Runs that are each too short for a look could fill the disk between them.
+                    self.excess = self._starter.excess() if report and self._keeps_starter else None
                     break
-                self.excess = watch.excess(*watched) if watch else None
+                self.excess = self._starter.excess()
         finally:
-            self._end_all()
+            if not (self._keeps_starter and report.get("status") == 0 and not self.excess):
+                self._starter.close()
             self.errno, self.seconds = report.get("errno"), report.get("seconds")
             self.left_processes = report.get("left_processes", False)
             self.returncode = report.get("status", 127 if self.errno else -signal.SIGKILL)
             self._ended.set()
 
-    def _end_all(self) -> None:
-        """bubblewrap outlives every process inside it, so its end is what is waited for."""
-        with self._cleanup, suppress(psutil.Error, subprocess.TimeoutExpired):
-            if self._outer.poll() is None:
-                first = psutil.Process(self._first)
-                for process in [] if self._is_confined else first.children(recursive=True):
-                    with suppress(psutil.Error):
-                        process.kill()
-                first.kill()
-                self._outer.wait(_KILL_WAIT_S)
+
+def start(command: Command, confinement: Confinement | None) -> CommandProcess:
+    return CommandProcess(command, Starter(command, confinement))
+
+
+def _spawn(
+    first: Command,
+    confinement: Confinement | None,
+    connection: socket.socket,
+    info: IO[bytes],
+    complaints: IO[bytes],
+) -> "subprocess.Popen[bytes]":
+    argv = [os.path.realpath(sys.executable), "-IS", str(_STARTER), str(connection.fileno())]
+    passed = [connection.fileno(), *first.passed]
+    if confinement:
+        readable = [*_own_python(), *confinement.readable]
+        argv = confinement.sandbox.command(argv, readable, confinement.mounts, info.fileno())
+        passed.append(info.fileno())
+    return subprocess.Popen(
+        argv,
+        env=library_path(),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=complaints,
+        pass_fds=passed,
+        start_new_session=True,
+    )
+
+
+def _framed(message: object) -> bytes:
+    text = json.dumps(message).encode()
+    return len(text).to_bytes(4, "big") + text
+
+
+def library_path() -> dict[str, str]:
+    """All that the worker's own Python may need of its environment."""
+    return {name: os.environ[name] for name in os.environ.keys() & {"LD_LIBRARY_PATH"}}
 
 
 def python_files(prefixes: Iterable[str]) -> Iterator[Path]:
@@ -177,11 +229,3 @@ def _own_python() -> list[Path]:
     """The starter, pip and the simulator run on the worker's Python."""
     packages = [Path(folder) for folder in site.getsitepackages()]
     return [*python_files([sys.prefix, sys.base_prefix]), *packages, *OWN_PACKAGES]
-
-
-def _plan(command: Command, confinement: Confinement | None) -> dict[str, Any]:
-    return vars(command) | {
-        "folder": str(command.folder),
-        "denied": DENIED_CALLS if confinement else [],
-        "limits": confinement.caps.limits if confinement else [],
-    }

@@ -17,7 +17,7 @@ from ttbench_worker.commands.cache import UserCache, remove
 from ttbench_worker.commands.caps import DISK_FULL, Watch
 from ttbench_worker.commands.host import CommandHost
 from ttbench_worker.commands.output import MAX_CHARACTERS, LiveOutput
-from ttbench_worker.commands.process import Command, CommandProcess, Confinement
+from ttbench_worker.commands.process import Command, CommandProcess, Confinement, Starter
 from ttbench_worker.commands.sandbox import ROOT, Mount
 from ttbench_worker.devices import environment
 from ttbench_worker.devices.cores import allowed_cores, executor_cores
@@ -68,6 +68,7 @@ class Workspace:
         self.own_ttnn = False  # whether the place `packages` has one
         self._places: dict[str, Mount] = {}
         self._kept: set[str] = set()
+        self._starter: Starter | None = None
         if "cache" in self.cache.take_evicted():
             output.note(f"$TTBENCH_CACHE was emptied, to keep within {quota >> 20:,} MiB")
 
@@ -144,21 +145,25 @@ class Workspace:
         passed: Sequence[int] = (),
     ) -> CommandProcess:
         """`output` has the descriptors for its stdout and its stderr, or one for both."""
-        remove(temporary := self.scratch / "tmp")  # mounts may lie in it, so it must be new
-        self.folder(temporary)
-        if not self.host.sandbox:
-            env = {"TMPDIR": str(temporary), **env}
-            self._link_places()
+        temporary = self.scratch / "tmp"
         command = Command(
             argv=argv,
-            env=env,
+            env=env if self.host.sandbox else {"TMPDIR": str(temporary), **env},
             folder=self.root / "work",
             stdout=output[0],
             stderr=output[-1],
             passed=passed,
             cores=executor_cores(self.host.device, allowed_cores()),
         )
-        return CommandProcess(command, self._confinement(temporary, with_chip))
+        if not (self._starter and self._starter.is_open):
+            remove(temporary)  # mounts may lie in it, so it must be new
+            self.folder(temporary)
+            if not self.host.sandbox:
+                self._link_places()
+            self._starter = Starter(command, self._confinement(temporary, with_chip))
+        # Making a sandbox takes longer than many a run does, so a side's commands share one.
+        is_shared = bool(self._side and self.host.sandbox and with_chip and not passed)
+        return CommandProcess(command, self._starter, keep_starter=is_shared)
 
     def run_build_step(self, argv: Sequence[str], deadline: float) -> Exit:
         """All that it prints goes to stderr."""
@@ -198,6 +203,8 @@ class Workspace:
             steps.callback(self.cache.close, trash=self.scratch)
             if self.host.device.kind == "card":
                 steps.callback(hosts.release_pages, self.host.device)
+            if self._starter:
+                self._starter.close()
             remove(self.scratch)  # first, as the rest may need room
 
     def _link_places(self) -> None:
