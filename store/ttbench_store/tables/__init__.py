@@ -1,8 +1,29 @@
 """Every table. Importing this package completes `metadata`."""
 
 from ttbench_store.schema import Table
-from ttbench_store.tables import devices, experiments, files, jobs, results, schedules, users
+from ttbench_store.tables import (
+    bisections,
+    devices,
+    experiments,
+    files,
+    jobs,
+    notifications,
+    results,
+    schedules,
+    users,
+)
 
-__all__ = ["devices", "experiments", "files", "jobs", "metadata", "results", "schedules", "users"]
+__all__ = [
+    "bisections",
+    "devices",
+    "experiments",
+    "files",
+    "jobs",
+    "metadata",
+    "notifications",
+    "results",
+    "schedules",
+    "users",
+]
 
 metadata = Table.metadata

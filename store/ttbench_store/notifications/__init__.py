@@ -1,0 +1,1 @@
+"""Webhooks, the events that they hear of, and the outbox between the two."""
