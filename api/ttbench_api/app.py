@@ -10,11 +10,12 @@ from fastapi import APIRouter, Depends, FastAPI
 
 from ttbench import __version__
 from ttbench.errors import Unavailable
-from ttbench_api import dashboard, problems
+from ttbench_api import automation, dashboard, problems
 from ttbench_api.auth import RateLimit, authenticate
 from ttbench_api.child import Child
 from ttbench_api.intake import BodyLimit, Intake
 from ttbench_api.routes import (
+    bisections,
     devices,
     experiments,
     files,
@@ -58,6 +59,7 @@ def create_app(settings: ApiSettings) -> FastAPI:
         detecting = _keep_detecting(database, child, app.state.intake)
         work = watcher.run(), _keep_sweeping(janitor), detecting
         tasks = [asyncio.create_task(each) for each in work]
+        tasks.append(asyncio.create_task(automation.run(database, child, waker, settings)))
         yield
         for task in tasks:
             task.cancel()
@@ -81,7 +83,18 @@ def create_app(settings: ApiSettings) -> FastAPI:
     problems.install(app)
 
     v1 = APIRouter(prefix="/v1", dependencies=[Depends(authenticate)], responses=problems.RESPONSES)
-    for module in (jobs, experiments, files, results, history, devices, ops, topology, users):
+    for module in (
+        jobs,
+        experiments,
+        bisections,
+        files,
+        results,
+        history,
+        devices,
+        ops,
+        topology,
+        users,
+    ):
         v1.include_router(module.router)
     app.include_router(v1)
     app.include_router(health.router)

@@ -19,18 +19,20 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from ttbench.command.files import read_manifest, unpack_chunks
 from ttbench.errors import Unavailable
 from ttbench.history.jsonl import MAX_FILE_BYTES
+from ttbench.models.bisections import MAX_BISECTION_BYTES, Bisection
 from ttbench.models.devices import Device
 from ttbench.models.files import MAX_MANIFEST_BYTES, MAX_UPLOAD_BYTES, File, Upload
 from ttbench.models.filters import ExportFilter, ImportQuery
 from ttbench.models.history import ImportReport
 from ttbench.models.jobs import Job, JobRequest
 from ttbench.models.users import User
+from ttbench.submission.bisections import plan_bisection
 from ttbench.submission.body import MAX_BODY_BYTES, Body, ValueCounter
 from ttbench.submission.checking import PendingCheck, check_job
 from ttbench.submission.experiments import expands_to_large_job, plan_experiment, plan_request
 from ttbench_api.child import STOPPED, Child
 from ttbench_api.settings import ApiSettings
-from ttbench_store import files
+from ttbench_store import bisections, files
 from ttbench_store.database import Database
 from ttbench_store.devices import service as devices
 from ttbench_store.jobs import service as jobs
@@ -136,6 +138,14 @@ class Intake:
             job = await self._read(_submit, body, *task, is_experiment=is_experiment)
             return job, True
 
+    async def submit_bisection(self, request: Request, user: str, key: str | None) -> Bisection:
+        async with _receive_job(request, MAX_BISECTION_BYTES) as (body, digest):
+            once = Idempotency(key, digest) if key else None
+            if once and (found := await self._database.read_async(bisections.repeated, user, once)):
+                return found
+            limits = self._max_timeout_s, self._quota
+            return await self._child.run(_submit_bisection, body, user, once, *limits)
+
     async def check(self, request: Request) -> PendingCheck | bytes:
         """The reply as JSON, unless a mock cluster has yet to add to it."""
         async with _receive_job(request) as (body, _):
@@ -218,9 +228,11 @@ class Intake:
 
 
 @asynccontextmanager
-async def _receive_job(request: Request) -> AsyncIterator[tuple[Body, str]]:
+async def _receive_job(
+    request: Request, limit: int = MAX_BODY_BYTES
+) -> AsyncIterator[tuple[Body, str]]:
     """The body, which is in a file if it is large, and its digest."""
-    _allow_body(request, MAX_BODY_BYTES)
+    _allow_body(request, limit)
     data, counter, digest = b"", ValueCounter(), hashlib.sha256()
     file: IO[bytes] | None = None
     with ExitStack() as cleanup:
@@ -275,6 +287,20 @@ def _submit(
     plan = planner(body, fleet := _fleet(database), max_timeout_s)
     with database.write() as session:
         return jobs.submit(session, user, replace(plan, uploader=uploader), once, fleet, quota)
+
+
+def _submit_bisection(
+    database: Database,
+    body: Body,
+    user: str,
+    once: Idempotency | None,
+    max_timeout_s: float,
+    quota: int,
+) -> Bisection:
+    whole = body.read_bytes() if isinstance(body, Path) else body  # its patterns are stored too
+    plan = plan_bisection(whole, _fleet(database), max_timeout_s)
+    with database.write() as session:
+        return bisections.create(session, user, plan, once, quota)
 
 
 def _small_or_path(path: Path) -> Body:

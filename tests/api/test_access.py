@@ -17,6 +17,7 @@ OPEN_WRITES = {
     "POST /v1/jobs",
     "POST /v1/jobs/{id}/rerun",  # unless it runs another's code
     "DELETE /v1/files",  # one's own
+    "POST /v1/bisections",
     "POST /v1/check",
     "POST /v1/import",
     "POST /v1/devices/{name}/reserve",
@@ -51,6 +52,7 @@ def test_no_route_answers_without_a_token(service):
 def test_no_route_lets_a_user_change_what_is_anothers(service):
     Queue(service.database).add_device()
     job = service.client.submit([CASE])
+    assert service.client.submit_bisection([[CASE], [CASE]]).id == job.id
     service.client.reserve_device("cpu", 60)
     stranger = service.http_as(service.add_user("bob"))
     for name, method, url in routes(service, job.id):

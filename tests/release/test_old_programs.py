@@ -124,6 +124,8 @@ def fill_with_everything(stack, lab, database):
         jobs = [ben.submit(on_second) for _ in range(3)]
         lab.start(SECOND_CHIP)
         ben.cancel(jobs[-1].id)
+        ben.cancel_bisection(ben.submit_bisection([on_second] * 3).id)
+        ben.submit_bisection([on_second] * 3)
         spare = [f"lab3/0000:0{number}:00.0" for number in range(1, 8)]
         for name in spare:
             lab.add(name, CARD)

@@ -24,7 +24,7 @@ class BisectionRequest(ExperimentSettings):
         max_length=MAX_SIDES,
         description="From the good end to the bad, each as `POST /jobs` takes it",
     )
-    labels: Labels = {}
+    labels: Labels = Field(default={})
     priority: int = Field(default=0, ge=-1000, le=1000)
     budget_s: float | None = Field(
         default=None, gt=0, le=30 * 86_400, description="Device time in all, with builds"
