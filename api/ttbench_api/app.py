@@ -14,6 +14,7 @@ from ttbench_api import automation, dashboard, problems
 from ttbench_api.auth import RateLimit, authenticate
 from ttbench_api.child import Child
 from ttbench_api.intake import BodyLimit, Intake
+from ttbench_api.notifications.sender import Sender
 from ttbench_api.routes import (
     bisections,
     devices,
@@ -27,6 +28,7 @@ from ttbench_api.routes import (
     results,
     topology,
     users,
+    webhooks,
 )
 from ttbench_api.settings import ApiSettings
 from ttbench_api.waker import Waker
@@ -45,6 +47,7 @@ _POLL_S = 2
 def create_app(settings: ApiSettings) -> FastAPI:
     database = Database(settings.database)
     waker, watcher = Waker(database, settings.broker), Watcher(database)
+    sender = Sender(database, settings)
     janitor = Janitor(
         database,
         keep_logs=timedelta(days=settings.log_retention_days),
@@ -57,7 +60,7 @@ def create_app(settings: ApiSettings) -> FastAPI:
         app.state.intake = Intake(database, child, settings)
         waker.start()
         detecting = _keep_detecting(database, child, app.state.intake)
-        work = watcher.run(), _keep_sweeping(janitor), detecting
+        work = watcher.run(), sender.run(), _keep_sweeping(janitor), detecting
         tasks = [asyncio.create_task(each) for each in work]
         tasks.append(asyncio.create_task(automation.run(database, child, waker, settings)))
         yield
@@ -77,7 +80,7 @@ def create_app(settings: ApiSettings) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.database, app.state.waker, app.state.watcher = database, waker, watcher
-    app.state.settings = settings
+    app.state.settings, app.state.sender = settings, sender
     app.state.rate_limit = RateLimit(settings.request_rate, settings.request_burst)
     app.add_middleware(BodyLimit)
     problems.install(app)
@@ -96,6 +99,7 @@ def create_app(settings: ApiSettings) -> FastAPI:
         users,
     ):
         v1.include_router(module.router)
+    v1.include_router(webhooks.router)
     app.include_router(v1)
     app.include_router(health.router)
     metrics.install(app)

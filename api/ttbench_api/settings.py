@@ -14,4 +14,7 @@ class ApiSettings(Settings):
     max_timeout_s: float = Field(default=3600, gt=0, le=7 * 86_400)  # for one case
     quota_bytes: ByteSize = ByteSize(8 * 2**30)  # for each user who is no admin
     reader_memory_bytes: ByteSize = Field(default=ByteSize(600 * 2**20), ge=64 * 2**20)
+    public_url: str | None = Field(default=None, pattern=r"^https?://[^\s?#|<>]+$")  # for links
+    webhook_hosts: str = ""
+    webhook_proxy: str | None = Field(default=None, pattern=r"^https?://\S+$", repr=False)
     max_reservation_s: float = Field(default=8 * 3600, gt=0, le=365 * 86_400)

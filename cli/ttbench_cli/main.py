@@ -14,15 +14,18 @@ from ttbench_cli.commands import (
     demo,
     devices,
     doctor,
+    experiments,
     history,
     jobs,
     ops,
     results,
     run,
+    schedules,
     server,
     spatter,
     topology,
     users,
+    webhooks,
 )
 from ttbench_cli.terminal import complain
 
@@ -43,10 +46,12 @@ app = typer.Typer(
 )
 for _module in (
     run,
+    experiments,
     jobs,
     spatter,
     results,
     history,
+    schedules,
     devices,
     ops,
     topology,
@@ -55,6 +60,7 @@ for _module in (
     demo,
     server,
     users,
+    webhooks,
 ):
     app.add_typer(_module.app)
 

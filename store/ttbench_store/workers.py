@@ -16,6 +16,7 @@ from ttbench_store.database import Session, now, serialise
 from ttbench_store.devices import reservations
 from ttbench_store.devices import service as devices
 from ttbench_store.jobs import lifecycle
+from ttbench_store.notifications import events
 from ttbench_store.tables.devices import DeviceRow
 from ttbench_store.tables.jobs import JobRow
 
@@ -114,7 +115,10 @@ def set_condition(
     session: Session, registration: Registration, condition: Condition, reason: str | None
 ) -> None:
     row = own_row(session, registration)
+    is_new = row.condition != condition
     row.condition, row.reason = condition, reason and printable(reason)
+    if is_new and condition == "quarantined":
+        events.device_quarantined(session, row)
 
 
 def leave(session: Session, registration: Registration) -> None:

@@ -7,6 +7,7 @@ import pytest
 from sqlalchemy import select
 
 from tests.support.queue import CASE, Queue
+from tests.support.webhooks import store_webhook
 from ttbench import Client
 from ttbench.errors import Conflict, Unauthorized
 from ttbench_store.tables.users import TokenRow
@@ -22,10 +23,11 @@ OPEN_WRITES = {
     "POST /v1/import",
     "POST /v1/devices/{name}/reserve",
     "POST /v1/login-links",
+    "POST /v1/webhooks",
     "POST /v1/changes/{change_id}/expected",
     "DELETE /v1/changes/{change_id}/expected",  # one's own mark
 }
-PRIVATE_READS = {"GET /v1/audit", "GET /v1/users/{name}/tokens"}
+PRIVATE_READS = {"GET /v1/webhooks/{id}/deliveries", "GET /v1/audit", "GET /v1/users/{name}/tokens"}
 
 
 def routes(service, job_id=1):
@@ -54,6 +56,7 @@ def test_no_route_lets_a_user_change_what_is_anothers(service):
     job = service.client.submit([CASE])
     assert service.client.submit_bisection([[CASE], [CASE]]).id == job.id
     service.client.reserve_device("cpu", 60)
+    store_webhook(service.database, "admin", service.url, events=["device.quarantined"])
     stranger = service.http_as(service.add_user("bob"))
     for name, method, url in routes(service, job.id):
         body = {"job_id": job.id} if name == "POST /v1/retractions" else {}

@@ -16,6 +16,7 @@ from tests.support import results as past
 from tests.support.needs import need
 from tests.support.queue import CARD
 from tests.support.stack import Embedded
+from tests.support.webhooks import store_webhook
 from ttbench import Client
 from ttbench.models.results import Metric
 from ttbench.settings import Settings
@@ -118,6 +119,9 @@ def fill_with_everything(stack, lab, database):
         ann.retract(job_id=lab.commits(ann, stepping, [5], "main", first=20)[0], note="too hot")
         (only,) = ann.results(job_id=lab.run(ann, [gather("all retracted", 8)]))
         ann.retract([only.id])
+
+        # A webhook, with its log. The service lists no host, so nothing is sent.
+        ann.test_webhook(store_webhook(database, "ann", stack.url).id, wait=0)
 
         # Jobs and devices in each state.
         on_second = {"cases": [gather("waiting")], "target": {"device": SECOND_CHIP}}

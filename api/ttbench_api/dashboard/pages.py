@@ -13,7 +13,18 @@ from ttbench.models.users import User
 from ttbench_api.auth import Bearer, authenticate
 from ttbench_api.dashboard import filters
 from ttbench_api.dashboard.rendering import render
-from ttbench_api.dashboard.views import compare, jobs, overview, series, stride, submit, topology
+from ttbench_api.dashboard.views import (
+    bisections,
+    compare,
+    jobs,
+    overview,
+    schedules,
+    series,
+    stride,
+    submit,
+    topology,
+    webhooks,
+)
 from ttbench_api.dependencies import Store
 from ttbench_store.database import Database
 
@@ -56,6 +67,9 @@ def _to_login(request: Request) -> Response:
 _add_page("/", overview.show, "overview.html")
 _add_page("/jobs", jobs.show_all, "jobs.html")
 _add_personal_page("/jobs/{job_id}", jobs.show_one, "job.html")
+_add_page("/bisections", bisections.show_all, "bisections.html")
+_add_page("/bisections/{bisection_id}", bisections.show_one, "bisection.html")
+_add_page("/schedules", schedules.show_all, "schedules.html")
 _add_page("/series", series.show_all, "series_list.html")
 _add_page("/series/{series}", series.show_one, "series.html")
 _add_page("/changes", series.show_changes, "changes.html")
@@ -63,3 +77,4 @@ _add_page("/compare", compare.show, "compare.html")
 _add_page("/stride", stride.show, "stride.html")
 _add_page("/topology", topology.show, "topology.html")
 _add_page("/submit", submit.show, "submit.html")
+_add_personal_page("/webhooks", webhooks.show, "webhooks.html")

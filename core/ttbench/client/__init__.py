@@ -15,6 +15,7 @@ from ttbench.client.history import Results
 from ttbench.client.http import Connection
 from ttbench.command.checkout import read_checkout
 from ttbench.command.files import (
+    Hashed,
     bytes_to_send,
     chunks_to_send,
     in_batches,
@@ -39,6 +40,7 @@ from ttbench.models.history import (
 )
 from ttbench.models.jobs import Check, Job, JobOutput, Output, QueueEntry
 from ttbench.models.logins import LoginLink
+from ttbench.models.notifications import Delivery, IssuedWebhook, Webhook
 from ttbench.models.ops import OpInfo
 from ttbench.models.results import Result
 from ttbench.models.schedules import Firing, Schedule, Side
@@ -304,16 +306,21 @@ class Client(Connection):
     # Files
 
     def upload(
-        self, files: os.PathLike[str] | str | Mapping[str, Path], progress: Progress | None = None
+        self,
+        files: os.PathLike[str] | str | Mapping[str, Path],
+        progress: Progress | None = None,
+        *,
+        hashed: Hashed | None = None,
     ) -> str:
         """Send what the service lacks of a folder, as `ttbench run` does, or of files by the names
         that a job is to see. Returns the digest that `source.files` takes.
 
         `progress` is told the number of files to send, the bytes sent, and the bytes in all.
+        Uploads that share one dictionary as `hashed` read the files that they have in common once.
         """
         self.me()  # a service that is not there at all is no outage to ride out
         paths = files if isinstance(files, Mapping) else read_checkout(Path(files)).files
-        manifest = manifest_of(paths)
+        manifest = manifest_of(paths, hashed)
         listing = manifest.model_dump_json(exclude_defaults=True).encode()
         while True:
             reply = self._post_again("/files", listing, _JSON)
@@ -623,6 +630,31 @@ class Client(Connection):
         """A URL that logs a browser in as this user: once, and within 15 minutes."""
         reply = self._request("POST", "/login-links")
         return self.url + LoginLink.model_validate_json(reply.content).path
+
+    # Webhooks
+
+    def add_webhook(self, url: str, **settings: Any) -> IssuedWebhook:
+        """`settings` are `events`, `format`, `branches`, `only_problems` and `name`."""
+        body = _encode({"url": url, **settings})
+        reply = self._request("POST", "/webhooks", content=body, headers=_JSON)
+        return IssuedWebhook.model_validate_json(reply.content)
+
+    def webhooks(self, *, user: str | None = None) -> list[Webhook]:
+        """One's own, newest first. An admin may name another user."""
+        return list(self._items(Webhook, "/webhooks", {"user": user}))
+
+    def remove_webhook(self, webhook_id: int) -> None:
+        self._request("DELETE", f"/webhooks/{webhook_id}")
+
+    def test_webhook(self, webhook_id: int, *, wait: float = 40) -> Delivery:
+        """Send a test message, and give its delivery when that ends or after `wait` seconds."""
+        path, patience = f"/webhooks/{webhook_id}/test", wait + _LONG_POLL_S
+        reply = self._request("POST", path, {"wait": wait}, timeout=patience)
+        return Delivery.model_validate_json(reply.content)
+
+    def deliveries(self, webhook_id: int, *, limit: int | None = None) -> Iterator[Delivery]:
+        """A webhook's log, newest first."""
+        return self._items(Delivery, f"/webhooks/{webhook_id}/deliveries", {}, limit)
 
 
 class _Outage:

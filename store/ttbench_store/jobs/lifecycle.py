@@ -13,6 +13,7 @@ from ttbench.models.jobs import FINAL_STATES, Output
 from ttbench.text import printable
 from ttbench_store.database import Session
 from ttbench_store.jobs import storage
+from ttbench_store.notifications import events
 from ttbench_store.tables.devices import DeviceRow
 from ttbench_store.tables.jobs import JobRow, LogRow
 from ttbench_store.users import shares
@@ -48,6 +49,7 @@ def end(
         # An experiment counts rounds, and has no result that would keep a pattern.
         furthest = 0 if job.kind == EXPERIMENT else max(each.cases_done for each in members)
         storage.release(session, job.id, [each.id for each in members], furthest)
+        events.job_ended(session, job)
     update_parent(session, job, time)
 
 

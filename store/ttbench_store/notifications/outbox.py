@@ -122,7 +122,7 @@ def any_due(session: Session) -> bool:
 
 
 def claim(session: Session, limit: int) -> list[Claim]:
-    """Lease up to `limit` webhooks, each with the delivery that has been due for longest."""
+    """Lease up to `limit` webhooks, each with a test, or else what has been due for longest."""
     time, claims = now(session), []
     free = _due(time).order_by(WebhookRow.held_until.nulls_first()).limit(limit)
     for hook in session.scalars(free.with_for_update(key_share=True, skip_locked=True)).all():
@@ -132,7 +132,8 @@ def claim(session: Session, limit: int) -> list[Claim]:
         due = select(DeliveryRow).where(
             DeliveryRow.webhook_id == hook.id, DeliveryRow.due_at <= time
         )
-        row = session.scalar(due.order_by(DeliveryRow.due_at, DeliveryRow.id).limit(1))
+        order = DeliveryRow.event != TEST_EVENT, DeliveryRow.due_at, DeliveryRow.id
+        row = session.scalar(due.order_by(*order).limit(1))
         if row is None:  # another API has just sent it
             continue
         hook.held_until, hook.claims = time + LEASE, hook.claims + 1

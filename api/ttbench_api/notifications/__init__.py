@@ -1,0 +1,1 @@
+"""Sending the outbox: where a message may go, what it looks like, and the loop that sends."""
