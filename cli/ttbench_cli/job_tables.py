@@ -8,6 +8,7 @@ from rich.filesize import decimal
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from ttbench.client import Client
+from ttbench.models.experiments import KIND as EXPERIMENT
 from ttbench.models.jobs import Check, CheckedCase, Job
 from ttbench.models.results import Result
 from ttbench.text import displayable
@@ -25,7 +26,7 @@ def print_jobs(jobs: Sequence[Job]) -> None:
             job.id,
             job.user,
             job.state,
-            f"{job.progress.done}/{job.progress.total}",
+            _progress(job),
             job.device or job.device_class,
             local_time(job.submitted_at),
             _note(job),
@@ -49,7 +50,8 @@ def print_job(job: Job, results: Sequence[Result]) -> None:
         "waits": job.waiting,
         "error": job.error,
     }
-    say(f"job {job.id} {job.state}, {job.progress.done} of {job.progress.total} cases done")
+    done = f"{job.progress.done} of {job.progress.total} cases done"
+    say(f"job {job.id} {job.state}, {'an experiment' if job.kind == EXPERIMENT else done}")
     for name, value in facts.items():
         if value:
             say(f"  {name:<10} {value}")
@@ -81,6 +83,13 @@ def print_check(check: Check) -> None:
 
 def local_time(time: datetime) -> str:
     return f"{time.astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def _progress(job: Job) -> str:
+    done = job.progress.done
+    if job.kind == EXPERIMENT:
+        return f"{done} round{'s' * (done != 1)}"
+    return f"{done}/{job.progress.total}"
 
 
 def _note(job: Job) -> str:

@@ -1,12 +1,23 @@
 """Options that several commands take."""
 
 import re
+from enum import Enum
 from typing import Annotated, Any
 
 import typer
 
 from ttbench.errors import InvalidInput
 
+REGRESSED, NOTHING_COMPARED = 1, 2  # the exit statuses of --fail-on-regression
+
+
+class Format(str, Enum):
+    table = "table"
+    markdown = "markdown"
+    json = "json"
+
+
+Output = Annotated[Format, typer.Option("--format", help="markdown suits a pull request.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 Label = Annotated[
     list[str] | None, typer.Option("--label", metavar="KEY=VALUE", help="May be repeated.")
@@ -56,6 +67,19 @@ def parse_pairs(pairs: list[str] | None, flag: str = "--label") -> dict[str, str
             raise InvalidInput(f"{pair!r} is not KEY=VALUE", field=flag)
         parsed[key] = value
     return parsed
+
+
+def parse_share(text: str) -> float:
+    """5% or 0.05. A bare 5 is refused, as 500% would let every regression pass."""
+    try:
+        share = float(text.removesuffix("%"))
+    except ValueError:
+        raise typer.BadParameter("write it as 5% or 0.05") from None
+    if text.endswith("%"):
+        return share / 100
+    if share >= 1:
+        raise typer.BadParameter(f"write {text}% if you mean per cent, or a fraction such as 0.05")
+    return share
 
 
 # Lengths of time, as people type and read them.

@@ -14,12 +14,18 @@ from ttbench.settings import Settings
 _SPEC = re.compile(r"cpu($|:)|(tt|sim|mock):", re.IGNORECASE)
 
 
+def is_running() -> bool:
+    """Whether there is a service that outlives this command."""
+    settings = Settings()
+    return bool(settings.url or running_url(settings))
+
+
 @contextmanager
 def connect(start_devices: Sequence[str] | None = None) -> Iterator[Client]:
     """A client of the configured or running service. With neither, the data folder is served
     for the moment: by an API alone, or with workers if `start_devices` is given."""
     settings = Settings()
-    if settings.url or running_url(settings):
+    if is_running():
         with Client() as client:
             yield client
         return

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support.commands import copy_of_example, need_sandbox
+from tests.support.git import commit
 from tests.support.needs import need, need_simulator
 from tests.support.queue import CASE
 from tests.support.stack import Cluster, Embedded
@@ -94,3 +95,17 @@ def test_one_spatter_job_runs_on_two_releases_of_ttnn_and_compare_names_them(sta
         assert jobs[-1]["results"][0]["software"]["ttnn"] == version
     compared = stack.cli("compare", *(job["id"] for job in jobs))
     assert "ttnn: 0.80.0 -> 0.81.1" in compared.stdout and jobs[0]["device"] == jobs[1]["device"]
+
+
+@EMBEDDED
+def test_bisect_finds_the_commit_that_adds_two_per_cent_to_a_kernels_cycles(stack, tmp_path):
+    folder = copy_of_example("own-kernel", tmp_path)
+    kernel, line = (folder / "prefix_sum.cpp").read_text(), "    uint32_t sum = 0;\n"
+    slower = kernel.replace(line, f'{line}    asm volatile(".rept 40; nop; .endr");\n')
+    edits = [{}, {"NOTES": "1"}, {"prefix_sum.cpp": slower}, {"NOTES": "2"}]
+    ids = [commit(folder, files) for files in edits]
+    flags = ["--device", "sim:blackhole", "--threshold", "1%", "--json"]
+    done = stack.cli("bisect", ids[0], ids[-1], *flags, "--", "python", "run.py", cwd=folder)
+    found = json.loads(done.stdout)
+    assert found["culprit"] == ids[2], done.stderr
+    assert found["ratio"] == pytest.approx(1.02, abs=0.005)

@@ -1,7 +1,6 @@
 """Series, comparisons and changes."""
 
 from contextlib import suppress
-from enum import Enum
 from typing import Annotated
 
 import typer
@@ -9,7 +8,7 @@ import typer
 from ttbench.errors import InvalidInput, NotFound, TTBenchError
 from ttbench_cli.commands import backup
 from ttbench_cli.filters import Filters, why_nothing, with_filters
-from ttbench_cli.options import AsJson
+from ttbench_cli.options import NOTHING_COMPARED, REGRESSED, AsJson, Format, Output, parse_share
 from ttbench_cli.terminal import complain, print_json, say
 
 app = typer.Typer()
@@ -19,26 +18,6 @@ Limit = Annotated[int, typer.Option(min=1, metavar="N", help="At most this many.
 _SIDE = "A job's id, label:KEY=VALUE (each case's newest run) or previous (in its line)."
 _NO_CHANGES = "No changes found. A step shows once a few results have stayed at its new level."
 _FIRST_RESULT = " Filters apply to a change's first result, which another chip may have run."
-_REGRESSED, _NOTHING_COMPARED = 1, 2
-
-
-class Format(str, Enum):
-    table = "table"
-    markdown = "markdown"
-    json = "json"
-
-
-def _share(text: str) -> float:
-    """5% or 0.05. A bare 5 is refused, as 500% would let every regression pass."""
-    try:
-        share = float(text.removesuffix("%"))
-    except ValueError:
-        raise typer.BadParameter("write it as 5% or 0.05") from None
-    if text.endswith("%"):
-        return share / 100
-    if share >= 1:
-        raise typer.BadParameter(f"write {text}% if you mean per cent, or a fraction such as 0.05")
-    return share
 
 
 @app.command()
@@ -61,9 +40,7 @@ def compare(
             help="Exit 1 if a case is slower or no longer verifies, and 2 if none was compared.",
         ),
     ] = False,
-    output: Annotated[
-        Format, typer.Option("--format", help="markdown suits a pull request.")
-    ] = Format.table,
+    output: Output = Format.table,
     as_json: AsJson = False,
 ) -> None:
     """Say for each case whether HEAD is faster or slower than BASE."""
@@ -71,7 +48,7 @@ def compare(
     from ttbench_cli.history_tables import print_comparison
     from ttbench_cli.service import connect
 
-    shares = {"threshold": _share(threshold), "confidence": _share(confidence)}
+    shares = {"threshold": parse_share(threshold), "confidence": parse_share(confidence)}
     try:
         with connect() as client:
             comparison = client.compare(base, head, across=across, **shares)
@@ -79,7 +56,7 @@ def compare(
         if not fail_on_regression:
             raise
         complain(f"error: {error}")  # status 1 would say that something got slower
-        raise typer.Exit(_NOTHING_COMPARED) from None
+        raise typer.Exit(NOTHING_COMPARED) from None
     if as_json or output is Format.json:
         print_json(comparison)
     elif output is Format.markdown:
@@ -87,7 +64,7 @@ def compare(
     else:
         print_comparison(comparison)
     if fail_on_regression and (comparison.regressions or not comparison.compared):
-        raise typer.Exit(_REGRESSED if comparison.regressions else _NOTHING_COMPARED)
+        raise typer.Exit(REGRESSED if comparison.regressions else NOTHING_COMPARED)
 
 
 @app.command()

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ttbench.errors import Forbidden, NotFound
-from ttbench_cli.options import AsJson, JobId, Label, With, parse_pairs
+from ttbench_cli.options import AsJson, Format, JobId, Label, With, parse_pairs
 from ttbench_cli.terminal import complain, print_json, say
 
 if TYPE_CHECKING:
@@ -56,7 +56,9 @@ def submit(
             timeout_s=timeout,
             source={"requirements": send_requirements(client, requirements) or None},
         )
-        _announce(client, client.submit(body), wait=wait, as_json=as_json)
+        if isinstance(body, dict) and body.get("kind") == "experiment":
+            body = _amend_sides(body)
+        announce(client, client.submit(body), wait=wait, as_json=as_json)
 
 
 @app.command()
@@ -65,7 +67,7 @@ def rerun(job_id: JobId, wait: Wait = False, as_json: AsJson = False) -> None:
     from ttbench import Client
 
     with Client() as client:
-        _announce(client, client.rerun(job_id), wait=wait, as_json=as_json)
+        announce(client, client.rerun(job_id), wait=wait, as_json=as_json)
 
 
 @app.command()
@@ -177,7 +179,19 @@ def cancel(
         raise typer.Exit(1)
 
 
-def _announce(client: "Client", job: "Job", *, wait: bool, as_json: bool) -> None:
+def _amend_sides(experiment: dict[str, Any]) -> dict[str, Any]:
+    """What says where and how a job runs belongs to each side."""
+    import json
+
+    from ttbench.submission.body import amend, decode_job
+
+    both = {key: experiment.pop(key, None) for key in ("target", "timeout_s", "source")}
+    for side in experiment.keys() & {"base", "head"}:
+        experiment[side] = decode_job(amend(json.dumps(experiment[side]).encode(), **both))
+    return experiment
+
+
+def announce(client: "Client", job: "Job", *, wait: bool, as_json: bool) -> None:
     if not wait or as_json:
         _warn(job.warnings)
     if wait:
@@ -190,24 +204,33 @@ def _announce(client: "Client", job: "Job", *, wait: bool, as_json: bool) -> Non
 
 
 def _report(client: "Client", job: "Job", *, wait: bool, as_json: bool) -> None:
+    from ttbench_cli import experiment_view
     from ttbench_cli.following import Follower
     from ttbench_cli.job_tables import follow, print_job
 
     if wait:
         try:
-            if job.kind == "command":
+            if job.kind == "experiment":
+                experiment_view.follow(client, job.id)
+                job = client.job(job.id)
+            elif job.kind == "command":
                 follower = Follower(client, as_json=as_json)
                 with suppress(Forbidden):  # others see its progress and metrics, but no output
                     raise typer.Exit(follower.report(follower.follow(job)))
-            job = follow(client, job)
+            job = job if job.ended else follow(client, job)
         except KeyboardInterrupt:
             complain(f"job {job.id} goes on: `ttbench cancel {job.id}` stops it")
             raise
     results = sorted(client.results(job_id=job.id), key=lambda each: (each.job_id, each.case))
+    experiment = client.experiment(job.id) if job.kind == "experiment" else None
     if as_json:
-        print_json({**job.model_dump(mode="json"), "results": results})
+        found = experiment.model_dump(mode="json", exclude={"job"}) if experiment else {}
+        print_json({**job.model_dump(mode="json"), **found, "results": results})
     else:
         print_job(job, results)
+        if experiment:
+            say("")
+            experiment_view.present(client, experiment, Format.table)
         _warn(job.warnings)  # under the table, where they are read
     if wait and job.state != "succeeded":
         complain(f"job {job.id} {job.state}" + (f": {job.error}" if job.error else ""))

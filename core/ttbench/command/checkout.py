@@ -112,7 +112,8 @@ def _labels(folder: Path) -> dict[str, str]:
 def _git(folder: Path, *args: str, may_fail: bool = False) -> str:
     """A fault is never passed over, since without git its ignored files would be sent."""
     try:
-        done = subprocess.run(["git", *args], cwd=folder, capture_output=True, check=False)
+        command = ["git", "--no-optional-locks", *args]  # or `status` would rewrite the index
+        done = subprocess.run(command, cwd=folder, capture_output=True, check=False)
     except FileNotFoundError:
         raise InvalidInput("this is a git checkout, but git is not installed") from None
     if done.returncode and not may_fail:

@@ -22,6 +22,8 @@ from ttbench.models.files import (
 )
 from ttbench.validation import validate
 
+Hashed = dict[tuple[str, Path], File]  # by the name that a job sees, and where the file is
+
 _LENGTH = struct.Struct(">I")
 _TOO_MANY_FILES = f"there are more than {MAX_FILES:,} files, which is the limit"
 # Parsed, a value takes many times its bytes. These leave room for such signs in paths.
@@ -29,9 +31,9 @@ _MAX_SIGNS = {b"{": 2 * MAX_FILES, b"[": 3 * MAX_FILES, b":": 5 * MAX_FILES, b",
 _MAX_KEYS = 16  # of an object, as validation would spend a kilobyte on each unknown one
 
 
-def manifest_of(paths: Mapping[str, Path]) -> Manifest:
+def manifest_of(paths: Mapping[str, Path], hashed: Hashed | None = None) -> Manifest:
     """`paths` are regular files and links, by the names that a job sees. Sizes are checked before
-    anything is read."""
+    anything is read. A file in `hashed` is not read again, and the others are added to it."""
     if len(paths) > MAX_FILES:
         raise TooLarge(f"{_TOO_MANY_FILES}. Have git ignore some, or run it from a subfolder")
     statuses = {name: path.lstat() for name, path in paths.items()}
@@ -41,8 +43,11 @@ def manifest_of(paths: Mapping[str, Path]) -> Manifest:
             f"the files have {total:,} bytes, over the limit of {MAX_SOURCE_BYTES:,}; the largest "
             f"is {largest}. Have git ignore it, or ask the operator to mount such data"
         )
-    files = [_file(name, paths[name], statuses[name].st_mode) for name in paths]
-    return validate(Manifest, {"files": files})
+    hashed = {} if hashed is None else hashed
+    for name, path in paths.items():
+        if (name, path) not in hashed:
+            hashed[name, path] = _file(name, path, statuses[name].st_mode)
+    return validate(Manifest, {"files": [hashed[each] for each in paths.items()]})
 
 
 def _file(name: str, path: Path, mode: int) -> File:

@@ -287,6 +287,8 @@ def _blind_spots(cases: Sequence[ComparedCase], threshold: float) -> Iterator[st
                 f"A slowdown of under {span} could not have been seen in "
                 f"{count_cases(len(group))} {cause}."
             )
+    if young or any(case.verdict == "too_noisy" for case in cases):
+        yield "To see smaller changes, `ttbench ab` runs both sides in turns. It needs no history."
 
 
 def _other_chips(cases: Sequence[ComparedCase]) -> Iterator[str]:
