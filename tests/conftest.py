@@ -36,6 +36,7 @@ _SLOW = (
     "tests/release/test_old_programs.py",
     "tests/release/test_stores.py",
     "tests/api/test_limits.py",
+    "tests/api/test_bisections.py",
     "tests/api/test_named_metrics.py",
     "tests/backend/cpu/",
     "tests/worker/doctor/test_acceptance.py",

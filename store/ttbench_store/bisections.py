@@ -13,7 +13,7 @@ from typing import Any
 from pydantic_core import to_json
 from sqlalchemy import func, or_, select
 
-from ttbench.errors import InvalidInput, LimitReached, NotFound, TTBenchError, Unavailable
+from ttbench.errors import Conflict, InvalidInput, LimitReached, NotFound, TTBenchError, Unavailable
 from ttbench.experiments.bisection import Answer, Question, Search
 from ttbench.models.bisections import MAX_EXPERIMENTS, Bisection, Step
 from ttbench.models.common import Page
@@ -34,6 +34,7 @@ from ttbench_store.paging import newest_first
 from ttbench_store.tables.bisections import BisectionRow
 from ttbench_store.tables.jobs import JobRow
 from ttbench_store.tables.results import DocumentRow
+from ttbench_store.tables.schedules import ExplanationRow
 from ttbench_store.users import audit
 from ttbench_store.users import service as users
 
@@ -182,6 +183,7 @@ def _advance(
     try:
         search, answered = _search(seen), [each for each in done if each.state != "cancelled"]
         question = search.replay(map(_answer, answered))
+        _require_same_questions(seen, search)
         findings = _findings(seen, search)
         if (ending := _ending(seen, done, spent_s, is_over=question is None)) is None:
             assert question is not None
@@ -208,6 +210,13 @@ def _advance(
         if row := still_due(session):
             _end(session, row, ending.state, ending.reason)
     return None
+
+
+def _require_same_questions(row: BisectionRow, search: Search) -> None:
+    """A newer service may search otherwise, and would take answers for those of other sides."""
+    for step, asked in zip(row.steps, search.answered, strict=False):
+        if (step["purpose"], step["base"], step["head"]) != (asked.purpose, asked.base, asked.head):
+            raise Conflict("another version of the service began this search, so submit it again")
 
 
 def _ending(
@@ -263,6 +272,8 @@ def _end(session: Session, row: BisectionRow, state: str, reason: str | None) ->
         row.error = reason if state == "failed" else None
         so_far = f"{row.findings['summary']}; the search" if row.findings["verdict"] else "It"
         row.findings = row.findings | {"summary": f"{so_far} stopped, as {reason}"}
+    if session.scalar(select(ExplanationRow.id).filter_by(state="running", bisection_id=row.id)):
+        return  # the notification of the change that it explains tells of it
     found = row.findings | {"summary": f"{row.findings['summary']}."}
     data = {"id": row.id, "state": state, "labels": row.labels} | {
         key: value[:_NOTIFIED_SIDES] if isinstance(value, list) else value

@@ -49,6 +49,7 @@ class Search:
     ends: PairedMetric | None = None  # the metric that is followed, from the first side to the last
     culprits: dict[int, PairedMetric] = field(default_factory=dict)  # each against the side before
     skipped: set[int] = field(default_factory=set)
+    answered: list[Question] = field(default_factory=list)
     _doubted: set[int] = field(default_factory=set)
     _narrowing: range = range(0)
     _misses: int = 0
@@ -60,6 +61,7 @@ class Search:
         try:
             question = next(asking)
             for answer in answers:
+                self.answered.append(question)
                 question = asking.send(answer)
         except StopIteration:
             self._narrowing = range(0)
