@@ -14,6 +14,7 @@ from ttbench_api.settings import ApiSettings
 from ttbench_api.waker import Waker
 from ttbench_store import bisections
 from ttbench_store.database import Database, Session
+from ttbench_store.schedules import explanations, firing
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +32,8 @@ class Task:
 
 TASKS = [
     Task("advance bisections", 0.2, bisections.due, bisections.advance_due),
+    Task("fire schedules", 1, firing.due, firing.fire_due),
+    Task("explain changes", 1, explanations.due, explanations.advance_due),
 ]
 
 

@@ -146,6 +146,12 @@ class Intake:
             limits = self._max_timeout_s, self._quota
             return await self._child.run(_submit_bisection, body, user, once, *limits)
 
+    async def in_child(
+        self, task: Callable[Concatenate[Database, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """For a task that plans a stored job, whose size the request does not show."""
+        return await self._child.run(task, *args, **kwargs)
+
     async def check(self, request: Request) -> PendingCheck | bytes:
         """The reply as JSON, unless a mock cluster has yet to add to it."""
         async with _receive_job(request) as (body, _):

@@ -1,6 +1,6 @@
 """Series, comparisons and changes on a terminal."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from ttbench.history import report
@@ -57,6 +57,15 @@ def print_changes(found: Sequence[Change]) -> None:
     print_table((*headers, "step", "what else changed", "expected"), map(_change_row, found), "")
     if any(change.advisory for change in found):
         say(f"{report.ADVISORY}.")
+    explained = defaultdict(list)
+    for change in found:
+        if told := change.explanation:
+            bisection = f", by bisection {told.bisection_id}" * (told.state != "running")
+            how = told.state.replace("_", " ") + (bisection if told.bisection_id else "")
+            explained[f"{how}. {told.summary}"].append(str(change.id))
+    for text, ids in explained.items():
+        more = f" and {len(ids) - 1:,} more" if len(ids) > 1 else ""
+        say(f"Change {ids[0]}{more}: {text}")
 
 
 def _has_no_figure(series: Series) -> bool:

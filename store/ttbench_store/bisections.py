@@ -246,9 +246,10 @@ def _answer(experiment: Experiment) -> Answer:
 def _request(
     session: Session, row: BisectionRow, question: Question, spent_s: float
 ) -> dict[str, Any]:
-    body = question.settings.model_dump() | {"labels": row.labels, "priority": row.priority}
+    body = question.settings.model_dump()
+    body.update(labels=row.labels, priority=row.priority)
     if row.budget_s:
-        body["max_time_s"] = min(body["max_time_s"], row.budget_s - spent_s)
+        body["max_time_s"] = min(question.settings.max_time_s, row.budget_s - spent_s)
     for side, number in (("base", question.base), ("head", question.head)):
         body[side] = session.get_one(DocumentRow, bytes.fromhex(row.documents[number])).body
     return body

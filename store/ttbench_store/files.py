@@ -8,7 +8,7 @@ import json
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 from sqlalchemy import ColumnElement, delete, select, update
@@ -22,6 +22,7 @@ from ttbench_store.jobs import storage
 from ttbench_store.results.sql import chunks as batches
 from ttbench_store.tables.files import ArtifactsRow, ChunkDataRow, ChunkRow, ManifestRow
 from ttbench_store.tables.jobs import JobRow
+from ttbench_store.tables.schedules import ScheduleRow, SideRow
 from ttbench_store.tables.users import UserRow
 
 _ROW_BYTES = 256  # what a chunk's rows and indexes take, which the quota counts too
@@ -74,8 +75,8 @@ def add_manifest(session: Session, user: str, manifest: Manifest, quota: int | N
     parts = list(_parts(files))
     add_chunks(session, user, parts, quota)
     digests = [hashlib.sha256(part).hexdigest() for part in parts]
-    row = ManifestRow(user=user, digest=content_digest(digests), parts=digests, used_on=today)
-    session.merge(row)
+    row = session.merge(ManifestRow(user=user, digest=content_digest(digests), parts=digests))
+    row.used_on = max(row.used_on or today, today)  # a schedule's side is dated ahead
     return Upload(digest=row.digest, missing=[])
 
 
@@ -95,8 +96,11 @@ def read_chunks(session: Session, user: str, digests: Collection[str]) -> dict[s
     return found
 
 
-def keep_source(session: Session, user: str, source: Source) -> None:
-    """Check that the user has what a new job names, and put off its expiry."""
+def keep_source(
+    session: Session, user: str, source: Source, ahead: timedelta = timedelta()
+) -> None:
+    """Check that the user has what a new job names, and put off its expiry. With `ahead`, the
+    files count as used until then, so nothing has to renew them day by day."""
     _locked(session, user)
     named = {source.files: "source.files"} | dict.fromkeys(source.wheels, "source.requirements")
     for digest in filter(None, named):
@@ -106,7 +110,20 @@ def keep_source(session: Session, user: str, source: Source) -> None:
             raise InvalidInput(str(error), field=named[digest]) from None
         if digest in source.wheels and not _is_one_wheel(_listed(session, row)):
             raise InvalidInput(f"{digest} must list one .whl file, alone", field=named[digest])
-        _keep_manifest(session, row)
+        _keep_manifest(session, row, ahead)
+
+
+def keep_longer(
+    session: Session, user: str, source: dict[str, Any] | None, ahead: timedelta
+) -> None:
+    """As `keep_source`, for whatever is left of a stored one."""
+    _locked(session, user)
+    for row in _manifests(session, user, [source]):
+        _keep_manifest(session, row, ahead)
+
+
+def has(session: Session, user: str, source: dict[str, Any] | None) -> bool:
+    return len(_manifests(session, user, [source])) == len(_digests([source]))
 
 
 def lock_users(session: Session, names: Iterable[str]) -> None:
@@ -116,12 +133,19 @@ def lock_users(session: Session, names: Iterable[str]) -> None:
 
 
 def delete_all(session: Session, user: str) -> None:
+    """But for the files that the user's schedules run from now."""
     owner = _locked(session, user)
     if job_id := session.scalar(select(JobRow.id).where(_runs_from(user)).limit(1)):
         raise Conflict(f"job {job_id} still needs these files: wait for it, or cancel it")
-    session.execute(delete(ManifestRow).where(ManifestRow.user == user))
-    session.execute(delete(ChunkRow).where(ChunkRow.user == user))
-    owner.file_bytes = 0
+    kept = _scheduled(session, user)
+    needed = {digest for row in kept for digest in _chunks_of(session, row)}
+    others = ManifestRow.digest.not_in([row.digest for row in kept])
+    session.execute(delete(ManifestRow).where(ManifestRow.user == user, others))
+    theirs = select(ChunkRow.digest, ChunkRow.bytes).where(ChunkRow.user == user)
+    sizes = {chunk.digest: chunk.bytes for chunk in session.execute(theirs)}
+    for some in batches(sizes.keys() - needed):
+        session.connection().execute(delete(ChunkRow).where(_among(user, some)))
+    owner.file_bytes = sum(sizes[digest] + _ROW_BYTES for digest in needed & sizes.keys())
 
 
 def expire(session: Session, retention: timedelta) -> None:
@@ -131,6 +155,9 @@ def expire(session: Session, retention: timedelta) -> None:
     if user := session.scalar(select(ChunkRow.user).where(ChunkRow.used_on < before).limit(1)):
         owner = _locked(session, user)
         _keep_for_unended_jobs(session, user)
+        for row in _scheduled(session, user):
+            if row.used_on < before:
+                _keep_manifest(session, row)
         session.execute(
             delete(ManifestRow).where(ManifestRow.user == user, ManifestRow.used_on < before)
         )
@@ -152,11 +179,32 @@ def _keep_for_unended_jobs(session: Session, user: str) -> None:
             _keep_manifest(session, row)
 
 
-def _keep_manifest(session: Session, row: ManifestRow) -> None:
-    if row.used_on < (today := _today(session)):
-        chunks = {chunk for file in _listed(session, row) for chunk in file.chunks}
-        _keep(session, row.user, chunks.union(row.parts))
-        row.used_on = today
+def _scheduled(session: Session, user: str) -> list[ManifestRow]:
+    """Those of the sides that the user's schedules run, however long ago they last fired."""
+    query = select(SideRow.source).join(ScheduleRow).where(SideRow.number == ScheduleRow.side)
+    return _manifests(session, user, session.scalars(query.where(ScheduleRow.user == user)).all())
+
+
+def _digests(stored: Iterable[dict[str, Any] | None]) -> set[str]:
+    sources = map(Source.model_validate, filter(None, stored))
+    return {digest for each in sources for digest in (each.files, *each.wheels) if digest}
+
+
+def _manifests(
+    session: Session, user: str, stored: Iterable[dict[str, Any] | None]
+) -> list[ManifestRow]:
+    rows = (session.get(ManifestRow, (user, digest)) for digest in _digests(stored))
+    return [row for row in rows if row]
+
+
+def _chunks_of(session: Session, row: ManifestRow) -> set[str]:
+    return {chunk for file in _listed(session, row) for chunk in file.chunks}.union(row.parts)
+
+
+def _keep_manifest(session: Session, row: ManifestRow, ahead: timedelta = timedelta()) -> None:
+    if row.used_on < (day := _today(session) + max(ahead, timedelta())):
+        _keep(session, row.user, _chunks_of(session, row), day)
+        row.used_on = day
 
 
 def _locked(session: Session, user: str) -> UserRow:
@@ -174,16 +222,18 @@ def _among(user: str, digests: Sequence[str]) -> ColumnElement[bool]:
     return (ChunkRow.user == user) & ChunkRow.digest.in_(digests)
 
 
-def _keep(session: Session, user: str, digests: Iterable[str]) -> dict[str, int]:
-    """Mark as used those of the chunks that the user has, and give their sizes."""
-    run, today, sizes, stale = session.connection().execute, _today(session), {}, []
-    query = select(ChunkRow.digest, ChunkRow.bytes, ChunkRow.used_on < today)
+def _keep(
+    session: Session, user: str, digests: Iterable[str], day: datetime | None = None
+) -> dict[str, int]:
+    """Mark as used, by default today, those of the chunks that the user has. Give their sizes."""
+    run, day, sizes, stale = session.connection().execute, day or _today(session), {}, []
+    query = select(ChunkRow.digest, ChunkRow.bytes, ChunkRow.used_on < day)
     for some in batches(digests):
         for digest, size, is_stale in run(query.where(_among(user, some))):
             sizes[digest] = size
             stale += [digest] * is_stale
     for some in batches(stale):
-        run(update(ChunkRow).where(_among(user, some)).values(used_on=today))
+        run(update(ChunkRow).where(_among(user, some)).values(used_on=day))
     return sizes
 
 

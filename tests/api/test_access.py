@@ -18,7 +18,9 @@ OPEN_WRITES = {
     "POST /v1/jobs",
     "POST /v1/jobs/{id}/rerun",  # unless it runs another's code
     "DELETE /v1/files",  # one's own
+    "POST /v1/experiments",
     "POST /v1/bisections",
+    "POST /v1/schedules",
     "POST /v1/check",
     "POST /v1/import",
     "POST /v1/devices/{name}/reserve",
@@ -55,6 +57,7 @@ def test_no_route_lets_a_user_change_what_is_anothers(service):
     Queue(service.database).add_device()
     job = service.client.submit([CASE])
     assert service.client.submit_bisection([[CASE], [CASE]]).id == job.id
+    service.client.add_schedule("admin", "@yearly", [CASE])
     service.client.reserve_device("cpu", 60)
     store_webhook(service.database, "admin", service.url, events=["device.quarantined"])
     stranger = service.http_as(service.add_user("bob"))

@@ -1,0 +1,1 @@
+"""Schedules, their firings, and the explanations of the changes that they find."""
