@@ -300,8 +300,11 @@ def _search(row: BisectionRow) -> Search:
 
 
 def _identities(row: BisectionRow) -> list[str]:
+    return identities(list(map(Contender.model_validate, row.sides)))
+
+
+def identities(sides: Sequence[Contender]) -> list[str]:
     """Wheels that are tried from one checkout share its commit, which then says nothing."""
-    sides = list(map(Contender.model_validate, row.sides))
     commits = Counter(side.commit for side in sides)
     names = [
         side.commit if side.commit and commits[side.commit] == 1 else side.name for side in sides

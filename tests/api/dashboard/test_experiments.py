@@ -5,12 +5,17 @@ import re
 import shlex
 from contextlib import contextmanager
 
+import httpx
 import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import Visitor, texts_of
 from tests.support.commands import command, need_sandbox
+from tests.support.results import measurement, store_job
 from ttbench import Client
+from ttbench.models.experiments import ExperimentSettings, PairedMetric
+from ttbench_store.tables.experiments import ExperimentRow, RoundRow
+from ttbench_store.tables.jobs import JobRow
 
 HOSTILE = '<img src=x onerror=alert(1)>"a.b"&#é'
 PHONE = {"viewport": {"width": 375, "height": 700}}
@@ -40,6 +45,12 @@ def plotted(page):
     """The traces that Plotly has drawn, by name."""
     expect(page.get_by_text("Download SVG")).to_be_enabled()
     return {each["name"]: each for each in page.locator(".plot").evaluate("plot => plot.data")}
+
+
+def html(stack, name, path):
+    token = stack.client.add_token(name).token
+    reply = httpx.get(stack.url + path, headers={"Authorization": f"Bearer {token}"})
+    return reply.raise_for_status().text
 
 
 def fits(page):
@@ -157,3 +168,105 @@ def test_a_live_experiment_shows_no_finding_until_it_has_one(browser, cpu_stack,
             expect(page.locator("h1")).to_contain_text("cancelled")
     finally:
         cpu_stack.client.resume_device("cpu")
+
+
+def test_a_bisection_is_followed_live_to_its_culprit(browser, cpu_stack, author, stranger):
+    sides = [side(f"<i>v{n}", {"time": 1 if n < 10 else 1.5}) for n in range(40)]
+    sides[19] = side("<i>v19", {}, "exit 1")
+    cpu_stack.client.drain_device("cpu")
+    try:
+        bisection, unwanted = (author.submit_bisection(sides, max_rounds=8) for _ in range(2))
+        with visiting(browser, author, f"/bisections/{unwanted.id}", **PHONE) as visitor:
+            page = visitor.page
+            page.get_by_text("Cancel bisection").click()
+            expect(page.locator("h1")).to_contain_text("cancelled")
+
+            page.goto("/bisections")
+            page.get_by_role("link", name=f"Bisection {bisection.id}", exact=True).click()
+            rows = page.locator("#sides tbody tr")
+            expect(rows).to_contain_text(["<i>v0", "38 sides, from <i>v1 to <i>v38", "<i>v39"])
+            path = f"/bisections/{bisection.id}"
+            assert "Cancel bisection" not in html(cpu_stack, "stranger", path)
+
+            cpu_stack.client.resume_device("cpu")
+            expect(page.locator("h1")).to_contain_text("culprit found")
+            expect(page.locator(".headline")).to_contain_text("<i>v10 made time worse (+50.0%)")
+            expect(rows.filter(has_text="skipped")).to_contain_text("<i>v19")
+            expect(page.locator("#experiments")).to_contain_text("nearer the first")
+            assert fits(page)
+            page.get_by_text("Show all 40").click()
+            expect(rows).to_have_count(40)
+            rows.filter(has_text="culprit").get_by_text("+50.0% against <i>v9").click()
+            expect(page.locator(f"#verdict a[href='{path}']")).to_be_visible()
+    finally:
+        cpu_stack.client.resume_device("cpu")
+
+
+def test_a_schedule_is_paused_and_run_from_its_page(browser, author, stranger):
+    for client in (author, stranger):  # one name, so each button must say whose it means
+        client.add_schedule("yearly", "0 2 1 7 *", command("exit 3"), timezone="Asia/Tokyo")
+    try:
+        with visiting(browser, author, "/schedules", **PHONE) as visitor:
+            page = visitor.page
+            own, other = (page.locator("li", has_text=u) for u in ("experimenter", "stranger"))
+            expect(own).to_contain_text("-06-30 17:00:00 UTC")
+            expect(other.get_by_role("button")).to_have_count(0)
+            own.get_by_text("Pause").click()
+            expect(own).to_contain_text("not until it is resumed")
+            assert author.schedule("yearly").paused
+            own.get_by_text("Run now").click()
+            page.wait_for_url(re.compile(r"/jobs/\d+$"))
+            page.goto("/schedules")
+            expect(own.locator(".wrong")).to_contain_text("1 of 1 cases failed")
+            own.get_by_role("button", name="Resume").click()
+            expect(own).to_contain_text("active")
+            assert fits(page)
+    finally:
+        for client in (author, stranger):
+            client.remove_schedule("yearly")
+
+
+def store_experiment(database, metrics, rounds, state, fidelity="measured"):
+    """In round N, every metric has N for base and N + 0.5 for head."""
+    job_id = store_job(database, [measurement(0, 1)])
+    contender = {"name": "side", "commit": None, "kind": "command", "runtime": "default"}
+    with database.write() as session:
+        job = session.get_one(JobRow, job_id)
+        job.kind, job.state, job.cases_done = "experiment", state, rounds
+        row = ExperimentRow(
+            job_id=job_id,
+            sides=[contender] * 2,
+            settings=ExperimentSettings().model_dump(),
+            seed=0,
+            fidelity=fidelity,
+            metrics=[metric.model_dump() for metric in metrics],
+            verdict=metrics[0].verdict,
+        )
+        session.add(row)
+        session.flush()
+        for number in range(rounds):
+            pairs = {metric.name: [number, number + 0.5] for metric in metrics}
+            session.add(RoundRow(job_id=job_id, number=number, head_first=False, pairs=pairs))
+    return job_id
+
+
+def test_a_running_experiment_of_many_metrics_plots_only_its_latest_rounds(service):
+    names = [*map(str, range(999)), HOSTILE + "\\"]
+    metrics = [PairedMetric(name=name, rounds=203) for name in names]
+    job_id = store_experiment(service.database, metrics, 203, "running")
+    for name in ("7", names[-1]):
+        text = service.http.get(f"/jobs/{job_id}", params={"metric": name}).text
+        *_, head = json.loads(re.search("data-figure='(.*?)'", text)[1])["data"]
+        assert head["y"] == [number + 0.5 for number in range(3, 203)]
+        assert "The first 3 rounds will show" in text
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_simulated_figures_say_so_wherever_they_show(service):
+    exact = dict.fromkeys(("ratio", "low", "high"), 1.03)
+    cycles = PairedMetric(name="c", unit="cycles", verdict="slower", base=100, rounds=1, **exact)
+    job_id = store_experiment(service.database, [cycles], 1, "succeeded", "simulated")
+    for path in ("/", "/jobs", f"/jobs/{job_id}"):
+        text = service.http.get(path).text
+        assert re.search('slower</span> <span class="badge simulated"', text), path
+    assert "100 simulated cycles" in text
