@@ -1,18 +1,24 @@
 """Who hears of what, and how the outbox is shared between APIs. Nothing here is sent."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
 from sqlalchemy import update
 
+from tests.support.queue import CASE
 from tests.support.webhooks import store_webhook
 from ttbench.errors import Conflict
+from ttbench.submission.experiments import plan_experiment
 from ttbench_store import workers
 from ttbench_store.database import now
+from ttbench_store.jobs import lifecycle
 from ttbench_store.jobs import service as jobs
 from ttbench_store.notifications import outbox, webhooks
 from ttbench_store.notifications.outbox import Outcome
+from ttbench_store.tables.experiments import ExperimentRow
+from ttbench_store.tables.jobs import JobRow
 from ttbench_store.tables.notifications import DeliveryRow, WebhookRow
 from ttbench_store.users import disabling
 from ttbench_store.users import service as users
@@ -63,6 +69,26 @@ def test_only_its_owner_hears_of_a_job_and_once_of_a_parent(queue):
     assert problem.text.startswith(f"Job {wrong} (spatter) failed: ")
     assert (problem.path, problem.data["labels"]) == (f"/jobs/{wrong}", {"commit": "abc"})
     assert not log(queue, others)
+
+
+def test_an_experiment_names_its_worst_metric_and_is_silent_inside_a_bisection(queue):
+    webhook, device = hook(queue, only_problems=True), queue.add_device()
+    body = {side: {"cases": [CASE], "labels": {"side": side}} for side in ("base", "head")}
+    metrics = [
+        {"name": "load", "verdict": "faster", "ratio": 0.5, "low": 0.4, "high": 0.6},
+        {"name": "step", "verdict": "slower", "ratio": 1.05, "low": 1.04, "high": 1.06},
+        {"name": "wall_time", "verdict": "slower", "ratio": 2, "gates": False},
+    ]
+    for bisection_id in (None, 1):
+        plan = plan_experiment(json.dumps(body).encode(), [queue.device(device)])
+        job_id = queue.write(jobs.submit, "ann", plan).id
+        with queue.database.write() as session:
+            row = session.get_one(ExperimentRow, job_id)
+            row.verdict, row.metrics, row.bisection_id = "slower", metrics, bisection_id
+            lifecycle.end(session, session.get_one(JobRow, job_id), now(session), "succeeded")
+    assert texts(queue, webhook) == [
+        "Experiment 1, head against base: slower (step +5.0%, between +4.0% and +6.0%)"
+    ]
 
 
 def test_each_quarantine_is_told_once_to_admins_and_those_who_ask(queue):

@@ -52,7 +52,7 @@ def _experiment_ended(session: Session, job: JobRow) -> None:
         text += f", {_ending(job)}"
     else:
         text += f": {verdict.replace('_', ' ')}"
-        text += f" ({_figure(gating[0])})" if gating else ""
+        text += _figure(gating[0]) if gating else ""
     metrics = [each.model_dump(include=_METRIC_FIELDS) for each in gating[:_MAX_METRICS]]
     outcome = {"verdict": verdict, "rounds": job.cases_done, "metrics": metrics}
     outbox.emit(
@@ -89,12 +89,11 @@ def _ending(job: JobRow) -> str:
 
 
 def _figure(metric: PairedMetric) -> str:
-    if metric.ratio is None:
-        return metric.name
-    text = f"{metric.name} {metric.ratio - 1:+.1%}"
-    if metric.low is None or metric.high is None or metric.low == metric.high:
-        return text
-    return f"{text}, between {metric.low - 1:+.1%} and {metric.high - 1:+.1%}"
+    """A ratio with no interval is left out, as it may be nothing but noise."""
+    if metric.ratio is None or metric.low is None or metric.high is None:
+        return f" ({metric.name})"
+    interval = f", between {metric.low - 1:+.1%} and {metric.high - 1:+.1%}"
+    return f" ({metric.name} {metric.ratio - 1:+.1%}{interval * (metric.low < metric.high)})"
 
 
 def _first_line(text: str | None) -> str | None:
