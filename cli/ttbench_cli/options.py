@@ -5,6 +5,7 @@ from enum import Enum
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from ttbench.errors import InvalidInput
 
@@ -57,6 +58,16 @@ Detach = Annotated[bool, typer.Option("--detach", help="Print its id, and leave 
 
 _UNITS = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
 _PART = r"(\d{1,9}(?:\.\d{1,9})?) ?([dhms])"
+
+
+class TakesCommand(TyperCommand):
+    """Keeps the words after `--` apart, as `context.meta["argv"]`, so that flags may follow a
+    FILE and a one-word command is not taken for one."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        ctx.meta["argv"] = args[end + 1 :]
+        return super().parse_args(ctx, args[:end])
 
 
 def parse_pairs(pairs: list[str] | None, flag: str = "--label") -> dict[str, str]:

@@ -149,7 +149,7 @@ class Workload:
         )
 
     def _shared_files(self, paths: Sequence[str]) -> dict[str, Path]:
-        files, shared = self._checkout.files if self._checkout else {}, {}
+        files, shared = self._checkout.files if self._checkout else {}, dict[str, Path]()
         for path in (Path(each).as_posix() for each in paths):
             found = {name: files[name] for name in files if f"{name}/".startswith(f"{path}/")}
             if not found:

@@ -242,6 +242,7 @@ def test_a_comparison_says_what_a_young_line_could_not_show(database, run, read)
     found = read("compare", base, head)
     blind = found["cases"][0]["detectable"]
     assert blind > 0.2 and f"under {blind:.0%} could not have been seen" in found["notes"][0]
+    assert "`ttbench ab`" in found["notes"][1]
     slower = store_job(database, [run(52, (1 + blind) * 1.1)])
     assert read("compare", base, slower)["regressions"] == 1
     store(database, [run(at) for at in range(40)])

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
 from ttbench.errors import InvalidInput, TTBenchError
 from ttbench_cli import options
@@ -50,16 +49,7 @@ Gate = Annotated[
 ]
 
 
-class _WithCommand(TyperCommand):
-    """Keeps the words after `--` apart, so that flags may follow a FILE."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        end = args.index("--") if "--" in args else len(args)
-        ctx.meta["argv"] = args[end + 1 :]
-        return super().parse_args(ctx, args[:end])
-
-
-@app.command(cls=_WithCommand)
+@app.command(cls=options.TakesCommand)
 def ab(
     context: typer.Context,
     base: Annotated[str, typer.Option(metavar="SIDE", help=_SIDE)],
@@ -122,7 +112,7 @@ def ab(
     raise typer.Exit(_status(experiment, experiment, is_gate=fail_on_regression))
 
 
-@app.command(cls=_WithCommand)
+@app.command(cls=options.TakesCommand)
 def bisect(
     context: typer.Context,
     words: Annotated[

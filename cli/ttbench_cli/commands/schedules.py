@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
 from ttbench.errors import InvalidInput
 from ttbench_cli import options
@@ -24,7 +23,6 @@ schedule = typer.Typer(
 )
 app.add_typer(schedule, name="schedule")
 
-_WORDS = "ttbench.command"
 _FROM_GIT = ("commit", "commit_time", "dirty")
 
 Named = Annotated[str, typer.Argument(metavar="NAME")]
@@ -44,16 +42,7 @@ Budget = Annotated[
 _CRON = typer.Option(metavar="EXPR", help="When, as in a crontab: '0 2 * * *' is 02:00 each day.")
 
 
-class _TakesCommand(TyperCommand):
-    """Keeps the words after `--` apart, so that a one-word command is not taken for a FILE."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        at = args.index("--") if "--" in args else len(args)
-        ctx.meta[_WORDS] = args[at + 1 :]
-        return super().parse_args(ctx, args[:at])
-
-
-@schedule.command(cls=_TakesCommand)
+@schedule.command(cls=options.TakesCommand)
 def add(
     context: typer.Context,
     named: Named,
@@ -79,7 +68,7 @@ def add(
     """Store a job, or this folder and a command, to be run at set times."""
     from ttbench import Client
 
-    if not (file or context.meta[_WORDS]):
+    if not (file or context.meta["argv"]):
         raise InvalidInput("say what to run: a FILE, or `-- COMMAND...`")
     settings = _settings(timezone=timezone, explain=explain, budget=budget)
     with Client() as client:
@@ -87,7 +76,7 @@ def add(
     _report(added, as_json=as_json)
 
 
-@schedule.command(cls=_TakesCommand)
+@schedule.command(cls=options.TakesCommand)
 def update(
     context: typer.Context,
     named: Named,
@@ -127,7 +116,7 @@ def update(
     with Client() as client:
         client.schedule(named, user=user)  # before anything is sent
         job = None
-        if file or context.meta[_WORDS]:
+        if file or context.meta["argv"]:
             job = _new_job(client, context)
         elif has_flags or not settings:
             job = _renewed(client, context, client.schedule_spec(named, user=user))
@@ -145,7 +134,7 @@ def _new_job(client: "Client", context: typer.Context) -> dict[str, Any]:
     from ttbench.submission.body import decode_job
     from ttbench_cli import sources
 
-    params, words = context.params, context.meta[_WORDS]
+    params, words = context.params, context.meta["argv"]
     if params["file"] and words:
         raise InvalidInput("give a FILE or a command, not both")
     if params["file"]:
