@@ -125,8 +125,11 @@ class Search:
         return answer if answer.metrics or question.purpose == "middle" else (yield question)
 
     def _middle(self, low: int, high: int) -> int | None:
-        """Of the longest stretch of untried sides, since broken sides tend to come together."""
+        """If that side was skipped, the middle of the longest untried stretch instead, since
+        broken sides tend to come together."""
         self._narrowing = range(low + 1, high + 1)
+        if high - low > 1 and (low + high) // 2 not in self.skipped:
+            return (low + high) // 2
         known = [low, *sorted(side for side in self.skipped if low < side < high), high]
         start, end = max(pairwise(known), key=lambda pair: pair[1] - pair[0])
         return (start + end) // 2 if end - start > 1 else None
@@ -249,7 +252,7 @@ class Search:
         of_its_case = (metric for metric in answer.metrics if metric.case == self.ends.case)
         found = _named(answer, self.ends.name) or next(of_its_case, None)
         if found is None or not found.error:
-            return found and False
+            return None if found is None else False
         return (found.verdict == "broken" and found.unbuilt == self.ends.unbuilt) or None
 
     def _no_change(self, gating: Sequence[PairedMetric]) -> str:
