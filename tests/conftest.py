@@ -44,6 +44,7 @@ _SLOW = (
     "tests/backend/tenstorrent/test_measure.py",
     "tests/backend/tenstorrent/test_caches.py",
     "tests/store/test_backup.py",
+    "tests/store/test_schedules.py",
     "tests/api/test_webhooks.py",
 )
 

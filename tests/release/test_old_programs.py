@@ -123,6 +123,13 @@ def fill_with_everything(stack, lab, database):
         # A webhook, with its log. The service lists no host, so nothing is sent.
         ann.test_webhook(store_webhook(database, "ann", stack.url).id, wait=0)
 
+        # A schedule with two sides and a firing.
+        nightly = {"cases": [gather("nightly", 11)], "target": {"device": CHIP}}
+        ann.add_schedule("nightly", "@yearly", nightly, timezone="Asia/Tokyo")
+        ann.update_schedule("nightly", nightly | {"priority": 1})
+        ann.cancel(ann.run_schedule("nightly").id)
+        ann.pause_schedule("nightly")
+
         # Jobs and devices in each state.
         on_second = {"cases": [gather("waiting")], "target": {"device": SECOND_CHIP}}
         jobs = [ben.submit(on_second) for _ in range(3)]

@@ -105,7 +105,7 @@ def _place(artifact: "Artifact", job_id: int, *, has_cases: bool) -> Path:
 @app.command()
 def files(
     delete: Annotated[
-        bool, typer.Option("--delete", help="Delete all your uploads and artifacts.")
+        bool, typer.Option("--delete", help="Delete all but what your schedules run.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:

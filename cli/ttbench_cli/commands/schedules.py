@@ -321,4 +321,4 @@ def _local(time: "datetime", found: "Schedule") -> str:
 def _outcome(firing: "Firing | None") -> str | None:
     if firing and firing.job_id:
         return f"job {firing.job_id}, {firing.job_state}"
-    return firing and f"{firing.outcome}: {firing.reason}"
+    return f"{firing.outcome}: {firing.reason}" if firing else None

@@ -346,7 +346,7 @@ class Client(Connection):
         return FileUsage.model_validate_json(self._request("GET", "/files").content)
 
     def delete_files(self) -> None:
-        """Delete all of this user's uploads and artifacts."""
+        """Delete this user's uploads and artifacts, but for those that their schedules run."""
         self._request("DELETE", "/files")
 
     def artifacts(self, job_id: int) -> list[Artifact]:

@@ -2,7 +2,8 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic_core import to_json
 
 from ttbench.models.common import Text, Time
 from ttbench.models.jobs import State
@@ -12,9 +13,22 @@ MAX_SCHEDULES = 100  # of one user
 MAX_SIDES = 10_000  # of one schedule, which then forgets its oldest
 NAME_PATTERN = r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}$"
 
+
+def _storable(job: object) -> object:
+    try:
+        to_json(job)
+    except ValueError:
+        raise ValueError("it is not valid Unicode, or is nested too deeply") from None
+    return job
+
+
 _Cron = Annotated[Text, Field(description="Five fields, as in a crontab", examples=["0 2 * * *"])]
 _Zone = Annotated[Text, Field(description="An IANA name", examples=["America/Toronto"])]
-_Job = Annotated[dict[str, Any] | list[Any], Field(description="As `POST /jobs` takes it")]
+_Job = Annotated[
+    dict[str, Any] | list[Any],
+    AfterValidator(_storable),
+    Field(description="As `POST /jobs` takes it"),
+]
 _Budget = Annotated[
     float, Field(gt=0, le=7 * 86_400, description="Device time for explaining one change")
 ]

@@ -25,7 +25,7 @@ from ttbench_store.devices import service as devices
 from ttbench_store.notifications import outbox
 from ttbench_store.results import changes, detection, marks
 from ttbench_store.results.queries import family
-from ttbench_store.results.sql import among
+from ttbench_store.results.sql import among, as_time, tuples
 from ttbench_store.schedules import rerunning
 from ttbench_store.tables.bisections import BisectionRow
 from ttbench_store.tables.jobs import JobRow
@@ -63,7 +63,7 @@ def advance_due(database: Database, max_timeout_s: float, quota: int) -> list[in
 # New changes.
 
 
-def _ready_jobs(session: Session) -> list[int | None]:
+def _ready_jobs(session: Session) -> Sequence[int | None]:
     """The jobs at which new changes start, once no more are about to be found there. None stands
     for imports."""
     since = func.min(ChangeRow.unannounced_since)
@@ -75,9 +75,9 @@ def _ready_jobs(session: Session) -> list[int | None]:
         .group_by(_WHOLE_JOB)
         .order_by(since)
     )
-    if not (found := session.execute(query.limit(10 * _AT_ONCE)).all()):
+    if not (found := tuples(session, query.limit(10 * _AT_ONCE))):
         return []
-    time = now(session)
+    time, found = now(session), [(job, as_time(first)) for job, first in found]
     settled = [(job, first) for job, first in found if _is_settled(session, job, first, time)]
     is_behind = detection.pending(session)  # asked last, so it counts those jobs' last results
     ready = [job for job, first in settled if not is_behind or time - first > _LONGEST_DETECTION]

@@ -144,15 +144,11 @@ def _check(
         fleet = devices.all_devices(session)
     try:
         request = read_request(decode_job(to_json(given)))
-        job = {"kind": request.kind} | request.model_dump(exclude_defaults=True)
+        job: dict[str, Any] = {"kind": request.kind} | request.model_dump(exclude_defaults=True)
         planned = plan(name, job, fleet, limits.max_timeout_s)
     except InvalidInput as error:
         message = str(error).removeprefix(f"{error.field}: ")
         raise InvalidInput(message, field=".".join(filter(None, ["job", error.field]))) from None
-    except ValueError:
-        raise InvalidInput(
-            "it is not valid Unicode, or is nested too deeply", field="job"
-        ) from None
     source, labels = planned.request.source, job.pop("labels", {})
     dirty = [_DIRTY] if source and "dirty" in labels else []
     return _Checked(job, labels, source, planned.warnings + dirty)
