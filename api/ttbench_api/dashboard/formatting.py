@@ -1,7 +1,7 @@
 """Figures, times and settings as the pages spell them."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime, timezone
 from typing import Any
 
@@ -69,6 +69,10 @@ def step(change: Change) -> str:
 
 def scope(change: Change) -> str:
     return f"only {change.device}" if change.scope == "chip" else "the whole line"
+
+
+def is_explaining(changes: Iterable[Change]) -> bool:
+    return any(each.explanation and each.explanation.state == "running" for each in changes)
 
 
 def count(number: int, noun: str) -> str:

@@ -8,14 +8,17 @@ from contextlib import contextmanager
 import httpx
 import pytest
 from playwright.sync_api import expect
+from sqlalchemy import update
 
 from tests.support.browser import Visitor, texts_of
 from tests.support.commands import command, need_sandbox
-from tests.support.results import measurement, store_job
+from tests.support.results import measurement, store, store_job
 from ttbench import Client
 from ttbench.models.experiments import ExperimentSettings, PairedMetric
 from ttbench_store.tables.experiments import ExperimentRow, RoundRow
 from ttbench_store.tables.jobs import JobRow
+from ttbench_store.tables.results import ChangeRow
+from ttbench_store.tables.schedules import ExplanationRow
 
 HOSTILE = '<img src=x onerror=alert(1)>"a.b"&#é'
 PHONE = {"viewport": {"width": 375, "height": 700}}
@@ -171,8 +174,8 @@ def test_a_live_experiment_shows_no_finding_until_it_has_one(browser, cpu_stack,
 
 
 def test_a_bisection_is_followed_live_to_its_culprit(browser, cpu_stack, author, stranger):
-    sides = [side(f"<i>v{n}", {"time": 1 if n < 10 else 1.5}) for n in range(40)]
-    sides[19] = side("<i>v19", {}, "exit 1")
+    sides = [side(f"<i>v{n}", {"time": 1 if n < 4 else 1.5}) for n in range(12)]
+    sides[5] = side("<i>v5", {}, "exit 1")
     cpu_stack.client.drain_device("cpu")
     try:
         bisection, unwanted = (author.submit_bisection(sides, max_rounds=8) for _ in range(2))
@@ -184,19 +187,19 @@ def test_a_bisection_is_followed_live_to_its_culprit(browser, cpu_stack, author,
             page.goto("/bisections")
             page.get_by_role("link", name=f"Bisection {bisection.id}", exact=True).click()
             rows = page.locator("#sides tbody tr")
-            expect(rows).to_contain_text(["<i>v0", "38 sides, from <i>v1 to <i>v38", "<i>v39"])
+            expect(rows).to_contain_text(["<i>v0", "10 sides, from <i>v1 to <i>v10", "<i>v11"])
+            page.get_by_text("Show all 12").click()
+            expect(rows).to_have_count(12)
             path = f"/bisections/{bisection.id}"
             assert "Cancel bisection" not in html(cpu_stack, "stranger", path)
 
             cpu_stack.client.resume_device("cpu")
             expect(page.locator("h1")).to_contain_text("culprit found")
-            expect(page.locator(".headline")).to_contain_text("<i>v10 made time worse (+50.0%)")
-            expect(rows.filter(has_text="skipped")).to_contain_text("<i>v19")
+            expect(page.locator(".headline")).to_contain_text("<i>v4 made time worse (+50.0%)")
+            expect(rows.filter(has_text="skipped")).to_contain_text("<i>v5")
             expect(page.locator("#experiments")).to_contain_text("nearer the first")
             assert fits(page)
-            page.get_by_text("Show all 40").click()
-            expect(rows).to_have_count(40)
-            rows.filter(has_text="culprit").get_by_text("+50.0% against <i>v9").click()
+            rows.filter(has_text="culprit").get_by_text("+50.0% against <i>v3").click()
             expect(page.locator(f"#verdict a[href='{path}']")).to_be_visible()
     finally:
         cpu_stack.client.resume_device("cpu")
@@ -270,3 +273,23 @@ def test_simulated_figures_say_so_wherever_they_show(service):
         text = service.http.get(path).text
         assert re.search('slower</span> <span class="badge simulated"', text), path
     assert "100 simulated cycles" in text
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_a_change_shows_its_explanation_and_is_live_until_it_has_one(service):
+    store(service.database, [measurement(at, 1 + at % 3 / 500 + at // 10) for at in range(20)])
+    (change,) = service.http.get("/v1/changes").json()["items"]
+    job_id = store_job(service.database, [])
+    whose = {"job_id": job_id, "is_regression": True, "schedule": "nightly", "user": "ada"}
+    for state in ("running", "not_reproduced"):
+        with service.database.write() as session:
+            row = ExplanationRow(**whose, state=state, summary="<b>c7", bisection_id=5)
+            session.add(row)
+            session.flush()
+            session.execute(update(ChangeRow).values(explanation_id=row.id))
+        for path in (f"/series/{change['series']}", "/changes"):
+            text = service.http.get(path).text
+            assert "&lt;b&gt;c7" in text
+            assert 'href="/bisections/5"' in text
+            assert ("data-live" in text) == ("being explained" in text) == (state == "running")
+            assert ("not reproduced" in text) == (state != "running")

@@ -18,7 +18,7 @@ from ttbench_store import bisections
 from ttbench_store.database import Database
 
 _A_PAGE = 50
-_LONGEST_STRETCH = 8  # of untried sides, beyond which they share a row
+_LONGEST_STRETCH, _LISTED_SUSPECTS = 2, 20  # untried sides in a row, beyond which they are folded
 
 
 class _OneBisection(BaseModel):
@@ -95,8 +95,9 @@ def _sides(bisection: Bisection, trials: Sequence[_Trial]) -> list[_Side]:
 
 def _stretches(sides: Sequence[_Side]) -> list[list[_Side]]:
     rows = []
-    for (is_tried, _), group in groupby(sides, lambda side: (side.is_tried, side.standing)):
+    for (is_tried, standing), group in groupby(sides, lambda side: (side.is_tried, side.standing)):
         alike = list(group)
-        is_folded = not is_tried and len(alike) > _LONGEST_STRETCH
+        longest = _LISTED_SUSPECTS if standing else _LONGEST_STRETCH
+        is_folded = not is_tried and len(alike) > longest
         rows += [alike] if is_folded else [[side] for side in alike]
     return rows
