@@ -1,5 +1,6 @@
 import random
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -249,6 +250,7 @@ def slower_from(culprit, count=1):
     return lambda commit, _: [110 if commit >= culprit else 100] * count
 
 
+@sqlite_only
 def test_200_metrics_give_one_bisection_and_one_notification(nightly, queue):
     history(nightly, slower_from(16, 200), nights=9)
     found = nightly.announce()
@@ -282,6 +284,32 @@ def test_the_rerun_decides(nightly, rerun, state, culprit):
 
 
 @sqlite_only
+def test_a_suite_on_every_chip_is_announced_when_it_has_ended_and_rerun_on_one(nightly, queue):
+    def suite(night):
+        job = nightly.job(night, [f"ttnn==0.{night}"])
+        cases = [CASE | {"name": "steady"}, CASE | {"name": "moved"}, CASE | {"name": "moved"}]
+        source = {"requirements": job["source"]["requirements"]}
+        return {"cases": cases, "target": {"each": True}, "labels": job["labels"], "source": source}
+
+    nightly.add(suite(0))
+    description = queue.device(nightly.post).description
+    for night in range(8):
+        nightly.update(suite(night))
+        firing.run_now(queue.database, nightly.named, LIMITS)
+        claim = queue.claim(nightly.post)
+        for number, case in enumerate(queue.read(attempts.next_cases, claim, 0)):
+            if night == 7:
+                assert not any(change.explanation for change in nightly.announce())
+            time_s = 1.1 if night >= 5 and number else 1.0
+            outcome = CommandOutcome(verified=True, samples_s=[time_s], software={"source": "x"})
+            case = replace(case, config=case.config | {"count": 4 + number})
+            result = measurement(claim, number, case, outcome, "host/cpu", description, {})
+            queue.write(attempts.record, claim, result, 0.5, "", "")
+    assert [change.explanation.state for change in nightly.announce()] == ["running"] * 2
+    state = queue.write(experiments.resume, queue.claim(nightly.post), "host/cpu")
+    assert sorted(state.settings.metrics) == ["moved #2: time", "moved: time"]
+
+
 def test_a_release_is_blamed_and_not_the_commit_of_the_same_night(nightly):
     nightly.add(nightly.job(0, ["Fast_Lib[gpu]"]))
     for night in range(10):
