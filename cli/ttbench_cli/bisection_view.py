@@ -60,12 +60,6 @@ def step_lines(bisection: Bisection) -> Iterator[str]:
         if not experiment.job.ended:
             continue
         found = report.headline(experiment)
-        # A middle is asked only which end it is nearer, so `same` is not within the threshold.
-        if step.purpose == "middle" and experiment.verdict == "same":
-            base, head = report.sides(experiment)
-            metrics = [m for m in experiment.metrics if m.gates and m.rounds]
-            figures = "".join(f": {report.describe(m, experiment)}" for m in metrics[:1])
-            found = f"{head} is on the side of {base}{figures}."
         yield " ".join(f"experiment {experiment.id}, {_PURPOSES[step.purpose]}: {found}".split())
 
 

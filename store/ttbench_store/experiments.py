@@ -1,15 +1,18 @@
 """Experiments: reading them, and what the worker that holds one writes of its rounds."""
 
-from collections.abc import Collection, Sequence
+import json
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from pydantic_core import to_json
-from sqlalchemy import delete, select
+from sqlalchemy import Text, cast, delete, func, select
 
 from ttbench.analysis.paired import CONFIDENCE
 from ttbench.errors import NotFound
 from ttbench.experiments.tally import Tally
 from ttbench.models.experiments import (
+    KIND,
     Contender,
     Experiment,
     ExperimentSettings,
@@ -20,7 +23,7 @@ from ttbench.models.experiments import (
 )
 from ttbench.models.jobs import Job
 from ttbench_store.attempts import Claim, fenced
-from ttbench_store.database import Session
+from ttbench_store.database import Session, is_sqlite
 from ttbench_store.jobs import lifecycle, storage
 from ttbench_store.jobs import service as jobs
 from ttbench_store.tables.experiments import ExperimentRow, RoundRow
@@ -40,22 +43,14 @@ def get_many(session: Session, ids: Collection[int]) -> list[Experiment]:
     return [_experiment(row, its_job[row.job_id]) for row in rows]
 
 
-def rounds(session: Session, job_id: int, metric: str | None = None) -> list[Round]:
-    """With `metric`, each has only that one's pair."""
+def rounds(session: Session, job_id: int) -> list[Round]:
     query = select(RoundRow).where(RoundRow.job_id == job_id).order_by(RoundRow.number)
-    return [
-        Round(
-            number=row.number,
-            head_first=row.head_first,
-            pairs={name: pair for name, pair in row.pairs.items() if metric in (None, name)},
-        )
-        for row in session.scalars(query.execution_options(yield_per=50))
-    ]
+    return [Round.model_validate(row, from_attributes=True) for row in session.scalars(query)]
 
 
 def _experiment(row: ExperimentRow, job: Job) -> Experiment:
     base, head = map(Contender.model_validate, row.sides)
-    stored = ("metrics", "notes", "fidelity", "spent_s", "bisection_id")
+    stored = ("metrics", "notes", "fidelity", "spent_s", "bisection_id", "focus")
     return Experiment.model_validate(
         row.settings
         | {name: getattr(row, name) for name in stored}
@@ -63,6 +58,54 @@ def _experiment(row: ExperimentRow, job: Job) -> Experiment:
         | {"verdict": row.verdict if job.state == "succeeded" else None}
         | {"base": base, "head": head, "confidence": CONFIDENCE}
     )
+
+
+# Small parts, for pages that would be slow if they read every metric.
+
+
+class Outline(NamedTuple):
+    base: str
+    head: str
+    verdict: str | None
+    fidelity: str | None
+
+
+class Pair(NamedTuple):
+    number: int
+    head_first: bool
+    base: float
+    head: float
+
+
+def outlines(session: Session, jobs: Iterable[Job]) -> dict[int, Outline]:
+    """Of those jobs that are experiments, by id."""
+    states = {job.id: job.state for job in jobs if job.kind == KIND}
+    if not states:
+        return {}
+    query = select(
+        ExperimentRow.job_id, ExperimentRow.sides, ExperimentRow.verdict, ExperimentRow.fidelity
+    ).where(ExperimentRow.job_id.in_(states))
+    return {
+        job_id: Outline(
+            base["name"], head["name"], verdict if states[job_id] == "succeeded" else None, fidelity
+        )
+        for job_id, (base, head), verdict, fidelity in session.execute(query)
+    }
+
+
+def pairs(session: Session, job_id: int, metric: str, first_round: int = 0) -> list[Pair]:
+    """The database picks the metric out of each round, as a round may hold 1,000 of them."""
+    if is_sqlite(session):  # whose JSON paths cannot spell every key
+        each = func.json_each(RoundRow.pairs).table_valued("key", "value")
+        pair = select(each.c.value).where(each.c.key == metric).scalar_subquery().label("pair")
+    else:
+        pair = cast(RoundRow.pairs[metric], Text).label("pair")
+    rows = session.execute(
+        select(RoundRow.number, RoundRow.head_first, pair)
+        .where(RoundRow.job_id == job_id, RoundRow.number >= first_round)
+        .order_by(RoundRow.number)
+    )
+    return [Pair(row.number, row.head_first, *json.loads(row.pair)) for row in rows if row.pair]
 
 
 # For the worker that holds the job. Every write passes the fence.
@@ -114,7 +157,7 @@ def record(session: Session, claim: Claim, tally: Tally, spent_s: float, *, ends
         row.verdict, job.cases_total = tally.verdict, job.cases_done
         size = len(to_json(latest)) * job.cases_done + len(to_json(row.metrics))
         storage.hold(session, job.user, size, {})
-        lifecycle.log(session, job, time, f"{row.verdict} after {job.cases_done} rounds")
+        lifecycle.log(session, job, time, f"round {job.cases_done} ends it as {row.verdict}")
         lifecycle.end(session, job, time, "succeeded")
 
 

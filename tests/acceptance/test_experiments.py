@@ -85,9 +85,8 @@ def test_an_experiment_ends_with_its_time_or_with_nothing_to_judge(cluster):
 def test_spatter_gets_a_new_executor_for_each_run_and_both_sides_are_confined_alike(
     cluster, tmp_path
 ):
-    spy = {
-        "spy.pth": "import sys; '-u' in sys.orig_argv and not hasattr(sys, 'x') and print('new executor'); sys.x = 1"
-    }  # noqa: E501
+    once = "'-u' in sys.orig_argv and not hasattr(sys, 'seen')"
+    spy = {"spy.pth": f"import sys; {once} and print('new executor'); sys.seen = True"}
     source = {"requirements": [cluster.client.upload_wheel(make_wheel(tmp_path, "spy", files=spy))]}
     suite = [CASE, CASE | {"name": "second"}]
     base = {"cases": suite, "target": {"runtime": "other"}}

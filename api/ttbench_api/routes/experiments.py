@@ -4,9 +4,11 @@ import logging
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Request, Response
+from pydantic import AfterValidator
 
 from ttbench.models.common import Page, Text
 from ttbench.models.experiments import Experiment, ExperimentRequest, Round
+from ttbench.text import storable
 from ttbench_api.auth import Caller
 from ttbench_api.dependencies import BodyIntake, JobWaker, JobWatcher, RowId, Store
 from ttbench_store import experiments
@@ -56,8 +58,12 @@ async def get_experiment(
 
 @router.get("/experiments/{id}/rounds")
 def list_rounds(
-    id: RowId, database: Store, metric: Annotated[str, Query(max_length=1024)]
+    id: RowId,
+    database: Store,
+    metric: Annotated[str, Query(max_length=1024), AfterValidator(storable)],
 ) -> Page[Round]:
     """One metric's pairs, in the order in which they ran."""
     with database.read() as session:
-        return Page(items=experiments.rounds(session, experiments.get(session, id).id, metric))
+        found = experiments.pairs(session, experiments.get(session, id).id, metric)
+    rounds = (Round(number=n, head_first=first, pairs={metric: (a, b)}) for n, first, a, b in found)
+    return Page(items=list(rounds))

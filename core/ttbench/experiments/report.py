@@ -47,6 +47,8 @@ def headline(experiment: Experiment) -> str:
         "fixed": f"{head} works where {base} fails",
         "faster": f"{head} is faster than {base}",
     }.get(experiment.verdict, f"{head} is the same as {base}{_within(experiment)}")
+    if experiment.focus and experiment.verdict == "same":
+        start = f"{head} is on the side of {base}"
     if not deciding:
         return f"{start}."
     more = len(deciding) - 1

@@ -101,6 +101,9 @@ class Experiment(BaseModel):
     spent_s: float
     notes: list[str]
     bisection_id: int | None
+    focus: Focus | None = Field(
+        default=None, description="With one, `same` only means nearer to base than to its ratio"
+    )
     job: Job
 
     @property

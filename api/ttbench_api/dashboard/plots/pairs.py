@@ -9,7 +9,7 @@ from ttbench.history.report import quantity
 from ttbench.models.experiments import SIDES, Experiment, PairedMetric
 from ttbench_api.dashboard.plots import parts
 from ttbench_api.dashboard.plots.parts import Json
-from ttbench_store.experiment_parts import Pair
+from ttbench_store.experiments import Pair
 
 _REACHES = (1.01, 1.02, 1.05, 1.1, 1.25, 1.5, 2, 4, 10, 100, 1000)  # few, so a live scale holds
 _CROWDED = 200

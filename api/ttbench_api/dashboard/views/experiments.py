@@ -6,7 +6,7 @@ from typing import Any
 from ttbench.experiments import report
 from ttbench.models.experiments import Experiment, PairedMetric
 from ttbench_api.dashboard.plots import pairs
-from ttbench_store import experiment_parts, experiments
+from ttbench_store import experiments
 from ttbench_store.database import Session
 
 _METRICS_A_PAGE = 100
@@ -43,6 +43,6 @@ def _plot(session: Session, experiment: Experiment, metric: PairedMetric | None)
         return {"chosen": None, "figure": None}
     live_rounds = _LIVE_PAIRS // len(experiment.metrics)
     skipped = 0 if experiment.job.ended else max(experiment.rounds - live_rounds, 0)
-    found = experiment_parts.pairs(session, experiment.id, metric.name, skipped)
+    found = experiments.pairs(session, experiment.id, metric.name, skipped)
     figure = pairs.figure(experiment, metric, found) if found else None
     return {"chosen": metric, "figure": figure, "skipped_rounds": skipped}

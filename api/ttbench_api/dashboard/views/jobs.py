@@ -18,8 +18,9 @@ from ttbench.models.users import User
 from ttbench.text import printable
 from ttbench_api.dashboard.filters import Parameters, read, why_empty
 from ttbench_api.dashboard.views import experiments
-from ttbench_store import experiment_parts, files
+from ttbench_store import files
 from ttbench_store.database import Database, Session
+from ttbench_store.experiments import outlines as outlines_of
 from ttbench_store.jobs import lifecycle, queue
 from ttbench_store.jobs import service as jobs
 from ttbench_store.results import queries
@@ -50,7 +51,7 @@ def show_all(database: Database, parameters: Parameters) -> dict[str, Any]:
     wanted = read(JobFilter, parameters)
     with database.read() as session:
         found = jobs.page(session, wanted)
-        outlines = experiment_parts.outlines(session, found.items)
+        outlines = outlines_of(session, found.items)
     return {
         "jobs": found,
         "outlines": outlines,

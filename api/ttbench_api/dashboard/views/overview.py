@@ -5,7 +5,7 @@ from typing import Any
 from ttbench.models.jobs import JobFilter
 from ttbench_api.dashboard.filters import Parameters
 from ttbench_api.routes.devices import list_devices
-from ttbench_store import experiment_parts
+from ttbench_store import experiments
 from ttbench_store.database import Database
 from ttbench_store.jobs import queue
 from ttbench_store.jobs import service as jobs
@@ -24,5 +24,5 @@ def show(database: Database, _parameters: Parameters) -> dict[str, Any]:
             "running": {job.id: job for job in running},
             "queue": queue.page(session, _QUEUE_ROWS, None),
             "jobs": recent,
-            "outlines": experiment_parts.outlines(session, recent.items),
+            "outlines": experiments.outlines(session, recent.items),
         }
