@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pydantic_core import to_json
 from sqlalchemy import Text, cast, delete, func, select
 
 from ttbench.analysis.paired import CONFIDENCE
@@ -24,7 +23,7 @@ from ttbench.models.experiments import (
 from ttbench.models.jobs import Job
 from ttbench_store.attempts import Claim, fenced
 from ttbench_store.database import Session, is_sqlite
-from ttbench_store.jobs import lifecycle, storage
+from ttbench_store.jobs import lifecycle
 from ttbench_store.jobs import service as jobs
 from ttbench_store.tables.experiments import ExperimentRow, RoundRow
 
@@ -151,12 +150,10 @@ def record(session: Session, claim: Claim, tally: Tally, spent_s: float, *, ends
     session.add(RoundRow(job_id=job.id, **latest.model_dump()))
     row.metrics = [metric.model_dump() for metric in tally.metrics]
     row.notes, row.spent_s = list(tally.notes), spent_s
-    row.fidelity = "simulated" if tally.exact else "measured"
+    row.fidelity = tally.fidelity
     job.cases_done, job.lost_leases, job.crashes = job.cases_done + 1, 0, 0
     if ends:
         row.verdict, job.cases_total = tally.verdict, job.cases_done
-        size = len(to_json(latest)) * job.cases_done + len(to_json(row.metrics))
-        storage.hold(session, job.user, size, {})
         lifecycle.log(session, job, time, f"round {job.cases_done} ends it as {row.verdict}")
         lifecycle.end(session, job, time, "succeeded")
 

@@ -63,6 +63,11 @@ def test_a_run_finds_no_process_or_output_of_the_one_before(cluster):
     assert finished(cluster.client, side, side, max_rounds=3).verdict == "too_noisy"
 
 
+def test_an_output_folder_that_a_run_replaces_is_not_opened(cluster):
+    side = command("rm -r ttbench-out; mkfifo ttbench-out")
+    assert finished(cluster.client, side, side, max_rounds=2).rounds == 2
+
+
 def test_a_side_that_does_not_build_or_fails_later_is_broken_and_its_output_is_kept(cluster):
     unbuilt = finished(
         cluster.client, command("true"), command("true", source={"setup": ["false"]})

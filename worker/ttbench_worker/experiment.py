@@ -19,7 +19,7 @@ from ttbench_store.experiments import Resumed
 from ttbench_worker.attempt import Attempt, CaseRunner
 from ttbench_worker.commands.output import LiveOutput
 from ttbench_worker.commands.runners import CommandOutcome
-from ttbench_worker.errors import CaseTimedOut, ExecutorFailed, Interrupted
+from ttbench_worker.errors import CaseTimedOut, DeviceBusy, ExecutorFailed, Interrupted
 from ttbench_worker.measurement import measurement
 
 _ESTIMATING_SHARE = 0.02  # of the time, for the intervals that are shown between two looks
@@ -54,7 +54,8 @@ class ExperimentAttempt(Attempt):
         tally = Tally(
             state.settings,
             case_names(_case_name(base.claim.kind, case) for case in base.cases),
-            exact=base.description.fidelity != "measured",
+            exact=False,
+            fidelity=base.description.fidelity,
             focus=state.focus,
             metrics=state.metrics,
             rounds=self.store.read(experiments.rounds, self.claim.job_id),
@@ -86,15 +87,18 @@ class ExperimentAttempt(Attempt):
     def _take_turns(self, sides: Sequence[_Side], tally: Tally, state: Resumed) -> str | None:
         """Until the experiment has ended, or has to leave the device for the reason returned."""
         began, settings, estimate_at = time.monotonic() - state.spent_s, state.settings, 0.0
+        warm_ups = {}
         for side in sides:
             self.output.note(f"warming up {side.name}")
-            self._run_side(side, tally.open_cases, is_shown=True)
+            warm_ups[side.name] = self._run_side(side, tally.open_cases, is_shown=not tally.rounds)
         while True:
             round_began = time.monotonic()
             head_first = paired.head_goes_first(state.seed, len(tally.rounds))
             order = sides[::-1] if head_first else sides
             runs = {side.name: self._run_side(side, tally.open_cases) for side in order}
             pairs = {case: (runs["base"][case], runs["head"][case]) for case in runs["base"]}
+            if tally.fidelity == "simulated" and not tally.rounds:
+                tally.exact = _other_than_cycles(runs) == _other_than_cycles(warm_ups)
             tally.add(pairs, head_first=head_first)
             now = time.monotonic()
             is_out_of_time = (now - began) + (now - round_began) > settings.max_time_s
@@ -111,8 +115,16 @@ class ExperimentAttempt(Attempt):
         self, side: _Side, numbers: Collection[int], *, is_shown: bool = False
     ) -> dict[int, Run]:
         """In a new process, so that one process's luck does not count as the side's."""
+        runs, deadline = {}, time.monotonic() + side.claim.timeout_s
         try:
-            return {number: self._run_case(side, number, is_shown) for number in numbers}
+            for number in numbers:
+                if time.monotonic() > deadline:  # it can give way only between rounds
+                    raise InvalidInput(
+                        f"one run of all of {side.name}'s cases takes longer than its timeout of "
+                        f"{side.claim.timeout_s:g} s: split the suite, or raise --timeout"
+                    )
+                runs[number] = self._run_case(side, number, is_shown)
+            return runs
         finally:
             side.runner.end_process()
 
@@ -162,14 +174,22 @@ class ExperimentAttempt(Attempt):
         """Now, or a chip that one side has hung would make the other side fail too."""
         side.runner.end_process()
         self.health.suspect(f"{side.name} of job {self.claim.job_id} failed")
-        is_ready = self.health.probe()
+        condition = self.health.probe()
         self.runner.end_process()
-        if not is_ready:
+        if condition == "busy":
+            raise DeviceBusy("the chip was taken while it waited for a probe")
+        if condition != "ready":
             raise _ChipFailed(f"{side.name} failed, and then the chip did not pass its probe")
 
 
 def _case_name(kind: str, case: Case) -> str:
     return case.name or get_kind(kind).summary(case.config)
+
+
+def _other_than_cycles(runs: dict[str, dict[int, Run]]) -> list[tuple[str, float]]:
+    """A size or count that a command reports on a simulator may still vary from run to run."""
+    in_order = (run for side in SIDES for run in runs[side].values())
+    return [(m.name, m.value) for run in in_order for m in run.metrics if m.unit != "cycles"]
 
 
 def _differences(base: Description, head: Description) -> list[str]:

@@ -44,14 +44,14 @@ class Health:
     def busy(self, reason: str) -> None:
         self._set("busy", reason)
 
-    def probe(self) -> bool:
-        """Whether it passed, without a reset."""
+    def probe(self) -> Condition:
+        """What the probe found, before any reset."""
         user, self._charged_to, began = self._charged_to, None, time.monotonic()
         try:
             failure = self._probe_failure()
         except DeviceBusy as busy:
             self.busy(str(busy))
-            return False
+            return "busy"
         suspicion, self._suspicion = self._suspicion, None
         if failure is None:
             if user:
@@ -59,7 +59,7 @@ class Health:
             self._set("ready", None)
         else:
             self._broken(f"{failure}\nIt was probed as {suspicion}" if suspicion else failure)
-        return failure is None
+        return "ready" if failure is None else "quarantined"
 
     def _broken(self, reason: str) -> None:
         """Quarantine the device, unless a reset is allowed and a probe then passes."""

@@ -16,6 +16,7 @@ from ttbench.models.history import Verdict
 
 _MAX_MISSES = 3  # pairs that are not confirmed, before the search settles for suspects
 _PASSING_ROUNDS = 10  # that the side before a failing one must pass
+_FAILURES_TO_BLAME = 7  # which equal sides give once in 128 tries
 _MAX_PATTERN = 255
 
 
@@ -54,6 +55,8 @@ class Search:
     _narrowing: range = range(0)
     _misses: int = 0
     _ruled_out: str = ""
+    _is_flaky: bool = False  # the first side has failed too
+    _last_rounds: int = 0
 
     def replay(self, answers: Iterable[Answer]) -> Question | None:
         """The next question, or None once there is no more to ask. Call it once."""
@@ -81,6 +84,10 @@ class Search:
         """A sentence without its full stop, so that a reason for stopping can follow."""
         if self.ends is None:
             return self._ruled_out or "The ends are yet to be compared"
+        if self._is_flaky:
+            return (
+                f"Nobody is blamed, as {self.ends.name} fails now and then on {self.names[0]} too"
+            )
         found = [
             f"{self.names[side]} {_did(self.culprits[side])}" for side in sorted(self.culprits)
         ]
@@ -219,12 +226,14 @@ class Search:
     def _find_failure(self, ends: PairedMetric, rounds: int) -> Asking[None]:
         """`rounds` is how many a side must pass to count as good."""
         low, high, last = 0, len(self.names) - 1, len(self.names) - 1
-        while self._misses < _MAX_MISSES:
-            while (side := self._middle(low, high)) is not None:
+        while self._misses < _MAX_MISSES and not self._is_flaky:
+            while not self._is_flaky and (side := self._middle(low, high)) is not None:
                 if (fails := (yield from self._fails("middle", 0, side, rounds))) is None:
                     self.skipped.add(side)
                 else:
                     low, high = (low, side) if fails else (side, high)
+            if self._is_flaky:
+                break
             is_steady = rounds == 1 and high + 1 < last
             if is_steady and (yield from self._fails("rest", 0, high + 1, rounds)) is False:
                 low, high = high + 1, last  # that failure was mended, so it is another
@@ -232,7 +241,7 @@ class Search:
             longer = max(2 * rounds, _PASSING_ROUNDS)
             if low and (yield from self._fails("confirm", 0, low, longer)):
                 low, high, rounds = 0, low, 2 * longer  # it fails only now and then
-            elif (yield from self._fails("confirm", low, high, longer)):
+            elif (yield from self._fails_alone(low, high, longer, is_steady=rounds == 1)):
                 self._blame(low, high, ends)
                 return
             elif high < last:
@@ -240,7 +249,23 @@ class Search:
             else:
                 break
             self._misses += 1
-        self._doubted.update(range(1, last + 1))
+        if not self._is_flaky:
+            self._doubted.update(range(1, last + 1))
+
+    def _fails_alone(self, low: int, high: int, rounds: int, *, is_steady: bool) -> Asking[bool]:
+        """Of two sides that both fail now and then, either is the first to do so on the toss of a
+        coin. So a failure that does not come at once must come to `high` first, time after time."""
+        failures = 0
+        for _ in range(2 * _FAILURES_TO_BLAME):
+            if (fails := (yield from self._fails("confirm", low, high, rounds))) is None:
+                return False
+            failures += fails
+            is_steady &= fails and self._last_rounds == 1
+            if is_steady or failures == _FAILURES_TO_BLAME:
+                return not self._is_flaky
+            if not failures:
+                break
+        return False
 
     def _fails(self, purpose: Purpose, base: int, head: int, rounds: int) -> Asking[bool | None]:
         """Whether head fails as the last side does. None if that cannot be told."""
@@ -249,10 +274,12 @@ class Search:
         focus = Focus(metric=self.ends.name, ratio=None)
         question = Question(purpose, base, head, self.settings.model_copy(update=own), focus)
         answer = yield from self._ask(question)
+        self._last_rounds = answer.rounds
         of_its_case = (metric for metric in answer.metrics if metric.case == self.ends.case)
         found = _named(answer, self.ends.name) or next(of_its_case, None)
         if found is None or not found.error:
             return None if found is None else False
+        self._is_flaky |= base == 0 and found.verdict in ("fixed", "failing")
         return (found.verdict == "broken" and found.unbuilt == self.ends.unbuilt) or None
 
     def _no_change(self, gating: Sequence[PairedMetric]) -> str:

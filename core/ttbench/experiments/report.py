@@ -16,7 +16,7 @@ SIMULATED = "These figures are simulated, and say nothing of time on a real chip
 _VERDICTS: dict[Verdict | None, str] = {
     "broken": "broken",
     "slower": "slower",
-    "failing": "fails on both sides",
+    "failing": "failing",
     "too_noisy": "too noisy",
     None: "undecided",
     "changed": "changed",
@@ -47,6 +47,8 @@ def headline(experiment: Experiment) -> str:
         "fixed": f"{head} works where {base} fails",
         "faster": f"{head} is faster than {base}",
     }.get(experiment.verdict, f"{head} is the same as {base}{_within(experiment)}")
+    if experiment.verdict == "failing" and not any("head: " in (m.error or "") for m in deciding):
+        start = f"{base} fails now and then, so {head} cannot be judged"
     if experiment.focus and experiment.verdict == "same":
         start = f"{head} is on the side of {base}"
     if not deciding:
@@ -79,7 +81,9 @@ def describe(metric: PairedMetric, experiment: Experiment) -> str:
     if metric.ratio is None:
         old, new = (quantity(value, metric.unit) for value in (metric.base, metric.head))
         return metric.name if metric.base is None else f"{metric.name} from {old} to {new}"
-    bounds = "simulated" if is_simulated(experiment) else interval(metric, experiment)
+    bounds = interval(metric, experiment)
+    if is_simulated(experiment):
+        bounds = "simulated" if bounds == "exact" else f"{bounds}, simulated"
     return f"{metric.name} {percent(metric.ratio)} ({bounds})"
 
 
@@ -97,7 +101,7 @@ def percent(ratio: float | None) -> str:
 def interval(metric: PairedMetric, experiment: Experiment) -> str:
     if metric.ratio is None or metric.error:
         return "-"
-    if is_simulated(experiment):
+    if is_simulated(experiment) and metric.low == metric.high == metric.ratio:
         return "exact"
     if metric.low is None or metric.high is None:
         return "too few rounds"

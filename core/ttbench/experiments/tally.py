@@ -37,6 +37,7 @@ _FAILED: dict[tuple[bool, bool], Verdict] = {
 }
 _WALL_TIME, _OUTCOME = "wall_time", "outcome"
 _NO_RATIO = 200.0  # stands for the log ratio of a figure and zero, and is beyond any real one
+_OUTLIER, _LEAST_OUTLIERS = 0.25, 3
 _SHOWN_NAMES = 10
 
 
@@ -53,11 +54,12 @@ class Run:
 class Tally:
     settings: ExperimentSettings
     cases: Sequence[str]  # their names
-    exact: bool  # a simulator gives the same figures every time
+    exact: bool  # the figures are the same every time, as a simulator's cycles are
     focus: Focus | None = None
     metrics: list[PairedMetric] = field(default_factory=list)
     rounds: list[Round] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    fidelity: str = "measured"
 
     @property
     def open_cases(self) -> Collection[int]:
@@ -92,7 +94,7 @@ class Tally:
                 if metric.error:
                     continue
                 if any(run.error for run in sides):
-                    _fail(metric, *sides)
+                    _fail(metric, *sides, is_first_round=not self.rounds)
                 elif old and new and old.unit == new.unit == metric.unit:
                     pairs[metric.name] = old.value, new.value
                 elif old:
@@ -119,8 +121,7 @@ class Tally:
         error = paired.error_at(len(self.rounds), self.settings.max_rounds, is_last=is_last)
         error /= max(sum(metric.gates for metric in self.metrics), 1)
         for metric in self.metrics:
-            pairs = [each.pairs[metric.name] for each in self.rounds if metric.name in each.pairs]
-            if pairs and not metric.error:
+            if (pairs := self._pairs(metric)) and not metric.error:
                 found = paired.signed_rank_interval([_log_ratio(*pair) for pair in pairs], error)
                 if self.exact:
                     found = Interval(*[found.estimate] * 3)
@@ -131,6 +132,23 @@ class Tally:
     def finish(self) -> None:
         for metric in self.metrics:
             metric.verdict = metric.verdict or "too_noisy"
+            if metric.gates and metric.verdict in ("same", "faster") and not self.focus:
+                self._note_outliers(metric)
+
+    def _note_outliers(self, metric: PairedMetric) -> None:
+        """The estimate is of the usual run, and would hide a slowdown that comes now and then."""
+        sign = 1 if metric.better == "lower" else -1
+        worse = [sign * _log_ratio(*pair) for pair in self._pairs(metric)]
+        limit = math.log1p(max(_OUTLIER, self.settings.threshold))
+        in_head, in_base = sum(w > limit for w in worse), sum(w < -limit for w in worse)
+        if in_head >= _LEAST_OUTLIERS and not in_base:
+            self.notes.append(
+                f"{metric.name}: head was over {math.expm1(limit):.0%} worse in {in_head} of "
+                f"{len(worse)} rounds, and base in none. The verdict is about the usual run."
+            )
+
+    def _pairs(self, metric: PairedMetric) -> list[tuple[float, float]]:
+        return [each.pairs[metric.name] for each in self.rounds if metric.name in each.pairs]
 
     def _judge(self, metric: PairedMetric, found: Interval) -> Verdict | None:
         if self.focus and metric.gates:
@@ -209,8 +227,11 @@ def _some(names: Sequence[str]) -> str:
     return ", ".join(names[:_SHOWN_NAMES]) + (f" and {more:,} more" if more > 0 else "")
 
 
-def _fail(metric: PairedMetric, base: Run, head: Run) -> None:
-    metric.verdict = _FAILED[bool(base.error), bool(head.error)]
+def _fail(metric: PairedMetric, base: Run, head: Run, *, is_first_round: bool) -> None:
+    verdict = _FAILED[bool(base.error), bool(head.error)]
+    if base.error and not is_first_round:  # it has worked, so head has fixed nothing
+        verdict = "slower" if metric.verdict == "slower" else "failing"
+    metric.verdict = verdict
     failures = [(side, run) for side, run in (("base", base), ("head", head)) if run.error]
     metric.error = "; ".join(f"{side}: {run.error}" for side, run in failures)
     metric.unbuilt = any(run.unbuilt for _, run in failures)
@@ -218,8 +239,8 @@ def _fail(metric: PairedMetric, base: Run, head: Run) -> None:
 
 def _log_ratio(base: float, head: float) -> float:
     """Above 0 exactly when head is the greater, also for figures that are zero or negative."""
-    if base * head > 0:
-        return math.copysign(math.log(head / base), head - base)
+    if min(base, head) > 0 or max(base, head) < 0:
+        return math.copysign(math.log(abs(head)) - math.log(abs(base)), head - base)
     return 0.0 if base == head else math.copysign(_NO_RATIO, head - base)
 
 

@@ -50,6 +50,8 @@ def end(
         furthest = 0 if job.kind == EXPERIMENT else max(each.cases_done for each in members)
         storage.release(session, job.id, [each.id for each in members], furthest)
         events.job_ended(session, job)
+    if job.kind == EXPERIMENT:
+        storage.hold_rounds(session, job.user, job.id)
     update_parent(session, job, time)
 
 

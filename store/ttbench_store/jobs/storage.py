@@ -8,11 +8,12 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from pydantic_core import to_json
-from sqlalchemy import delete, func, select, update
+from sqlalchemy import Text, cast, delete, func, select, update
 
 from ttbench.errors import LimitReached
 from ttbench.models.files import FileUsage
 from ttbench_store.database import Session, insert
+from ttbench_store.tables.experiments import RoundRow
 from ttbench_store.tables.jobs import BlobRow, CaseRow, HoldingRow
 from ttbench_store.tables.results import DocumentRow
 from ttbench_store.tables.users import UserRow
@@ -71,6 +72,13 @@ def keep_document(session: Session, user: str, body: dict[str, Any]) -> bytes:
     if session.connection().scalar(statement, row):
         hold(session, user, len(text), {})
     return digest
+
+
+def hold_rounds(session: Session, user: str, job_id: int) -> None:
+    """An experiment keeps them however it ends."""
+    lengths = func.sum(func.length(cast(RoundRow.pairs, Text)))
+    if size := session.scalar(select(lengths).where(RoundRow.job_id == job_id)):
+        hold(session, user, size, {})
 
 
 def used(session: Session, user: str) -> int:

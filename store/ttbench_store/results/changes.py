@@ -113,7 +113,7 @@ def _describe(session: Session, rows: Sequence[Row[Any]]) -> list[Change]:
             before=row.before,
             after=row.after,
             ratio=row.after / row.before if row.before > 0 <= row.after else None,
-            verdict=direction(run.subject["better"], rose=row.rose),
+            verdict=verdict,
             differences=row.causes,
             commit=run.commit,
             commits=row.commits,
@@ -121,19 +121,24 @@ def _describe(session: Session, rows: Sequence[Row[Any]]) -> list[Change]:
             marks=notes[row.id],
             vanished=row.vanished,
             advisory=run.is_whole_command and run.result_id in measured,
-            explanation=explained.get(row.explanation_id),
+            explanation=explained.get((row.explanation_id, verdict == "slower")),
         )
         for row in rows
         for run in [runs[row.result_id, row.series]]
+        for verdict in [direction(run.subject["better"], rose=row.rose)]
     ]
 
 
-def _explanations(session: Session, ids: set[int]) -> dict[int, Explanation]:
+def _explanations(session: Session, ids: set[int]) -> dict[tuple[int, bool], Explanation]:
+    """By id and whether it is of a regression. It says nothing of a change the other way."""
     if not ids:
         return {}
     query = select(ExplanationRow).where(among(session, ExplanationRow.id, ids))
     rows = session.scalars(query.where(ExplanationRow.schedule.is_not(None)))
-    return {row.id: Explanation.model_validate(row, from_attributes=True) for row in rows}
+    return {
+        (row.id, row.is_regression): Explanation.model_validate(row, from_attributes=True)
+        for row in rows
+    }
 
 
 def _with_named_metrics(session: Session, ids: set[int]) -> set[int]:

@@ -5,7 +5,7 @@ The changes that start at one job share one explanation and one notification.
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -223,10 +223,23 @@ def _conclude(session: Session, explanation_id: int) -> None:
     row.state, row.summary = _outcome(row, bisection), bisection.summary
     if row.state == "confirmed":
         row.culprit, row.suspects = bisection.culprit, bisection.suspects
+        row.summary = " ".join([row.summary, *_caveats(session, row, bisection)])
     elif bisection.verdict in ("slower", "faster"):
         row.summary = f"Run again, it moved the other way: {bisection.summary}"
     session.flush()
     _notify(session, row)
+
+
+def _caveats(session: Session, row: ExplanationRow, bisection: Bisection) -> Iterator[str]:
+    """A side is a push, which may hold many commits. And a small step confirms no large one."""
+    commits = [side.commit for side in bisection.sides]
+    if row.culprit in commits[1:] and (before := commits[commits.index(row.culprit) - 1]):
+        yield f"That includes any commit since {report.short_commit(before)}, the side before it."
+    for change in changes.where(session, ChangeRow.explanation_id == row.id):
+        if change.metric == bisection.metric and change.ratio and bisection.ratio:
+            if abs(math.log(bisection.ratio)) < abs(math.log(change.ratio)) / 2:
+                yield f"That is less than half of the line's step of {change.ratio - 1:+.1%}."
+            return
 
 
 def _outcome(row: ExplanationRow, bisection: Bisection) -> str:

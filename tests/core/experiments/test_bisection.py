@@ -165,3 +165,13 @@ def test_a_search_that_is_cut_short_has_the_culprit_among_its_suspects():
         assert 20 in search.suspects and search.culprit is None
         counts.append(len(search.suspects))
     assert counts == [63, 31, 16, 8, 4, 2, 1]
+
+
+@pytest.mark.parametrize("rate", [0.02, 0.1, 0.5])
+def test_nobody_is_blamed_for_a_benchmark_that_is_flaky_on_every_side(rate):
+    random_ = random.Random(rate)
+
+    def run(_side):
+        return FAILS if random_.random() < rate else figure(1)
+
+    assert sum(bool(bisect(run, sides=16)[0].culprits) for _ in range(100)) <= 1

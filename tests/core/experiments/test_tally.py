@@ -108,3 +108,17 @@ def test_a_case_that_fails_late_counts_though_none_of_its_metrics_gates():
 def test_an_experiment_with_nothing_to_judge_is_refused(sides, named):
     with pytest.raises(InvalidInput, match="no metric"):
         tally_of((sides, sides), metrics=named)
+
+
+@pytest.mark.parametrize(("fails_in", "verdict"), [(3, "failing"), (12, "slower")])
+def test_a_base_that_fails_once_does_not_make_a_slower_head_a_fix(fails_in, verdict):
+    def base(number):
+        return FAILS if number == fails_in else run(time=1, size=100 + number % 2 * 50)
+
+    tally = tally_of((base, lambda number: run(time=2, size=150 - number % 2 * 50)))
+    assert tally.verdict == verdicts(tally)["time"] == verdict
+
+
+def test_a_slowdown_in_every_fifth_run_is_noted_beside_the_verdict():
+    tally = tally_of((run(time=1), lambda number: run(time=3 if number % 5 == 0 else 1)))
+    assert tally.verdict == "same" and "and base in none" in tally.notes[0]

@@ -8,6 +8,7 @@ import errno
 import fcntl
 import os
 import shutil
+import stat
 import subprocess
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -105,8 +106,12 @@ def _noted(note: IO[bytes]) -> int:
 
 def remove(path: Path) -> None:
     """Delete what a command left, however deep or unreadable. It follows no link."""
-    with suppress(OSError, RecursionError):  # the usual case, which needs no process
-        shutil.rmtree(path)
+    with suppress(OSError, RecursionError):  # the usual cases, which need no process
+        # `rmtree` opens its top before it looks at it, and that could be a link or a FIFO.
+        if stat.S_ISDIR(path.lstat().st_mode):
+            shutil.rmtree(path)
+        else:
+            path.unlink()
     if not os.path.lexists(path):
         return
     if subprocess.run(["rm", "-rf", "--", path], stderr=subprocess.DEVNULL).returncode:

@@ -93,7 +93,7 @@ def simulator_files(device: Device, environment: Mapping[str, str]) -> list[Path
     return [path for path in [*paths, device.cluster] if path and path.is_absolute()]
 
 
-def card_mounts(device: Device, owner: tuple[int, int] | None) -> list[Mount]:
+def card_mounts(device: Device, owner: tuple[int, int] | None, side: str) -> list[Mount]:
     """Its chips' nodes, and a folder with only their huge pages, until `release_pages`.
 
     The driver's library keeps each chip's pages in files of one shared folder. Links to those
@@ -103,7 +103,8 @@ def card_mounts(device: Device, owner: tuple[int, int] | None) -> list[Mount]:
     mounts = [Mount(c.node, Path(f"/dev/tenstorrent/{c.number}"), "device") for c in chips]
     if not (shared := sysfs.system_path(_HUGE_PAGES)).is_dir():
         return mounts
-    own = Path(mkdtemp(prefix=_pages_prefix(device), dir=shared))
+    release_pages(device, side)
+    own = Path(mkdtemp(prefix=_pages_prefix(device, side), dir=shared))
     for file in shared.iterdir():
         found = re.fullmatch(r"(?:device_(\d+)_(?:channel_\d+_)?)?tenstorrent", file.name)
         if found and int(found[1] or 0) in (chip.number for chip in chips):
@@ -113,10 +114,10 @@ def card_mounts(device: Device, owner: tuple[int, int] | None) -> list[Mount]:
     return [*mounts, Mount(own, Path("/", _HUGE_PAGES), "write")]
 
 
-def release_pages(device: Device) -> None:
-    for folder in sysfs.system_path(_HUGE_PAGES).glob(f"{_pages_prefix(device)}*"):
+def release_pages(device: Device, side: str = "") -> None:
+    for folder in sysfs.system_path(_HUGE_PAGES).glob(f"{_pages_prefix(device, side)}*"):
         remove(folder)
 
 
-def _pages_prefix(device: Device) -> str:
-    return f"ttbench-{device.chips[0]}-"
+def _pages_prefix(device: Device, side: str) -> str:
+    return f"ttbench-{device.chips[0]}-{side}"

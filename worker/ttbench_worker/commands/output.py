@@ -49,7 +49,7 @@ class LiveOutput:
     @contextmanager
     def holding(self, holds: bool) -> Iterator[None]:
         """What is printed meanwhile is dropped, unless `release` is called."""
-        self._is_holding = holds
+        self._is_holding, self._length = holds, 0 if holds else self._stored
         try:
             yield
         finally:
@@ -57,7 +57,9 @@ class LiveOutput:
             self._is_holding, self._length = False, self._stored
 
     def release(self, printed: str) -> None:
-        """Store what was held, and what an executor printed."""
+        """Store what was held, if the log has room, and what an executor printed."""
+        if self._is_holding and self._stored + self._length > MAX_CHARACTERS:
+            self._pieces.clear()
         self._is_holding = False
         self._add("stderr", printed)
         self._flush()

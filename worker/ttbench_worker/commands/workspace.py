@@ -202,7 +202,7 @@ class Workspace:
             steps.callback(remove, self.scratch)
             steps.callback(self.cache.close, trash=self.scratch)
             if self.host.device.kind == "card":
-                steps.callback(hosts.release_pages, self.host.device)
+                steps.callback(hosts.release_pages, self.host.device, self.scratch.name)
             if self._starter:
                 self._starter.close()
             remove(self.scratch)  # first, as the rest may need room
@@ -219,7 +219,7 @@ class Workspace:
             return None
         mounts = [Mount(temporary, Path("/tmp"), "write"), *self._places.values()]
         if with_chip and host.device.kind == "card":
-            mounts += hosts.card_mounts(host.device, host.owner)
+            mounts += hosts.card_mounts(host.device, host.owner, self.scratch.name)
         readable = [*runtime.files, *system_compilers(), *host.settings.mounts]
         readable += hosts.simulator_files(host.device, runtime.inherited)
         written, caps = [self.scratch, *map(self.cache.use, self._kept)], host.caps()
