@@ -124,7 +124,10 @@ def neighbours():
         yield
 
 
-def detection(client, files, folder, peer_tries):
+HOSTS = {"idle": ExitStack, "busy": neighbours}
+
+
+def detection(client, files, folder, host, share, peer_tries):
     peers = [pytest_benchmark]
     if shutil.which("hyperfine"):
         peers.insert(0, hyperfine)
@@ -132,24 +135,22 @@ def detection(client, files, folder, peer_tries):
         print("not found: hyperfine")
     headers = ["Host", "More work", "ttbench", "Too noisy", "Median rounds", "Median seconds"]
     rows = []
-    for host, load in (("Idle", ExitStack), ("Busy", neighbours)):
-        with load():
-            for change, tries in CHANGES.items():
-                found, times = zip(
-                    *(experiment(client, files, change) for _ in range(tries)), strict=True
-                )
-                verdicts, seconds = [each.verdict for each in found], median(times)
-                theirs = [
-                    [peer(folder, change, seconds) for _ in range(peer_tries)] for peer in peers
+    with HOSTS[host]():
+        for change, tries in CHANGES.items():
+            found, times = zip(
+                *(experiment(client, files, change) for _ in range(math.ceil(tries * share))),
+                strict=True,
+            )
+            verdicts, seconds = [each.verdict for each in found], median(times)
+            theirs = [[peer(folder, change, seconds) for _ in range(peer_tries)] for peer in peers]
+            rows.append(
+                [
+                    *(host, f"{change:.0%}", called(verdicts, change)),
+                    *(str(verdicts.count("too_noisy")), f"{median(e.rounds for e in found):g}"),
+                    *(f"{seconds:.1f}", *(called(each, change) for each in theirs)),
                 ]
-                rows.append(
-                    [
-                        *(host, f"{change:.0%}", called(verdicts, change)),
-                        *(str(verdicts.count("too_noisy")), f"{median(e.rounds for e in found):g}"),
-                        *(f"{seconds:.1f}", *(called(each, change) for each in theirs)),
-                    ]
-                )
-                print(rows[-1], file=sys.stderr, flush=True)
+            )
+            print(rows[-1], file=sys.stderr, flush=True)
     print_table([*headers, *(peer.__name__.replace("_", "-") for peer in peers)], rows)
 
 
@@ -186,7 +187,8 @@ def overhead(client):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["overhead", "detection", "smallest"])
+    parser.add_argument("--only", choices=["overhead", *HOSTS, "smallest"])
+    parser.add_argument("--share", type=float, default=1, help="of the usual number of tries")
     parser.add_argument("--peer-tries", type=int, default=10)
     args = parser.parse_args()
     with TemporaryDirectory() as name, Embedded(Path(name, "stack"), "cpu") as stack:
@@ -195,10 +197,11 @@ def main():
         (folder / "ttbench-out").mkdir()
         if args.only in (None, "overhead"):
             overhead(stack.client)
-        if args.only in (None, "detection"):
-            detection(stack.client, files, folder, args.peer_tries)
+        for host in HOSTS:
+            if args.only in (None, host):
+                detection(stack.client, files, folder, host, args.share, args.peer_tries)
         if args.only in (None, "smallest"):
-            smallest(stack.client, files, tries=5)
+            smallest(stack.client, files, tries=math.ceil(5 * args.share))
 
 
 if __name__ == "__main__":

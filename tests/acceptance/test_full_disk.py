@@ -30,8 +30,9 @@ class OnSmallDisks(Embedded):
             disk.mkdir(parents=True)
         super().__init__(folder, "cpu", database_url=f"sqlite:///{folder}/database/ttbench.db")
 
-    def spawn(self, *args):
-        return super().spawn(*args, prefix=[*UNSHARE, "sh", "-c", MOUNT, "-", *self.disks.values()])
+    def spawn(self, *args, prefix=()):
+        mounts = [*UNSHARE, "sh", "-c", MOUNT, "-", *self.disks.values()]
+        return super().spawn(*args, prefix=[*mounts, *prefix])
 
     def disk(self, name):
         return Path(f"/proc/{self.process.pid}/root{self.disks[name]}")

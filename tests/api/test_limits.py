@@ -83,7 +83,7 @@ def test_imports_that_wait_hold_no_thread(service):
 
     def received():
         files = [each.path for each in psutil.Process().open_files()]
-        return len({path for path in files if path.startswith(f"{gettempdir()}/ttbench-import-")})
+        return len({path for path in files if path.startswith(f"{gettempdir()}/ttbench-upload-")})
 
     with ThreadPoolExecutor(90) as pool:
         with service.database.write() as session:

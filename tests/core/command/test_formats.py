@@ -197,7 +197,8 @@ def test_a_real_run_of_pytest_benchmark(tmp_path):
         "    benchmark.pedantic(sum, [range(99)], rounds=3000)\n"
     )
     words = ["-m", "pytest", "-p", "no:cacheprovider", "--benchmark-json=out.json", "test_it.py"]
-    subprocess.run([sys.executable, *words], cwd=tmp_path, check=True, capture_output=True)
+    # Without this run's variables, as pytest-benchmark times nothing in a worker of xdist.
+    subprocess.run([sys.executable, *words], cwd=tmp_path, env={}, check=True, capture_output=True)
     (metric,) = read_metrics({"out.json": tmp_path / "out.json"}, simulated=False).metrics
     stats = json.loads((tmp_path / "out.json").read_text())["benchmarks"][0]["stats"]
     assert metric.name == "test_it.py::test_sum[<object object>]"

@@ -110,7 +110,7 @@ def test_an_experiment_with_nothing_to_judge_is_refused(sides, named):
         tally_of((sides, sides), metrics=named)
 
 
-@pytest.mark.parametrize(("fails_in", "verdict"), [(3, "failing"), (12, "slower")])
+@pytest.mark.parametrize(("fails_in", "verdict"), [(3, "failing"), (18, "slower")])
 def test_a_base_that_fails_once_does_not_make_a_slower_head_a_fix(fails_in, verdict):
     def base(number):
         return FAILS if number == fails_in else run(time=1, size=100 + number % 2 * 50)
