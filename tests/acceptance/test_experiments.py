@@ -124,7 +124,9 @@ def test_it_gives_way_between_rounds_survives_its_worker_and_starts_again_elsewh
         return client.experiment(job_id).rounds
 
     client = cluster.client
-    # Its figures differ from run to run, but in turns so even that no verdict ever comes.
+    cluster.start_worker("cpu", "--commands", host="b")
+    client.drain_device("b/cpu")
+    # Its figures differ from run to run, but in turns so even that a verdict takes long to come.
     cost = "sleep 0.02; echo >> runs; echo $(( {} + $(wc -l < runs) % 2 * {} ))"
     base, head = (command(REPORT % cost.format(*values)) for values in ((100, 900), (1000, -900)))
     job_id = client.submit_experiment(base, head, threshold=0, max_rounds=2000).id
@@ -142,8 +144,8 @@ def test_it_gives_way_between_rounds_survives_its_worker_and_starts_again_elsewh
     after = client.rounds(job_id, "wall_time")
     assert after[: len(kept)] == kept and [r.number for r in after] == list(range(len(after)))
 
-    cluster.start_worker("cpu", "--commands", host="b")
     client.drain_device("a/cpu")
+    client.resume_device("b/cpu")
     until(lambda: "starts again, as its rounds ran on a/cpu" in client.log(job_id), "the move")
     until(rounds, "a round there")
     client.cancel(job_id)
