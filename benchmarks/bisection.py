@@ -8,6 +8,7 @@ from collections import Counter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from benchmarks.experiments import CORE
 from benchmarks.support.tables import print_table
 from tests.support.commands import command, write_files
 from tests.support.stack import Embedded
@@ -62,7 +63,7 @@ def main():
     args = parser.parse_args()
     unchanged = args.tries if args.unchanged is None else args.unchanged
     chance, rows = random.Random(args.seed), []
-    with TemporaryDirectory() as folder, Embedded(Path(folder, "stack"), "cpu") as stack:
+    with TemporaryDirectory() as folder, Embedded(Path(folder, "stack"), f"cpu:{CORE}") as stack:
         for name, tries in (("5% more work", args.tries), ("Nothing", unchanged)):
             task = stack.client, Path(folder, "code"), chance, name != "Nothing"
             if results := [one_try(*task) for _ in range(tries)]:

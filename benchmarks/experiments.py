@@ -22,6 +22,9 @@ from tests.support.commands import command, write_files
 from tests.support.stack import Embedded
 
 TURNS, THRESHOLD = 10_000, 0.02
+# Every tool runs the work on this one core, as cores differ in speed from moment to moment.
+CORE = str(max(os.sched_getaffinity(0)))
+ON_CORE = ["taskset", "-c", CORE]
 CHANGES = {0: 40, 0.05: 20, 0.03: 20}  # with the tries of each
 FILES = {
     "work.py": """
@@ -82,7 +85,8 @@ def hyperfine(folder, change, seconds):
     subprocess.run(commands[0].split(), cwd=folder, check=True)
     runs = max(round(seconds / 2 / (time.perf_counter() - began)), 3)
     flags = ["-N", "--runs", str(runs), "--export-json", "times.json"]
-    subprocess.run(["hyperfine", *flags, *commands], cwd=folder, check=True, capture_output=True)
+    words = [*ON_CORE, "hyperfine", *flags, *commands]
+    subprocess.run(words, cwd=folder, check=True, capture_output=True)
     base, head = json.loads((folder / "times.json").read_text())["results"]
     error = math.hypot(*(side["stddev"] / side["mean"] for side in (base, head))) / math.sqrt(runs)
     return _verdict(head["mean"] / base["mean"], 2 * error)
@@ -95,7 +99,7 @@ def pytest_benchmark(folder, change, seconds):
         flags = [f"--benchmark-max-time={seconds / 2}", "--benchmark-json=times.json", "-q"]
         env = os.environ | {"TURNS": turns(each), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
         pytest = [sys.executable, "-m", "pytest", "-p", "pytest_benchmark.plugin", *flags]
-        subprocess.run(pytest, cwd=folder, env=env, check=True, capture_output=True)
+        subprocess.run(ON_CORE + pytest, cwd=folder, env=env, check=True, capture_output=True)
         best.append(
             json.loads((folder / "times.json").read_text())["benchmarks"][0]["stats"]["min"]
         )
@@ -191,7 +195,7 @@ def main():
     parser.add_argument("--share", type=float, default=1, help="of the usual number of tries")
     parser.add_argument("--peer-tries", type=int, default=10)
     args = parser.parse_args()
-    with TemporaryDirectory() as name, Embedded(Path(name, "stack"), "cpu") as stack:
+    with TemporaryDirectory() as name, Embedded(Path(name, "stack"), f"cpu:{CORE}") as stack:
         folder = write_files(Path(name, "work"), FILES)
         files = stack.client.upload(folder)
         (folder / "ttbench-out").mkdir()
