@@ -6,6 +6,7 @@ from dataclasses import replace
 from math import isqrt, prod
 from typing import Any
 
+from ttbench import sweeps
 from ttbench.errors import InvalidInput
 from ttbench.hardware import Description
 from ttbench.kinds import CASE_VALUES, MAX_CASES, Case, Fit, Suite
@@ -44,7 +45,7 @@ def resolve(cases: Sequence[object], options: Mapping[str, object]) -> Suite:
         raise InvalidInput("op jobs take none: each case has its own `compute`", field="options")
     resolved = []
     for field, given in _counted(cases).items():
-        for expanded in parsing.expand(given, field):
+        for expanded in sweeps.expand(given, field):
             case = parsing.validate(parsing.CASE, expanded, field)
             call = resolve_case(case, field)
             resolved.append(
@@ -65,7 +66,7 @@ def resolve(cases: Sequence[object], options: Mapping[str, object]) -> Suite:
 
 
 def expanded_size(cases: Sequence[object]) -> int:
-    return CASE_VALUES * sum(parsing.sweep_size(case, at) for at, case in _counted(cases).items())
+    return CASE_VALUES * sum(sweeps.sweep_size(case, at) for at, case in _counted(cases).items())
 
 
 def settle(case: Case, device: Description) -> Case:
@@ -141,7 +142,7 @@ def _counted(cases: Sequence[object]) -> dict[str, dict[str, Any]]:
         field = f"cases[{index}]"
         if not isinstance(case, dict):
             raise InvalidInput('a case is an object, such as {"op": "clone", ...}', field=field)
-        total += parsing.sweep_size(case, field)
+        total += sweeps.sweep_size(case, field)
         if total > MAX_CASES:
             raise InvalidInput(f"a job may expand to {MAX_CASES:,} cases at most", field="cases")
         by_field[field] = case
