@@ -5,19 +5,16 @@ import os
 import re
 import shutil
 import subprocess
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from importlib.metadata import PackageNotFoundError, distributions, version
 from pathlib import Path
 
 import ttnn
-import yaml
 
 from ttbench.hardware import Description
-from ttbench.ops.mesh import Mesh
+from ttbench.ops.mesh import Mesh, is_whole_torus
 from ttbench_backend.host import memory_bytes
 from ttbench_backend.protocol import Cache, DeviceLost, OpenRequest
 
@@ -55,13 +52,15 @@ class Chip:
         return self.description.fidelity == "measured"
 
     @contextmanager
-    def mesh(self, shape: Mesh, *, fabric: bool = False) -> Iterator[ttnn.MeshDevice]:
+    def mesh(
+        self, shape: Mesh, *, fabric: bool = False, ring: bool = False
+    ) -> Iterator[ttnn.MeshDevice]:
         """The first chips in that shape. Free every tensor before entering and leaving.
 
         Asking for the fabric may reopen the chips: do not keep `device` across this call. Until
         then there is none, unless ttnn needs it to reach chips with no PCIe link, as on an n300.
         """
-        if fabric and (wanted := self._fabric_for(shape)) != self.fabric:
+        if fabric and (wanted := self._fabric_for(shape, ring)) != self.fabric:
             self._start_fabric(wanted)
         self._drain()
         try:
@@ -104,12 +103,12 @@ class Chip:
         for device in self._devices():
             ttnn.close_mesh_device(device)
 
-    def _fabric_for(self, shape: Mesh) -> ttnn.FabricConfig:
-        """Rings for the whole of a torus, and else lines. ttnn's collectives follow the fabric.
+    def _fabric_for(self, shape: Mesh, ring: bool) -> ttnn.FabricConfig:
+        """Rings if asked for, and for the whole of a torus. ttnn's collectives follow the fabric.
 
         A ring hangs where no cable closes it, as in any part of a torus.
         """
-        if shape == self.description.mesh and _is_torus(self.description.cluster or ""):
+        if ring or is_whole_torus(self.description, shape):
             return ttnn.FabricConfig.FABRIC_1D_RING
         return ttnn.FabricConfig.FABRIC_1D
 
@@ -165,16 +164,6 @@ class Chip:
 
     def _programs(self) -> int:
         return sum(device.num_program_cache_entries() for device in self._devices())
-
-
-@cache
-def _is_torus(descriptor: str) -> bool:
-    """Whether every chip is cabled to four others, which no chip at a mesh's edge is."""
-    cluster, neighbours = yaml.safe_load(descriptor), defaultdict(set)
-    for one, other, *_ in cluster["ethernet_connections"]:
-        neighbours[one["chip"]].add(other["chip"])
-        neighbours[other["chip"]].add(one["chip"])
-    return all(len(neighbours[chip]) == 4 for chip in cluster["arch"])
 
 
 # Asking an open chip what it is.

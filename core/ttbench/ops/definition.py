@@ -11,7 +11,7 @@ import numpy as np
 from ttbench.ops.dtypes import DTYPES, FLOATS
 from ttbench.ops.mesh import Mesh, ShardDim, shard_shape
 
-Memory = str | dict[str, Any]  # dram, l1, or L1 sharded by {"strategy", "grid"}
+Memory = str | dict[str, Any]  # dram, l1, or sharded by {"strategy", "grid", ...}
 
 _NOT_FOR_NUMPY = ("dtype", "layout", "memory", "cluster_axis")
 
@@ -22,7 +22,10 @@ _DEFAULT_FIDELITY = "HiFi2"  # the lowest that ttnn picks by itself for inputs w
 _APPROXIMATE_STEP = 2**-6
 
 Shape = tuple[int, ...]
-ArgType = Literal["bool", "float", "int", "ints", "shape", "dim", "dims", "dtype", "layout"]
+ArgType = Literal[
+    "bool", "float", "int", "ints", "count", "shape", "dim", "dims", "dtype", "layout",
+    "grid", "activation", "topology", "program_config",
+]  # fmt: skip
 REQUIRED: Any = object()
 MAX_INPUTS = 32
 COMPUTE = ("math_fidelity", "fp32_dest_acc_en", "math_approx_mode")
@@ -37,6 +40,12 @@ class Tensor:
     layout: str
     memory: Memory | None  # None for an output that ttnn places
     shard_dim: ShardDim = None
+    range: list[float] | None = None  # of an input's values
+
+    @property
+    def buffer(self) -> str | None:
+        """dram or l1."""
+        return self.memory.get("buffer", "l1") if isinstance(self.memory, dict) else self.memory
 
 
 @dataclass(frozen=True)
@@ -99,6 +108,10 @@ class Call:
     def group_size(self) -> int:
         """How many chips a collective joins."""
         return self.mesh[int(self.args["cluster_axis"])]
+
+    @property
+    def wants_ring(self) -> bool:
+        return self.op.collective and self.args.get("topology") == "Ring"
 
     @property
     def flops(self) -> int:
@@ -168,6 +181,8 @@ class Arg:
     type: ArgType
     default: Any = REQUIRED  # None leaves the choice to ttnn
     positional: bool = False  # ttnn takes it by position, after the tensors
+    # Else it is left out of the configuration, so adding it to an op changes no series.
+    only_if_given: bool = False
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from ttbench import sweeps
 from ttbench.errors import InvalidInput
 from ttbench.hardware import Description
 from ttbench.kinds import CASE_VALUES, MAX_CASES, Case, Fit, Suite
-from ttbench.ops import parsing, requirements
+from ttbench.ops import requirements, schema
 from ttbench.ops.mesh import Mesh, holds
 from ttbench.ops.parsing import resolve_case
 from ttbench.ops.registry import call_of
@@ -46,7 +46,7 @@ def resolve(cases: Sequence[object], options: Mapping[str, object]) -> Suite:
     resolved = []
     for field, given in _counted(cases).items():
         for expanded in sweeps.expand(given, field):
-            case = parsing.validate(parsing.CASE, expanded, field)
+            case = schema.validate(schema.CASE, expanded, field)
             call = resolve_case(case, field)
             resolved.append(
                 Case(
@@ -91,7 +91,14 @@ def warnings(case: Case, device: Description) -> list[str]:
     if device.backend == "cpu":
         ignored = ", ".join(_only_for_chips(case.config))
         return [f"the CPU times NumPy, and ignores {ignored}"] if ignored else []
-    if device.arch != "wormhole" or not compute.get("fp32_dest_acc_en"):
+    found = _wormhole_warnings(compute) if device.arch == "wormhole" else []
+    if case.kernel == "all_gather" and {"num_links", "topology"} & case.config["args"].keys():
+        found.append("ttnn 0.81's all_gather ignores num_links, and has the fabric's topology")
+    return found
+
+
+def _wormhole_warnings(compute: Mapping[str, Any]) -> list[str]:
+    if not compute.get("fp32_dest_acc_en"):
         return []
     if compute.get("math_fidelity", "") is None:
         return [
@@ -129,7 +136,7 @@ def _only_for_chips(config: Mapping[str, Any]) -> list[str]:
         "compute": config["compute"],
         "timing": config["timing"] == "trace",
         "memory": any(memory not in ("dram", None) for memory in memories),
-    }
+    } | {key: key in config["args"] for key in ("core_grid", "program_config", "numeric_stable")}
     return [key for key, value in given.items() if value]
 
 
@@ -187,11 +194,17 @@ def _tensor(tensor: Mapping[str, Any]) -> Iterator[str]:
             yield _spell(tensor[key])
     if tensor["shard_dim"] is not None:
         yield f"shard_dim={_spell(tensor['shard_dim'])}"
+    if "range" in tensor:
+        yield "range={:g}..{:g}".format(*tensor["range"])
 
 
 def _args(config: Mapping[str, Any]) -> Iterator[str]:
     for key, value in config["args"].items():
-        if value is not False and value not in _USUAL:
+        if key == "program_config":
+            yield _program(value)
+        elif key == "numeric_stable":  # ttnn's default is true
+            yield f"{key}={json.dumps(value)}"
+        elif value is not False and value not in _USUAL:
             yield key if value is True else f"{key}={_spell(value)}"
 
 
@@ -206,7 +219,27 @@ def _compute(compute: Mapping[str, Any]) -> Iterator[str]:
         yield "UnpackToDestFp32"
 
 
+def _program(config: Mapping[str, Any]) -> str:
+    name = config["type"].removeprefix("MatmulMultiCore").removesuffix("ProgramConfig")
+    per_core = [config["per_core_M"], config["per_core_N"]]
+    block = [config.get("out_block_h"), config.get("out_block_w")]
+    subblock = [config.get("out_subblock_h"), config.get("out_subblock_w")]
+    sizes = {
+        "grid": config.get("compute_with_storage_grid_size"),
+        "per_core": per_core,
+        "in0_block_w": config["in0_block_w"],
+        "block": all(block) and block != per_core and block,
+        "subblock": all(subblock) and subblock,
+        "activation": config.get("fused_activation"),
+    }
+    words = [f"{key}={_spell(value)}" for key, value in sizes.items() if value]
+    words += [key for key in ("transpose_mcast", "mcast_in0") if config.get(key)]
+    words += ["fuse_batch=false"] * (config.get("fuse_batch") is False)
+    return f"{name.removeprefix('Reuse') or name}({' '.join(words)})"
+
+
 def _spell(value: object) -> str:
     if isinstance(value, dict):
-        return f"{value['strategy']}-sharded-{_spell(value['grid'])}"
+        more = [_spell(value[key]) for key in ("shape", "orientation", "buffer") if key in value]
+        return "-".join([value["strategy"], "sharded", _spell(value["grid"]), *more])
     return "x".join(map(str, value)) if isinstance(value, list) else str(value)

@@ -1,10 +1,14 @@
 """Meshes: which fit in which, and how tensors and collectives spread over one."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
 from math import prod
 
 import numpy as np
+import yaml
 
+from ttbench.hardware import Description
 from ttbench.ops.dtypes import Array
 from ttbench.rounding import ceil_div
 
@@ -26,6 +30,29 @@ def turns_inside(device: Sequence[int], length: int) -> bool:
     In a mesh of one or two rows, every chip is on the edge.
     """
     return length > max(device) and min(device) > 2
+
+
+def closes_ring(device: Description, wanted: Mesh) -> bool:
+    """Whether cables join the two ends of each line of `wanted`."""
+    if min(wanted) == 1:  # through every chip of two rows, a line comes back to where it began
+        return min(device.mesh) == 2 and prod(wanted) == prod(device.mesh)
+    return is_whole_torus(device, wanted)
+
+
+def is_whole_torus(device: Description, wanted: Mesh) -> bool:
+    return wanted == tuple(device.mesh) and _is_torus(device.cluster)
+
+
+@cache
+def _is_torus(descriptor: str | None) -> bool:
+    """Whether every chip is cabled to four others, which no chip at a mesh's edge is."""
+    if not descriptor:
+        return False
+    cluster, neighbours = yaml.safe_load(descriptor), defaultdict(set)
+    for one, other, *_ in cluster["ethernet_connections"]:
+        neighbours[one["chip"]].add(other["chip"])
+        neighbours[other["chip"]].add(one["chip"])
+    return all(len(neighbours[chip]) == 4 for chip in cluster["arch"])
 
 
 def splits(shard_dim: ShardDim, mesh: Mesh) -> list[tuple[int | None, int]]:

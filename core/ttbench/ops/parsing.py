@@ -1,178 +1,16 @@
-"""From an op case as it was sent to checked cases, with every default that no device decides."""
+"""Checking an op case against its op, and filling every default that no device decides."""
 
-import re
+from dataclasses import replace
 from difflib import get_close_matches
 from math import prod
-from typing import Annotated, Any, TypeVar
-
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    PlainValidator,
-    Strict,
-    TypeAdapter,
-    ValidationError,
-    model_validator,
-)
+from typing import Any
 
 from ttbench.errors import InvalidInput
-from ttbench.models.common import Text
-from ttbench.ops.definition import MAX_INPUTS, REQUIRED, Arg, Call, Op, Operand
-from ttbench.ops.dtypes import DTYPES
+from ttbench.ops.definition import REQUIRED, Arg, Call, Op, Operand, Tensor
+from ttbench.ops.dtypes import DTYPES, held_bounds
 from ttbench.ops.registry import registered
-from ttbench.text import printable
-
-T = TypeVar("T")
-
-MAX_KEYS = 100
-_MAX_RANK = 8
-_MAX_ELEMENTS = 2**40
-_MAX_BUFFER_INDEX = 255  # a device has far fewer, and `fit` holds a case to those
-
-
-def _choose(value: object, *choices: str) -> str:
-    for choice in choices:
-        if isinstance(value, str) and value.lower() == choice.lower():
-            return choice
-    raise ValueError(f"use one of {', '.join(choices)}")
-
-
-def _one_of(*choices: str) -> PlainValidator:
-    return PlainValidator(lambda value: _choose(value, *choices))
-
-
-def _countable(shape: list[int]) -> list[int]:
-    if prod(shape) > _MAX_ELEMENTS:
-        raise ValueError(f"a tensor may have {_MAX_ELEMENTS:,} elements at most")
-    return shape
-
-
-def _whole(value: object) -> object:
-    """JSON has one sort of number, and many programs write 32 as 32.0."""
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-Int = Annotated[int, Strict(), Field(gt=-(2**31), lt=2**31), BeforeValidator(_whole)]
-Ints = Annotated[list[Int], Field(min_length=1, max_length=_MAX_RANK)]
-Size = Annotated[int, Strict(), Field(ge=1, lt=2**31), BeforeValidator(_whole)]
-Shape = Annotated[list[Size], Field(min_length=1, max_length=_MAX_RANK), AfterValidator(_countable)]
-Pair = Annotated[list[Annotated[Size, Field(le=64)]], Field(min_length=2, max_length=2)]
-Bool = Annotated[bool, Strict()]
-DTypeName = Annotated[str, _one_of(*DTYPES)]
-Layout = Annotated[str, _one_of("tile", "row_major")]
-
-
-class _Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _few_keys(cls, value: object) -> object:
-        """Pydantic would build an error for each unknown key, however many there are."""
-        if isinstance(value, dict) and len(value) > MAX_KEYS:
-            raise ValueError(f"an object has at most {MAX_KEYS} keys, not {len(value):,}")
-        return value
-
-
-class _Sharded(_Strict):
-    strategy: Annotated[str, _one_of("height", "width", "block")]
-    grid: Pair
-
-
-def _memory(value: object) -> str | dict[str, Any]:
-    if isinstance(value, dict):
-        return _Sharded.model_validate(value).model_dump()
-    if isinstance(value, str) and value.lower() in ("dram", "l1"):
-        return value.lower()
-    raise ValueError('use dram, l1, or for sharded L1 {"strategy": "height", "grid": [x, y]}')
-
-
-def _unpack_modes(value: object) -> str | dict[str, str]:
-    """One mode for all buffers, or the modes of some by index."""
-    modes = ("Default", "UnpackToDestFp32")
-    if isinstance(value, list):
-        value = {str(index): mode for index, mode in enumerate(value[: _MAX_BUFFER_INDEX + 2])}
-    if not isinstance(value, dict):
-        return _choose(value, *modes)
-    named = {}
-    for key, mode in value.items():
-        index = str(key)
-        if not (re.fullmatch("[0-9]{1,4}", index) and int(index) <= _MAX_BUFFER_INDEX):
-            raise ValueError(f"{index[:32]!r} is not the index of a circular buffer")
-        named[str(int(index))] = _choose(mode, *modes)
-    return named
-
-
-def _shard_dim(value: object) -> object:
-    if isinstance(value, list) and len(value) == 2:
-        return [None if dim is None else _INT.validate_python(dim) for dim in value]
-    if isinstance(value, list):
-        raise ValueError("give one dimension, or one each for the mesh's rows and columns")
-    return _INT.validate_python(value)
-
-
-Memory = Annotated[Any, PlainValidator(_memory)]
-_INT = TypeAdapter(Int)
-
-
-class Input(_Strict):
-    shape: Shape
-    dtype: DTypeName | None = None
-    layout: Layout | None = None
-    memory: Memory = "dram"
-    shard_dim: Annotated[Any, PlainValidator(_shard_dim)] | None = None
-
-
-class Compute(_Strict):
-    math_fidelity: Annotated[str, _one_of("LoFi", "HiFi2", "HiFi3", "HiFi4")] | None = None
-    fp32_dest_acc_en: Bool | None = None
-    math_approx_mode: Bool = False
-    unpack_to_dest_mode: Annotated[Any, PlainValidator(_unpack_modes)] = "Default"
-
-
-class OpCase(_Strict):
-    op: Annotated[str, Strict()]
-    name: Text = ""
-    inputs: Annotated[list[Input], Field(max_length=MAX_INPUTS, fail_fast=True)] = []
-    args: dict[str, Any] = {}
-    compute: Compute | None = None
-    mesh: Pair = [1, 1]
-    nruns: Annotated[Size, Field(le=10_000)] = 10
-    timing: Annotated[str, _one_of("trace", "eager")] | None = None
-
-
-CASE = TypeAdapter(OpCase)
-_ARGUMENTS: dict[str, TypeAdapter[Any]] = {
-    "bool": TypeAdapter(Bool),
-    "float": TypeAdapter(Annotated[float, Strict(), Field(ge=-1e38, le=1e38, allow_inf_nan=False)]),
-    "int": _INT,
-    "ints": TypeAdapter(Ints),
-    "shape": TypeAdapter(Shape),
-    "dim": _INT,
-    "dims": TypeAdapter(Ints),
-    "dtype": TypeAdapter(DTypeName),
-    "layout": TypeAdapter(Layout),
-    "memory": TypeAdapter(Memory),
-}
-
-
-def validate(adapter: TypeAdapter[T], value: object, field: str) -> T:
-    """The value as the adapter reads it, or `InvalidInput` for its first fault."""
-    try:
-        return adapter.validate_python(value)
-    except ValidationError as error:
-        first = error.errors(include_input=False)[0]
-    steps = (f"[{step}]" if isinstance(step, int) else f".{step[:64]}" for step in first["loc"])
-    message = first["msg"].removeprefix("Value error, ")
-    if first["type"] == "extra_forbidden":
-        message = "unknown key"
-    raise InvalidInput(message, field=printable(field + "".join(steps)))
-
-
-# Checking a case against its op, and filling every default that no device decides.
+from ttbench.ops.requirements import core_shard
+from ttbench.ops.schema import ARGUMENTS, MAX_ELEMENTS, Compute, Input, OpCase, validate
 
 
 def resolve_case(case: OpCase, field: str) -> Call:
@@ -198,7 +36,17 @@ def resolve_case(case: OpCase, field: str) -> Call:
     }
     call = Call(op, config)
     _check_output(call, field)
+    for tensor in (*call.inputs, call.output):
+        _drop_usual_shard_shape(tensor)
     return call
+
+
+def _drop_usual_shard_shape(tensor: Tensor) -> None:
+    """Giving the shape that a shard would have anyway must not make another series."""
+    if isinstance(memory := tensor.memory, dict) and "shape" in memory:
+        usual = core_shard(replace(tensor, memory=memory | {"shape": None}))
+        if tuple(memory["shape"]) == usual:
+            del memory["shape"]
 
 
 def _find(name: str, field: str) -> Op:
@@ -224,7 +72,20 @@ def _input(given: Input, operand: Operand, field: str) -> dict[str, Any]:
     if DTYPES[dtype].blocked and layout != "tile":
         raise InvalidInput(f"{dtype} exists only in tiles", field=f"{field}.layout")
     shard_dim = _from_zero(given.shard_dim, len(given.shape), f"{field}.shard_dim")
-    return given.model_dump() | {"dtype": dtype, "layout": layout, "shard_dim": shard_dim}
+    if given.range:
+        _check_range(given.range, dtype, operand, f"{field}.range")
+    keys = given.model_dump(exclude=None if given.range else {"range"})
+    return keys | {"dtype": dtype, "layout": layout, "shard_dim": shard_dim}
+
+
+def _check_range(bounds: list[float], dtype: str, operand: Operand, field: str) -> None:
+    if operand.values == "indices":
+        raise InvalidInput("indices are drawn from all that are valid", field=field)
+    if operand.values == "positive" and bounds[0] <= 0:
+        raise InvalidInput("this input takes only values above 0", field=field)
+    low, high = held_bounds(bounds, dtype)
+    if low >= high:
+        raise InvalidInput(f"give [low, high], with two values of {dtype} in it", field=field)
 
 
 def _from_zero(dim: Any, rank: int, field: str) -> Any:
@@ -245,10 +106,12 @@ def _args(
             raise InvalidInput(f"unknown argument {name[:64]!r}; use {known}", field=field)
     rank = len(inputs[0]["shape"]) if inputs else 0
     args = {
-        name: _arg(arg, given.get(name), rank, f"{field}.{name}") for name, arg in op.args.items()
+        name: _arg(arg, given.get(name), rank, f"{field}.{name}")
+        for name, arg in op.args.items()
+        if given.get(name) is not None or not arg.only_if_given
     }
     if given.get("memory") is not None:
-        memory = validate(_ARGUMENTS["memory"], given["memory"], f"{field}.memory")
+        memory = validate(ARGUMENTS["memory"], given["memory"], f"{field}.memory")
     else:  # ttnn knows better how to shard the output of a sharded input
         memory = inputs[0]["memory"] if inputs else "dram"
         memory = memory if isinstance(memory, str) else None
@@ -260,7 +123,7 @@ def _arg(arg: Arg, given: object, rank: int, field: str) -> Any:
         raise InvalidInput("this argument is required", field=field)
     value = arg.default
     if given is not None:
-        value = validate(_ARGUMENTS[arg.type], given, field)
+        value = validate(ARGUMENTS[arg.type], given, field)
     return _from_zero(value, rank, field) if arg.type in ("dim", "dims") else value
 
 
@@ -291,7 +154,8 @@ def _compute(
         compute["fp32_dest_acc_en"] = any(each["dtype"] == "float32" for each in inputs)
     if given.math_fidelity is None and not compute["fp32_dest_acc_en"]:
         compute["math_fidelity"] = "HiFi4"  # with a float32 accumulator, the device decides
-    return {key: compute[key] for key in op.compute}
+    # Off is what a case got before it could say this, so its series stays the same.
+    return {key: compute[key] for key in op.compute if key != "packer_l1_acc" or compute[key]}
 
 
 def _check_output(call: Call, field: str) -> None:
@@ -301,7 +165,7 @@ def _check_output(call: Call, field: str) -> None:
     except ValueError as error:
         on_each = " (on each chip)" if prod(call.mesh) > 1 else ""
         raise InvalidInput(f"{call.op.name}: {error}{on_each}", field=field) from None
-    if prod(output.shape) > _MAX_ELEMENTS or max(output.shape, default=1) >= 2**31:
+    if prod(output.shape) > MAX_ELEMENTS or max(output.shape, default=1) >= 2**31:
         raise InvalidInput(f"an output of shape {list(output.shape)} is too large", field=field)
     if DTYPES[output.dtype].blocked and output.layout != "tile":
         raise InvalidInput(f"{output.dtype} exists only in tiles", field=f"{field}.args.layout")

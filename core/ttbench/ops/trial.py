@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from ttbench.ops.definition import Call
-from ttbench.ops.dtypes import DTYPES, Array, draw
+from ttbench.ops.dtypes import DTYPES, Array, draw, draw_within
 from ttbench.ops.mesh import distribute, groups
 
 MAX_RELATIVE_ERROR = 0.5  # an output of zeros is off by 1, whatever the precision
@@ -51,6 +51,7 @@ class Trial:
         correlations = [each.pcc for each in found if each.pcc is not None]
         return Accuracy(max(each.max_abs_error for each in found), min(correlations, default=None))
 
+    @np.errstate(over="ignore", invalid="ignore")
     def expected(self) -> list[Array]:
         """Each chip's output, in double precision."""
         call = self.call
@@ -84,6 +85,8 @@ class Trial:
         if values == "indices":
             rows = prod(call.shapes[index + 1][:-1])
             return rng.integers(0, rows, shape).astype(DTYPES[dtype].host)
+        if bounds := call.inputs[index].range:
+            return draw_within(rng, shape, dtype, bounds)
         return draw(rng, shape, dtype, positive=values == "positive")
 
     def _compare(self, got: Array, expected: Array) -> Accuracy:
@@ -91,7 +94,13 @@ class Trial:
             raise WrongOutput(f"its shape is {list(got.shape)}, not {list(expected.shape)}")
         tolerance = self.call.op.tolerance(self.call)
         relative = min(tolerance.relative, MAX_RELATIVE_ERROR)
-        scale = max(_rms(expected), tolerance.magnitude)
+        if not np.abs(expected).max() <= np.finfo(np.float32).max:
+            raise WrongOutput("the right values overflow, so give the inputs a narrower range")
+        magnitude = tolerance.magnitude
+        if relative and any(tensor.range for tensor in self.call.inputs):
+            # That is the size for the usual inputs. Here it could let an output of zeros pass.
+            magnitude = min(magnitude, _rms(expected) * MAX_RELATIVE_ERROR / relative)
+        scale = max(_rms(expected), magnitude)
         errors = np.abs(got - expected)
 
         # In a block, an element is rounded as coarsely as the largest one.

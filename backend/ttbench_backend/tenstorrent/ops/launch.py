@@ -21,7 +21,7 @@ MAX_REASON = 600
 
 
 def mesh_of(chip: Chip, call: Call) -> AbstractContextManager[ttnn.MeshDevice]:
-    return chip.mesh(call.mesh, fabric=call.op.collective)
+    return chip.mesh(call.mesh, fabric=call.op.collective, ring=call.wants_ring)
 
 
 def function_of(call: Call, mesh: ttnn.MeshDevice) -> Callable[..., ttnn.Tensor]:
@@ -66,10 +66,28 @@ def reason(error: Exception) -> str:
 
 
 def _arguments(call: Call) -> Iterator[tuple[str, Any]]:
-    converters: dict[str, Callable[[Any], Any]] = {"dtype": tensors.dtype, "layout": tensors.layout}
+    converters: dict[str, Callable[[Any], Any]] = {
+        "dtype": tensors.dtype,
+        "layout": tensors.layout,
+        "grid": lambda grid: ttnn.CoreGrid(x=grid[0], y=grid[1]),
+        "topology": partial(getattr, ttnn.Topology),
+        "program_config": _program_config,
+    }
     for name, arg in call.op.args.items():
-        if (value := call.args[name]) is not None:
+        if (value := call.args.get(name)) is not None:
             yield name, converters[arg.type](value) if arg.type in converters else value
+
+
+def _program_config(config: dict[str, Any]) -> Any:
+    fields = dict(config)
+    if grid := fields.get("compute_with_storage_grid_size"):
+        fields["compute_with_storage_grid_size"] = ttnn.CoreCoord(*grid)
+    if name := fields.get("fused_activation"):
+        exact = [False] * (name == "gelu")  # its one parameter asks for an approximation
+        fields["fused_activation"] = ttnn.UnaryWithParam(
+            getattr(ttnn.UnaryOpType, name.upper()), *map(float, exact)
+        )
+    return getattr(ttnn, fields.pop("type"))(**fields)
 
 
 def _compute_config(call: Call) -> Any:

@@ -10,7 +10,7 @@ from ttbench.ops.definition import Tensor
 from ttbench.ops.dtypes import DTYPES, Array
 from ttbench.ops.requirements import core_shard
 
-_POISON = 2**31 - 2**24  # every dtype holds it, and it is far from what an op makes of our inputs
+_POISON = 2**31 - 2**24  # every wide dtype holds it, far from what an op makes of our inputs
 _SHARDINGS = {"height": "HEIGHT_SHARDED", "width": "WIDTH_SHARDED", "block": "BLOCK_SHARDED"}
 
 
@@ -27,9 +27,10 @@ def memory_config(tensor: Tensor) -> ttnn.MemoryConfig:
         return ttnn.L1_MEMORY_CONFIG if tensor.memory == "l1" else ttnn.DRAM_MEMORY_CONFIG
     x, y = tensor.memory["grid"]
     cores = ttnn.CoreRangeSet([ttnn.CoreRange(ttnn.CoreCoord(0, 0), ttnn.CoreCoord(x - 1, y - 1))])
-    shard = ttnn.ShardSpec(cores, core_shard(tensor), ttnn.ShardOrientation.ROW_MAJOR)
+    order = getattr(ttnn.ShardOrientation, tensor.memory.get("orientation", "row_major").upper())
+    shard = ttnn.ShardSpec(cores, core_shard(tensor), order)
     sharding = getattr(ttnn.TensorMemoryLayout, _SHARDINGS[tensor.memory["strategy"]])
-    return ttnn.MemoryConfig(sharding, ttnn.BufferType.L1, shard)
+    return ttnn.MemoryConfig(sharding, getattr(ttnn.BufferType, str(tensor.buffer).upper()), shard)
 
 
 def allocate(tensor: Tensor, mesh: ttnn.MeshDevice) -> ttnn.Tensor:
@@ -51,7 +52,8 @@ def download(tensor: ttnn.Tensor) -> list[Array]:
 
 def poison(tensor: ttnn.Tensor, mesh: ttnn.MeshDevice) -> None:
     """Overwrite a tensor, so that what it held cannot pass for a later run's output."""
-    values = np.full(tuple(tensor.shape), _POISON, DTYPES[describe(tensor)["dtype"]].host)
+    held = DTYPES[describe(tensor)["dtype"]]
+    values = np.full(tuple(tensor.shape), min(_POISON, held.limits[1] or _POISON), held.host)
     shards = [values] * mesh.get_num_devices()
     ttnn.copy_host_to_device_tensor(_on_host(shards, tensor.dtype, tensor.layout, mesh), tensor)
 
@@ -64,6 +66,10 @@ def describe(tensor: ttnn.Tensor) -> dict[str, Any]:
         grid = config.shard_spec.grid.bounding_box().grid_size()
         strategy = config.memory_layout.name.lower().removesuffix("_sharded")
         memory = {"strategy": strategy, "grid": [grid.x, grid.y]}
+        if config.shard_spec.orientation == ttnn.ShardOrientation.COL_MAJOR:
+            memory["orientation"] = "col_major"
+        if config.buffer_type == ttnn.BufferType.DRAM:
+            memory["buffer"] = "dram"
     return {
         "shape": list(tensor.shape),
         "dtype": tensor.dtype.name.lower(),

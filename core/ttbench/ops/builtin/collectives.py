@@ -7,7 +7,11 @@ import numpy as np
 from ttbench.ops.definition import ANY_TENSOR, Arg, Call, Op, Shape, Tolerance, copied, precision
 from ttbench.rounding import ceil_div
 
-_AXIS = {"cluster_axis": Arg("int", None)}
+_AXIS = {
+    "cluster_axis": Arg("int", None),
+    "num_links": Arg("count", None, only_if_given=True),
+    "topology": Arg("topology", None, only_if_given=True),
+}
 _DIM_AND_AXIS = {"dim": Arg("dim", -1), **_AXIS}
 
 
@@ -31,7 +35,7 @@ OPS = [
     Op(
         name="all_gather",
         summary="Every chip gets all chips' tensors, joined along `dim`",
-        reference=lambda shards, dim: [np.concatenate(shards, dim)] * len(shards),
+        reference=lambda shards, dim, **_: [np.concatenate(shards, dim)] * len(shards),
         tolerance=copied,
         shape=lambda call: _resized(call, times=call.group_size),
         inputs=(ANY_TENSOR,),
@@ -41,7 +45,7 @@ OPS = [
     Op(
         name="reduce_scatter",
         summary="Every chip gets its part, along `dim`, of the sum of all chips' tensors",
-        reference=lambda shards, dim: np.split(np.sum(shards, 0), len(shards), dim),
+        reference=lambda shards, dim, **_: np.split(np.sum(shards, 0), len(shards), dim),
         tolerance=_summed,
         flops=_additions,
         shape=lambda call: _resized(call, parts=call.group_size),
@@ -52,7 +56,7 @@ OPS = [
     Op(
         name="all_reduce",
         summary="Every chip gets the sum of all chips' tensors",
-        reference=lambda shards: [np.sum(shards, 0)] * len(shards),
+        reference=lambda shards, **_: [np.sum(shards, 0)] * len(shards),
         tolerance=_summed,
         flops=_additions,
         args=_AXIS,

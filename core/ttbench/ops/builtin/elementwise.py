@@ -26,6 +26,13 @@ def _gelu(x: Array) -> Array:
     return np.asarray(x * np.where(x < 0, tail, 1 - tail))
 
 
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "relu": lambda x: np.maximum(x, 0),
+    "silu": lambda x: x / (1 + np.exp(-x)),
+    "gelu": _gelu,
+}
+
+
 def _op(
     name: str, summary: str, reference: Callable[..., Array], steps: float, *inputs: Operand
 ) -> Op:
@@ -47,7 +54,7 @@ OPS = [
     _op("maximum", "The larger of a and b", np.maximum, 1, _ANY, _OTHER),
     _op("abs", "The absolute value", np.abs, 1, _ANY),
     _op("neg", "-x", np.negative, 1, _ANY),
-    _op("relu", "The larger of x and 0", lambda x: np.maximum(x, 0), 1, _ANY),
+    _op("relu", "The larger of x and 0", ACTIVATIONS["relu"], 1, _ANY),
     _op("exp", "e to the power x", np.exp, 2, _ANY),
     _op("log", "The natural logarithm", np.log, 2, _POSITIVE),
     _op("sqrt", "The square root", np.sqrt, 2, _POSITIVE),
@@ -55,6 +62,6 @@ OPS = [
     _op("reciprocal", "1 / x", np.reciprocal, 2, _POSITIVE),
     _op("tanh", "The hyperbolic tangent", np.tanh, 2, _ANY),
     _op("sigmoid", "1 / (1 + exp(-x))", lambda x: 1 / (1 + np.exp(-x)), 2, _ANY),
-    _op("silu", "x * sigmoid(x)", lambda x: x / (1 + np.exp(-x)), 2, _ANY),
+    _op("silu", "x * sigmoid(x)", ACTIVATIONS["silu"], 2, _ANY),
     _op("gelu", "x times the normal distribution's share below x", _gelu, 2, _ANY),
 ]

@@ -1,9 +1,12 @@
 """The layers of neural networks."""
 
+from collections.abc import Mapping
 from math import prod
+from typing import Any
 
 import numpy as np
 
+from ttbench.ops.builtin.elementwise import ACTIVATIONS
 from ttbench.ops.definition import (
     COMPUTE,
     Arg,
@@ -23,21 +26,42 @@ _PRODUCT_ARGS = {
     "transpose_a": Arg("bool", False),
     "transpose_b": Arg("bool", False),
     "dtype": Arg("dtype", None),
+    "activation": Arg("activation", None, only_if_given=True),
+    "core_grid": Arg("grid", None, only_if_given=True),
+    "program_config": Arg("program_config", None, only_if_given=True),
 }
+_PRODUCT_COMPUTE = (*COMPUTE, "packer_l1_acc")
 _EPSILON = {"epsilon": Arg("float", 1e-5)}
 
 
 def _linear(
-    a: Array, b: Array, bias: Array | None = None, *, transpose_a: bool, transpose_b: bool
+    a: Array,
+    b: Array,
+    bias: Array | None = None,
+    *,
+    transpose_a: bool,
+    transpose_b: bool,
+    **others: Any,
 ) -> Array:
     product = (a.swapaxes(-1, -2) if transpose_a else a) @ (
         b.swapaxes(-1, -2) if transpose_b else b
     )
-    return np.asarray(product if bias is None else product + bias)
+    output = np.asarray(product if bias is None else product + bias)
+    activations = _activations(others)
+    return ACTIVATIONS[activations[0]](output) if activations else output
+
+
+def _activations(args: Mapping[str, Any]) -> list[str]:
+    fused = args.get("program_config", {}).get("fused_activation")
+    return [name for name in (fused, args.get("activation")) if name]
 
 
 def _product_shape(call: Call) -> Shape:
     a, b = call.shapes[:2]
+    if "core_grid" in call.args and "program_config" in call.args:
+        raise ValueError("give core_grid or program_config, and not both")
+    if len(_activations(call.args)) > 1:
+        raise ValueError("give activation or the program's fused_activation, and not both")
     if min(len(a), len(b)) < 2:
         raise ValueError("both matrices need at least two dimensions")
     rows, depth = reversed(a[-2:]) if call.args["transpose_a"] else a[-2:]
@@ -66,7 +90,7 @@ def _embedded(call: Call) -> Shape:
     return (*call.shapes[0], call.shapes[1][1])
 
 
-def _softmax(values: Array, dim: int) -> Array:
+def _softmax(values: Array, dim: int, **_: Any) -> Array:
     powers = np.exp(values - values.max(dim, keepdims=True))
     return np.asarray(powers / powers.sum(dim, keepdims=True))
 
@@ -95,7 +119,7 @@ OPS = [
         shape=_product_shape,
         inputs=(Operand("a"), Operand("b")),
         args=_PRODUCT_ARGS,
-        compute=COMPUTE,
+        compute=_PRODUCT_COMPUTE,
     ),
     Op(
         name="linear",
@@ -106,7 +130,7 @@ OPS = [
         shape=_product_shape,
         inputs=(Operand("a"), Operand("b"), Operand("bias", optional=True)),
         args=_PRODUCT_ARGS,
-        compute=COMPUTE,
+        compute=_PRODUCT_COMPUTE,
     ),
     Op(
         name="embedding",
@@ -127,7 +151,7 @@ OPS = [
         reference=_softmax,
         tolerance=rounded(6, magnitude=0),  # ttnn's default here is the approximate exponential
         flops=lambda call: 5 * prod(call.output_shape),
-        args={"dim": Arg("dim", -1)},
+        args={"dim": Arg("dim", -1), "numeric_stable": Arg("bool", None, only_if_given=True)},
         compute=COMPUTE,
     ),
     Op(

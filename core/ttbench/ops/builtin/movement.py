@@ -157,7 +157,7 @@ OPS = [
         summary="From rows to tiles, or back",
         reference=np.copy,
         tolerance=copied,
-        inputs=(Operand(dtypes=("bfloat16", "float32", "int32", "uint32")),),
+        inputs=(Operand(dtypes=("bfloat16", "float32", "int32", "uint32", "uint16")),),
         args={"layout": Arg("layout", positional=True)},
     ),
     Op(
