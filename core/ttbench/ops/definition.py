@@ -168,7 +168,8 @@ def accumulated(call: Call, terms: int, magnitude: float) -> Tolerance:
 
 def _default_fidelity(call: Call) -> str:
     narrow = all(DTYPES[tensor.dtype].blocked for tensor in call.data[:2])
-    return "LoFi" if narrow else _DEFAULT_FIDELITY
+    tuned = "core_grid" in call.args or "program_config" in call.args  # ttnn then lowers it
+    return "LoFi" if narrow or tuned else _DEFAULT_FIDELITY
 
 
 # What the registry holds for an op.
