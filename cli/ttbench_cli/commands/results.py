@@ -149,6 +149,10 @@ def import_(
     threads: Annotated[
         int | None, typer.Option(metavar="N", help="With --suite: the threads that it ran on.")
     ] = None,
+    peak: Annotated[
+        float | None,
+        typer.Option(metavar="GB/S", help="With --suite: the peak bandwidth of its memory."),
+    ] = None,
     created_at: Annotated[
         str | None, _about_run("TIME", "when it ran; else the file's date, or now")
     ] = None,
@@ -165,13 +169,15 @@ def import_(
     from ttbench_cli.service import connect
 
     described = {"device": device, "card": card, "arch": arch, "threads": threads}
-    described |= {"created_at": created_at, "backend": backend}
+    described |= {"created_at": created_at, "backend": backend, "peak_gb_s": peak}
     origin: dict[str, Any] = {key: value for key, value in described.items() if value is not None}
     if suite is None and name is None and (origin or label):
         raise InvalidInput(
             "those options describe a Spatter table, which needs its --suite, "
             "or files of metrics, which need a --name"
         )
+    if suite is None and peak is not None:
+        raise InvalidInput("--peak describes a Spatter table, which needs its --suite")
     if suite is not None and (name is not None or len(files) > 1):
         raise InvalidInput("--suite goes with one Spatter table, and no --name")
     if name is None and (lower or higher):

@@ -18,6 +18,7 @@ from ttbench.spatter.values import choice, shown
 from ttbench.submission.body import read_request
 
 BACKENDS = ("serial", "openmp", "cuda")
+_PEAKS_GB_S = (0.001, 1_000_000)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +30,7 @@ class TableOrigin:
     card: str | None = None
     backend: str | None = None  # as Spatter's -b names it
     threads: int | None = None
+    peak_gb_s: float | None = None  # of the device's memory
     created_at: datetime | str | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
 
@@ -39,6 +41,7 @@ def table_lines(
     """Check the whole table against its suite. Give its lines as they are wanted, and warnings."""
     table = read_table(text)
     backend = _backend(table, origin)
+    peak = _peak(table, origin)
     request = read_request(suite)
     resolved = get_kind("spatter").resolve(request.cases, request.options)
     _check_rows(table, resolved)
@@ -58,9 +61,9 @@ def table_lines(
             "options": options | ({"ranks": row.ranks} if row.ranks > 1 else {}),
             "bytes": case.bytes,
         }
-        return to_json(shared | own | _outcome(row)) + b"\n"
+        return to_json(shared | own | _outcome(row, peak)) + b"\n"
 
-    return map(line, table.rows), list(_warnings(table, backend))
+    return map(line, table.rows), [*_warnings(table, backend), *_peak_warnings(table, peak)]
 
 
 def _backend(table: Table, origin: TableOrigin) -> str | None:
@@ -70,6 +73,28 @@ def _backend(table: Table, origin: TableOrigin) -> str | None:
     if given and table.backend and given != table.backend:
         raise InvalidInput(f"the table says that it is {table.backend}", field="backend")
     return table.backend or given
+
+
+def _peak(table: Table, origin: TableOrigin) -> float | None:
+    least, most = _PEAKS_GB_S
+    if origin.peak_gb_s is not None and not least <= origin.peak_gb_s <= most:
+        message = f"give GB/s, from {least} to {most:,}, not {origin.peak_gb_s:g}"
+        raise InvalidInput(message, field="peak")
+    return origin.peak_gb_s or table.peak_gb_s
+
+
+def _peak_warnings(table: Table, peak: float | None) -> Iterator[str]:
+    if peak is None:
+        return
+    if table.peak_gb_s not in (None, peak):
+        yield f"the output gives a peak of {table.peak_gb_s:g} GB/s, and yours of {peak:g} is used"
+    if any(row.ranks > 1 for row in table.rows):
+        yield f"each share is one rank's bandwidth over the whole peak of {peak:g} GB/s"
+    if above := [row for row in table.rows if (row.bandwidth_mb_s or 0) > 1000 * peak]:
+        yield (
+            f"config {above[0].case} is faster than the peak of {peak:g} GB/s: "
+            "its data fitted a cache, or the peak is wrong"
+        )
 
 
 def _warnings(table: Table, backend: str | None) -> Iterator[str]:
@@ -141,7 +166,8 @@ def _shared_fields(table: Table, origin: TableOrigin, backend: str | None) -> di
     }
 
 
-def _outcome(row: Row) -> dict[str, Any]:
+def _outcome(row: Row, peak_gb_s: float | None) -> dict[str, Any]:
     if row.time_s is None or row.bandwidth_mb_s is None:
         return {"verified": False, "error": "Spatter printed no usable figure"}
-    return {"verified": True, "time_s": row.time_s, "bandwidth_mb_s": row.bandwidth_mb_s}
+    share = {"peak_share": row.bandwidth_mb_s / (1000 * peak_gb_s)} if peak_gb_s else {}
+    return {"verified": True, "time_s": row.time_s, "bandwidth_mb_s": row.bandwidth_mb_s} | share

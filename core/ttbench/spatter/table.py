@@ -26,6 +26,7 @@ _FACTS = {
     "compiler": re.compile(r"^Compiler: (.{1,200})", re.IGNORECASE),
     "backend": re.compile(r"^Backend: (\w{1,40})", re.IGNORECASE),
     "card": re.compile(r"^Device(?: Name)?: (.{1,200})", re.IGNORECASE),
+    "peak": re.compile(r"^Peak Memory Bandwidth \(GB/s\): ([0-9]{1,6}(?:\.[0-9]{1,9})?)$"),
     "threads": re.compile(r"'threads': ?([0-9]{1,6})\}"),
 }
 _LISTED = re.compile(r"'([\w-]{1,20})': ?(?:'(\w{1,20})'|([0-9]{1,19})\b|\[([0-9, ]*)\])")
@@ -57,6 +58,7 @@ class Table:
     backend: str | None  # in lower case, such as serial, openmp or cuda
     threads: int | None
     card: str | None = None
+    peak_gb_s: float | None = None  # of a GPU's memory
     configs: list[dict[str, Any]] = field(default_factory=list)  # as listed, under our keys
     skipped: list[str] = field(default_factory=list)  # where text lay among the rows
 
@@ -76,6 +78,7 @@ def read_table(lines: Iterable[str]) -> Table:
         backend="serial" if backend == "aggregate" else backend,
         threads=int(facts["threads"]) if "threads" in facts else None,
         card=facts.get("card"),
+        peak_gb_s=_figure(facts.get("peak", "0")),
         configs=configs,
         skipped=skipped,
     )
