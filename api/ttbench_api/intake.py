@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -28,7 +28,14 @@ from ttbench.models.jobs import Job, JobRequest
 from ttbench.models.users import User
 from ttbench.submission.bisections import plan_bisection
 from ttbench.submission.body import MAX_BODY_BYTES, Body, ValueCounter
-from ttbench.submission.checking import PendingCheck, check_job
+from ttbench.submission.checking import (
+    Answers,
+    PendingCheck,
+    Questions,
+    check_job,
+    questions_before_queueing,
+    with_answers,
+)
 from ttbench.submission.experiments import expands_to_large_job, plan_experiment, plan_request
 from ttbench_api.child import STOPPED, Child
 from ttbench_api.settings import ApiSettings
@@ -127,16 +134,26 @@ class Intake:
         return self._large_import.locked()
 
     async def submit(
-        self, request: Request, user: str, key: str | None, *, is_experiment: bool = False
+        self,
+        request: Request,
+        user: str,
+        key: str | None,
+        *,
+        is_experiment: bool = False,
+        ask: Callable[[Questions], Awaitable[Answers]] | None = None,
     ) -> tuple[Job, bool]:
-        """The job, and whether it is new."""
+        """The job, and whether it is new. `ask` gets a mock cluster's answers, if one is there."""
         async with _receive_job(request) as (body, digest):
             once = Idempotency(key, digest) if key else None
             if once and (job := await self._database.read_async(jobs.repeated, user, once)):
                 return job, False
             task = user, once, self._max_timeout_s, self._quota
-            job = await self._read(_submit, body, *task, is_experiment=is_experiment)
-            return job, True
+            if ask is None:
+                return await self._read(_submit, body, *task, is_experiment=is_experiment), True
+            found = await self._read(_submit_or_ask, body, *task)
+            if isinstance(found, Job):
+                return found, True
+            return await self._read(_submit, body, *task, answers=await ask(found)), True
 
     async def submit_bisection(self, request: Request, user: str, key: str | None) -> Bisection:
         async with _receive_job(request, MAX_BISECTION_BYTES) as (body, digest):
@@ -288,11 +305,29 @@ def _submit(
     uploader: str | None = None,
     *,
     is_experiment: bool = False,
+    answers: Answers | None = None,
 ) -> Job:
     planner = plan_experiment if is_experiment else plan_request
     plan = planner(body, fleet := _fleet(database), max_timeout_s)
+    if answers is not None and (questions := questions_before_queueing(plan, fleet)):
+        plan = with_answers(plan, questions, answers)
     with database.write() as session:
         return jobs.submit(session, user, replace(plan, uploader=uploader), once, fleet, quota)
+
+
+def _submit_or_ask(
+    database: Database,
+    body: Body,
+    user: str,
+    once: Idempotency | None,
+    max_timeout_s: float,
+    quota: int,
+) -> Job | Questions:
+    plan = plan_request(body, fleet := _fleet(database), max_timeout_s)
+    if questions := questions_before_queueing(plan, fleet):
+        return questions
+    with database.write() as session:
+        return jobs.submit(session, user, plan, once, fleet, quota)
 
 
 def _submit_bisection(
@@ -327,7 +362,7 @@ def _add_chunks(database: Database, upload: Path, user: str, quota: int | None) 
 
 def _check(database: Database, body: Body, max_timeout_s: float) -> PendingCheck | bytes:
     pending = check_job(body, _fleet(database), max_timeout_s)
-    return pending if pending.mock else to_json(pending.check)
+    return pending if isinstance(pending, PendingCheck) else to_json(pending)
 
 
 _steps: Iterator[ImportReport | None] = iter(())  # of the import that the child is at

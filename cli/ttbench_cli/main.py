@@ -24,6 +24,7 @@ from ttbench_cli.commands import (
     server,
     spatter,
     topology,
+    tune,
     users,
     webhooks,
 )
@@ -54,6 +55,7 @@ for _module in (
     schedules,
     devices,
     ops,
+    tune,
     topology,
     dashboard,
     doctor,

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import AsyncIterator, Iterator
+from functools import partial
 from tempfile import SpooledTemporaryFile
 from typing import IO, Annotated, Any
 
@@ -11,6 +12,7 @@ from fastapi.responses import PlainTextResponse, StreamingResponse
 from ttbench.errors import Unavailable
 from ttbench.models.common import Id, Page, Text
 from ttbench.models.jobs import Check, Job, JobFilter, JobOutput, QueueEntry
+from ttbench.submission.checking import Answers, Questions
 from ttbench_api.auth import Caller
 from ttbench_api.dependencies import BodyIntake, Cursor, JobWaker, JobWatcher, Limit, RowId, Store
 from ttbench_api.intake import OPENAPI_BODY, room_on_disk
@@ -22,7 +24,7 @@ router = APIRouter(tags=["jobs"])
 
 _KEEP_ALIVE_S = 15
 
-_MOCK_WAIT_S = 100
+_CHECK_WAIT_S, _SUBMIT_WAIT_S = 100, 20  # for a mock cluster
 _CHUNK_BYTES = 2**20
 
 
@@ -31,12 +33,15 @@ async def submit_job(
     request: Request,
     response: Response,
     caller: Caller,
+    database: Store,
     intake: BodyIntake,
     waker: JobWaker,
+    watcher: JobWatcher,
     idempotency_key: Annotated[Text | None, Header()] = None,
 ) -> Job:
     """Queue a job, or a bare Spatter suite."""
-    job, is_new = await intake.submit(request, caller.name, idempotency_key)
+    ask = partial(_ask, database, waker, watcher, caller.name, _SUBMIT_WAIT_S)
+    job, is_new = await intake.submit(request, caller.name, idempotency_key, ask=ask)
     if is_new:
         waker.wake_for(job.id)
         log.info("submitted by %s", caller.name, extra={"job_id": job.id})
@@ -157,19 +162,31 @@ async def check(
     pending = await intake.check(request)
     if isinstance(pending, bytes):
         return _spooled(pending)
-    known = await database.read_async(jobs.cached_answers, pending.keys)
-    if unknown := pending.unknown(known):
-        job = await database.write_async(jobs.submit, caller.name, pending.plan(unknown))
-        waker.wake_for(job.id)
-        await watcher.until_ended(job, _MOCK_WAIT_S)
-        known |= await database.write_async(jobs.collect_answers, job.id, list(unknown))
-    if left := pending.unknown(known):
-        assert pending.mock is not None
+    answers = await _ask(database, waker, watcher, caller.name, _CHECK_WAIT_S, pending.questions)
+    if left := pending.questions.unknown(answers):
         raise Unavailable(
-            f"{pending.mock.name} has yet to answer for {len(left)} cases; "
+            f"{pending.questions.mock.name} has yet to answer for {len(left)} cases; "
             "the other answers are kept, so ask again"
         )
-    return pending.answered(known)
+    return pending.answered(answers)
+
+
+async def _ask(
+    database: Store,
+    waker: JobWaker,
+    watcher: JobWatcher,
+    user: str,
+    wait_s: float,
+    questions: Questions,
+) -> Answers:
+    """What a mock cluster has said of these cases before, or says within the time."""
+    known = await database.read_async(jobs.cached_answers, list(questions.keys.values()))
+    if unknown := questions.unknown(known):
+        job = await database.write_async(jobs.submit, user, questions.plan(unknown))
+        waker.wake_for(job.id)
+        await watcher.until_ended(job, wait_s)
+        known |= await database.write_async(jobs.collect_answers, job.id, list(unknown))
+    return known
 
 
 def _spooled(reply: bytes) -> StreamingResponse:

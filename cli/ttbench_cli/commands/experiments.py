@@ -84,7 +84,7 @@ def ab(
 
     output = Format.json if as_json else output
     with _errors_as_no_comparison(fail_on_regression):
-        settings, argv = _settings(context.params), context.meta["argv"]
+        settings, argv = read_settings(context.params), context.meta["argv"]
         sides = [read_side(base, "--base"), read_side(head, "--head")]
         workload = Workload(_file(words or [], argv), argv, context.params, sides)
         with _service(workload, detach=detach) as client, ThreadPoolExecutor(1) as pool:
@@ -155,7 +155,7 @@ def bisect(
 
     output, words = Format.json if as_json else output, words or []
     with _errors_as_no_comparison(fail_on_regression):
-        settings, argv = _settings(context.params), context.meta["argv"]
+        settings, argv = read_settings(context.params), context.meta["argv"]
         if budget:
             settings["budget_s"] = _seconds(budget, "--budget")
         if sides is None and len(words) < 2:
@@ -230,18 +230,18 @@ def _file(words: list[str], argv: list[str]) -> str | None:
     return words[0] if words else None
 
 
-def _settings(params: Mapping[str, Any]) -> dict[str, Any]:
+def read_settings(params: Mapping[str, Any]) -> dict[str, Any]:
     """Checked now, and not after a long upload."""
     from ttbench.models.experiments import ExperimentSettings
     from ttbench.validation import validate
 
-    if params["detach"] and params["fail_on_regression"]:
+    if params.get("detach") and params["fail_on_regression"]:
         raise InvalidInput("--fail-on-regression has to wait for the verdict", field="--detach")
     settings = {
         "threshold": options.parse_share(params["threshold"]),
         "max_rounds": params["max_rounds"],
         "max_time_s": _seconds(params["max_time"], "--max-time"),
-        "metrics": list(params["metric"] or ()),
+        "metrics": list(params.get("metric") or ()),
     }
     return validate(ExperimentSettings, settings).model_dump()
 

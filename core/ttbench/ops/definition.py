@@ -151,7 +151,7 @@ def precision(call: Call) -> float:
     """The coarsest rounding on the way through a Tensix core."""
     steps = [DTYPES[call.output.dtype].step, TF32_STEP]
     if "math_fidelity" in call.op.compute:
-        steps.append(_FIDELITY_STEP[call.compute.get("math_fidelity", _default_fidelity(call))])
+        steps.append(_FIDELITY_STEP[call.compute.get("math_fidelity", default_fidelity(call))])
         if not call.compute.get("fp32_dest_acc_en"):
             steps.append(DTYPES["bfloat16"].step)
     if call.compute.get("math_approx_mode"):
@@ -166,7 +166,7 @@ def accumulated(call: Call, terms: int, magnitude: float) -> Tolerance:
     return Tolerance(1.5 * precision(call) + drift, magnitude)
 
 
-def _default_fidelity(call: Call) -> str:
+def default_fidelity(call: Call) -> str:
     narrow = all(DTYPES[tensor.dtype].blocked for tensor in call.data[:2])
     tuned = "core_grid" in call.args or "program_config" in call.args  # ttnn then lowers it
     return "LoFi" if narrow or tuned else _DEFAULT_FIDELITY

@@ -201,7 +201,7 @@ def _tensor(tensor: Mapping[str, Any]) -> Iterator[str]:
 def _args(config: Mapping[str, Any]) -> Iterator[str]:
     for key, value in config["args"].items():
         if key == "program_config":
-            yield _program(value)
+            yield program_summary(value)
         elif key == "numeric_stable":  # ttnn's default is true
             yield f"{key}={json.dumps(value)}"
         elif value is not False and value not in _USUAL:
@@ -219,7 +219,7 @@ def _compute(compute: Mapping[str, Any]) -> Iterator[str]:
         yield "UnpackToDestFp32"
 
 
-def _program(config: Mapping[str, Any]) -> str:
+def program_summary(config: Mapping[str, Any]) -> str:
     name = config["type"].removeprefix("MatmulMultiCore").removesuffix("ProgramConfig")
     per_core = [config["per_core_M"], config["per_core_N"]]
     block = [config.get("out_block_h"), config.get("out_block_w")]

@@ -86,7 +86,7 @@ def _problems(call: Call, device: Description) -> Iterator[str]:
     for x, y in filter(None, grids):
         if x > device.grid[0] or y > device.grid[1]:
             yield "a grid of {} x {} does not fit in the chip's {} x {}".format(x, y, *device.grid)
-    l1 = sum(_l1_bytes(tensor, device.cores) for tensor in tensors)
+    l1 = sum(l1_bytes(tensor, device.cores) for tensor in tensors)
     if too_large := memory_problem(l1, dram_bytes(call), device):
         yield too_large
 
@@ -129,7 +129,7 @@ def _uneven_splits(call: Call) -> Iterator[str]:
             shape[dim] //= parts
 
 
-def _l1_bytes(tensor: Tensor, cores: int) -> int:
+def l1_bytes(tensor: Tensor, cores: int) -> int:
     if tensor.buffer != "l1":
         return 0
     if isinstance(tensor.memory, dict):

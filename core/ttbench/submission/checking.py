@@ -1,16 +1,17 @@
 """Saying what a job would need, without running it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from ttbench.errors import InvalidInput
 from ttbench.hardware import Description
-from ttbench.kinds import Case, Kind, Suite, content_digest, get_kind
+from ttbench.kinds import Case, Kind, Warnings, content_digest, get_kind
 from ttbench.models.devices import Device
-from ttbench.models.jobs import Check, CheckedCase, JobRequest, MemoryNeed
+from ttbench.models.jobs import Check, CheckedCase, JobRequest, MemoryNeed, Target
 from ttbench.ops.mesh import holds
 from ttbench.submission import planning
 from ttbench.submission.body import Body
@@ -22,12 +23,15 @@ from ttbench.submission.planning import (
     shortened,
     timeout_warnings,
 )
+from ttbench.text import printable
 
 Answers = Mapping[str, dict[str, Any]]
 
 _ANY_CPU = Description(
     backend="cpu", arch="any", card="any", fidelity="measured", cores=1, host_memory_bytes=2**63
 )
+_UNTIMED = {"timing": None, "nruns": None}
+_PROGRAM_KEYS = {"program_config", "core_grid"}
 _NO_MOCK = (
     "no worker on a mock cluster is running, so ttnn was not asked for constraints: start one "
     "with `ttbench worker --device mock:FILE.yaml`; `ttbench topology --save FILE.yaml` writes "
@@ -36,36 +40,55 @@ _NO_MOCK = (
 
 
 @dataclass(frozen=True)
-class PendingCheck:
-    """A check, and the cases that a mock cluster is to add its answers to."""
+class Questions:
+    """The cases that a mock cluster is to be asked about, by their numbers in the job."""
 
-    check: Check
     request: JobRequest
-    mock: Device | None = None
-    cases: list[Case] = field(default_factory=list)
-    keys: list[str] = field(default_factory=list)  # what each case's answer is cached under
+    mock: Device
+    cases: dict[int, Case]
+
+    @cached_property
+    def keys(self) -> dict[int, str]:
+        """What each case's answer is cached under. How a case is timed makes no difference."""
+        cluster, build = self.mock.description, self.mock.runtimes[self.request.target.runtime]
+        setting = content_digest([cluster.mesh, cluster.cluster, build])
+        return {
+            number: content_digest([setting, case.config | _UNTIMED, case.options])
+            for number, case in self.cases.items()
+        }
 
     def unknown(self, answers: Answers) -> dict[str, Case]:
-        pairs = zip(self.keys, self.cases, strict=True)
-        return {key: case for key, case in pairs if key not in answers}
+        return {key: self.cases[number] for number, key in self.keys.items() if key not in answers}
 
     def plan(self, cases: Mapping[str, Case]) -> Plan:
         """The unlisted job that asks about these cases."""
-        assert self.mock is not None
         mock, kind = self.mock, self.request.kind
         where = placement(kind, list(cases.values()), mock.description, mock.name)
         return Plan(request=self.request, placements=[where], warnings=[], blobs={}, is_check=True)
 
+    def constraints(self, answers: Answers) -> Iterator[tuple[int, dict[str, Any]]]:
+        for number, key in self.keys.items():
+            if answer := answers.get(key):
+                error = answer.get("error")
+                yield number, {"valid": False, "reason": error} if error else answer
+
+
+@dataclass(frozen=True)
+class PendingCheck:
+    """A check, to which a mock cluster is to add its answers."""
+
+    check: Check
+    questions: Questions
+
     def answered(self, answers: Answers) -> Check:
-        for case, key in zip(self.check.cases, self.keys, strict=True):
-            error = answers[key].get("error")
-            case.constraints = {"valid": False, "reason": error} if error else answers[key]
+        for number, constraints in self.questions.constraints(answers):
+            self.check.cases[number].constraints = constraints
         return self.check
 
 
 def check_job(
     body: Body, devices: Sequence[Device], max_timeout_s: float = math.inf
-) -> PendingCheck:
+) -> Check | PendingCheck:
     request, suite = resolve(body)
     kind = get_kind(request.kind)
     runners = planning.by_class(device for device in devices if device.fidelity != "mock")
@@ -76,19 +99,57 @@ def check_job(
         found = planning.by_class(planning.matching_devices(request.target, suite.mesh, devices))
         warnings += device_warnings(request, suite, [each[0].description for each in found])
     request = request.model_copy(update={"timeout_s": min(request.timeout_s, max_timeout_s)})
-    pending = PendingCheck(Check(kind=request.kind, cases=cases, warnings=warnings), request)
+    check = Check(kind=request.kind, cases=cases, warnings=warnings)
     if not getattr(kind, "CHECKED_ON_MOCK", False):
-        return pending
-    if (mock := _choose_mock(request, suite, devices)) is None:
-        pending.check.warnings.append(_NO_MOCK)
-        return pending
+        return check
+    if (mock := choose_mock(request.target, suite.mesh, devices)) is None:
+        check.warnings.append(_NO_MOCK)
+        return check
     if request.source:
-        pending.check.warnings.append("constraints come from the runtime's ttnn, not the source's")
+        check.warnings.append("constraints come from the runtime's ttnn, not the source's")
     settled = [kind.settle(case, mock.description) for case in suite.cases]
-    cluster, build = mock.description, mock.runtimes[request.target.runtime]
-    setting = content_digest([cluster.mesh, cluster.cluster, build])
-    keys = [content_digest([setting, case.config, case.options]) for case in settled]
-    return replace(pending, mock=mock, cases=settled, keys=keys)
+    return PendingCheck(check, Questions(request, mock, dict(enumerate(settled))))
+
+
+def questions_before_queueing(plan: Plan, devices: Sequence[Device]) -> Questions | None:
+    """The cases of an op job that a mock of its chips' architecture can judge."""
+    request, where = plan.request, plan.placements[0]
+    if request.kind != "op" or request.source:
+        return None
+    arch = next(each.arch for each in devices if each.device_class == where.device_class)
+    mesh = max((case.config["mesh"] for case in where.cases), key=math.prod)
+    if not (mock := choose_mock(Target(arch=arch, runtime=request.target.runtime), mesh, devices)):
+        return None
+    cases = {n: case for n, case in enumerate(where.cases) if can_judge(mock, case)}
+    return Questions(request, mock, cases) if cases else None
+
+
+def can_judge(mock: Device, case: Case) -> bool:
+    """A mock may have fewer cores or chips than the device that an op case is meant for."""
+    return get_kind("op").fit(case, mock.description, math.inf).refusal is None
+
+
+def with_answers(plan: Plan, questions: Questions, answers: Answers) -> Plan:
+    """Refuse a case whose program ttnn refuses, and warn of any other that it finds fault with.
+
+    Those others still queue, because programs written for release 0.1.0 rely on that.
+    """
+    warnings, found = Warnings(), dict(questions.constraints(answers))
+    for number, case in questions.cases.items():
+        if number not in found:
+            warnings.add(number, f"{questions.mock.name} did not check this in time")
+        elif not found[number]["valid"]:
+            reason = f"on {questions.mock.name}, {found[number]['reason']}"
+            if is_refusal(found[number]) and _PROGRAM_KEYS & case.config["args"].keys():
+                raise InvalidInput(printable(reason), field=f"cases[{number}]")
+            warnings.add(number, f"this is likely to fail: {reason}")
+    return replace(plan, warnings=plan.warnings + shortened(warnings.lines()))
+
+
+def is_refusal(constraints: Mapping[str, Any]) -> bool:
+    """Whether the case itself is at fault, and not the mock's compiler or a crash of the mock."""
+    sized = constraints.get("peak_l1_bytes") is not None
+    return not constraints["valid"] and (sized or constraints["reason"].startswith("ttnn: "))
 
 
 def _check_case(
@@ -110,11 +171,11 @@ def _check_case(
     )
 
 
-def _choose_mock(request: JobRequest, suite: Suite, devices: Sequence[Device]) -> Device | None:
+def choose_mock(target: Target, mesh: Sequence[int], devices: Sequence[Device]) -> Device | None:
     """The smallest that holds the mesh; or else the largest, which then gives the reason."""
-    target = request.target.model_copy(update={"fidelity": None})
+    target = target.model_copy(update={"fidelity": None})
     mocks = [d for d in devices if d.fidelity == "mock" and d.takes_work]
     mocks = [mock for mock in mocks if planning.matches(target, mock)]
     mocks.sort(key=lambda mock: (planning.chips(mock.description), mock.name))
-    roomy = [mock for mock in mocks if holds(mock.description.mesh, suite.mesh)]
+    roomy = [mock for mock in mocks if holds(mock.description.mesh, mesh)]
     return next(iter(roomy or mocks[-1:]), None)
