@@ -1,11 +1,12 @@
 """Commands for people who come from Spatter."""
 
 import os
+from typing import Annotated
 
 import typer
 
 from ttbench_cli.options import AsJson, parse_pairs
-from ttbench_cli.terminal import print_json, print_table
+from ttbench_cli.terminal import complain, print_json, print_table
 
 app = typer.Typer()
 
@@ -32,10 +33,24 @@ def spatter(context: typer.Context) -> None:
 
 
 @app.command()
-def suites(as_json: AsJson = False) -> None:
+def suites(
+    suite: Annotated[
+        str | None,
+        typer.Argument(
+            help="Print this file or suite for Spatter itself, with sweeps written out."
+        ),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
     """List the shipped suites, which run by name: ttbench spatter -f NAME."""
-    from ttbench.spatter.suites import list_suites
+    from ttbench.spatter.suites import for_spatter, list_suites
 
+    if suite is not None:
+        cases, warnings = for_spatter(suite)
+        for warning in warnings:
+            complain(f"warning: {warning}")
+        print_json(cases)
+        return
     listed = list_suites()
     if as_json:
         print_json(listed)

@@ -12,13 +12,14 @@ from ttbench.errors import InvalidInput
 from ttbench.history.configs import inlined
 from ttbench.kinds import Suite, get_kind
 from ttbench.spatter.options import CPU_DEFAULTS
-from ttbench.spatter.parsing import read_kernel
+from ttbench.spatter.parsing import read_kernel, without_sweep
 from ttbench.spatter.table import Row, Table, read_table
 from ttbench.spatter.values import choice, shown
 from ttbench.submission.body import read_request
 
 BACKENDS = ("serial", "openmp", "cuda")
 _PEAKS_GB_S = (0.001, 1_000_000)
+_UNSWEPT = "`sweep` is ignored, as Spatter ignores it; `ttbench suites FILE` writes one out for it"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +44,10 @@ def table_lines(
     backend = _backend(table, origin)
     peak = _peak(table, origin)
     request = read_request(suite)
-    resolved = get_kind("spatter").resolve(request.cases, request.options)
+    cases = list(map(without_sweep, request.cases))
+    resolved = get_kind("spatter").resolve(cases, request.options)
+    if cases != request.cases and len(table.rows) > len(cases):
+        raise InvalidInput(f"the table has more rows than the suite has cases. {_UNSWEPT}")
     _check_rows(table, resolved)
     shared = _shared_fields(table, origin, backend)
     threads = origin.threads or table.threads or (1 if backend == "serial" else None)
@@ -63,7 +67,8 @@ def table_lines(
         }
         return to_json(shared | own | _outcome(row, peak)) + b"\n"
 
-    return map(line, table.rows), [*_warnings(table, backend), *_peak_warnings(table, peak)]
+    warnings = [*_warnings(table, backend), *_peak_warnings(table, peak)]
+    return map(line, table.rows), warnings + [_UNSWEPT] * (cases != request.cases)
 
 
 def _backend(table: Table, origin: TableOrigin) -> str | None:

@@ -63,9 +63,14 @@ def read_invocation(
         "timeout_s": given.get("--timeout", request.timeout_s),
     }
     request = validate(JobRequest, dict(request) | changes)
+    suite = resolve(request.cases, request.options)
+    if given.get("--backend") == "serial" and any(c.options["threads"] != 1 for c in suite.cases):
+        raise InvalidInput(
+            "the suite sweeps threads, and the serial backend has one: use -b openmp"
+        )
     return Invocation(
         request=request,
-        suite=resolve(request.cases, request.options),
+        suite=suite,
         backend=given.get("--backend"),
         verbosity=given.get("--verbosity", 0 if given.get("-q") else 1),
         aggregate="--aggregate" in given,

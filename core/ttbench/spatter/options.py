@@ -52,6 +52,10 @@ OPTIONS = tuple(_READERS)
 _KEYS = Keys(*OPTIONS)
 
 
+def read_option(name: str, value: object, field: str) -> Any:
+    return _READERS[name](value, field)
+
+
 def read_options(given: Mapping[str, object]) -> dict[str, Any]:
     """The options that were given, checked and under their proper names. Null is not given."""
     known, unknown = _KEYS.sort(given, "options")
@@ -61,7 +65,7 @@ def read_options(given: Mapping[str, object]) -> dict[str, Any]:
             field=f"options.{printable(unknown[0][:60])}",
         )
     return {
-        name: _READERS[name](value, f"options.{name}")
+        name: read_option(name, value, f"options.{name}")
         for name, value in known.items()
         if value is not None
     }

@@ -1,7 +1,7 @@
 """From a Spatter suite as it was sent to checked cases.
 
-Each case is first read as a `Draft`, which knows its sizes. Patterns are expanded only once the
-whole suite is known to be within the limits.
+Sweeps are counted first. Each case is then read as a `Draft`, which knows its sizes. Patterns are
+expanded only once the whole suite is known to be within the limits.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ import numpy as np
 from ttbench.arrays import MAX_INLINE, Indices, reference, to_config
 from ttbench.errors import InvalidInput
 from ttbench.kinds import CASE_VALUES, MAX_CASES, Case, Suite, Warnings
+from ttbench.spatter import sweeps
 from ttbench.spatter.options import read_options
 from ttbench.spatter.patterns import Pattern, read_pattern, recipe, transform
 from ttbench.spatter.values import MAX_NUMBER, Keys, choice, shown, switch, whole_number
@@ -46,7 +48,9 @@ NUMBER_RANGES = {
 }
 _DEFAULTS = dict.fromkeys(DELTA_OF.values(), 8) | {"count": 1024, "wrap": 1, "nruns": 10}
 _SWITCHES = ("compress", "atomic_writes")
-_KEYS = Keys("kernel", "name", *PATTERN_KEYS, *NUMBER_RANGES, *_SWITCHES, runs="nruns")
+_CASE_KEYS = ("kernel", "name", *PATTERN_KEYS, *NUMBER_RANGES, *_SWITCHES)
+_KEYS = Keys(*_CASE_KEYS, "sweep", runs="nruns")
+_SWEEP_KEYS = sweeps.keys_with(*_CASE_KEYS, runs="nruns")
 _DERIVED = ("typed", "stride", "scale")  # what resolving adds to a case
 _MAX_KEYS = 100
 
@@ -54,8 +58,20 @@ Warn = Callable[[str], None]
 
 _MAX_JOB_INDICES = 2**25
 _MAX_JOB_INLINE_INDICES = 2**22  # these are kept as JSON, at several times the cost
+_MAX_SWEPT_CHARACTERS = 2**27  # as many as a file could hold with its sweeps written out
 _CHUNK = 2**16
 _SPATTER_ELEMENTS = 8_124_999_999  # Spatter shares this among a suite's cases as their boundary
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    """One object of a suite. With a sweep, it stands for several cases."""
+
+    path: str
+    given: dict[str, object]
+    axes: sweeps.Axes
+    size: int
+    warn: Warn
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +83,7 @@ class Draft:
     patterns: dict[str, Pattern]  # those that were given
     numbers: dict[str, int]  # with defaults, generators' deltas and the scale applied
     switches: set[str]  # those that are on
+    options: dict[str, Any]  # those that a sweep sets
 
     def length(self, key: str) -> int:
         """The length that a pattern will have."""
@@ -78,19 +95,56 @@ class Draft:
         return reported_bytes(self.kernel, length, self.numbers["count"])
 
 
-def _read_case(case: object, path: str, scale: Fraction, warn: Warn) -> Draft:
+def _read_entries(cases: Sequence[object], warnings: Warnings) -> list[Entry]:
+    said: set[tuple[int, str]] = set()
+
+    def warn(number: int, text: str) -> None:
+        """Once for a whole sweep."""
+        if (number, text) not in said:
+            warnings.add(number, text)
+            if len(said) < MAX_CASES:
+                said.add((number, text))
+
+    entries = [_read_entry(case, f"cases[{n}]", partial(warn, n)) for n, case in enumerate(cases)]
+    total = sum(entry.size for entry in entries)
+    text = sum(e.size * sweeps.characters(e.given, e.axes) for e in entries if e.axes)
+    for amount, limit, what in [
+        (total, MAX_CASES, "cases"),
+        (text, _MAX_SWEPT_CHARACTERS, "characters of patterns"),
+    ]:
+        if amount > limit:
+            message = f"the sweeps expand to {amount:,} {what}, and the limit is {limit:,}"
+            raise InvalidInput(message, field="cases")
+    return entries
+
+
+def _read_entry(case: object, path: str, warn: Warn) -> Entry:
     given = _known_values(case, path, warn)
+    axes = sweeps.read_axes(given.pop("sweep", None), _SWEEP_KEYS, path, warn)
+    return Entry(path=path, given=given, axes=axes, size=sweeps.size(axes, path), warn=warn)
+
+
+def _drafts(entry: Entry, scale: Fraction) -> list[Draft]:
+    return [_read_case(entry, point, scale) for point in sweeps.points(entry.axes, entry.path)]
+
+
+def _read_case(entry: Entry, point: Mapping[str, Any], scale: Fraction) -> Draft:
+    path, given = entry.path, entry.given | sweeps.case_keys(point)
+    kernel = read_kernel(given.get("kernel", "gather"), f"{path}.kernel")
+    given |= sweeps.generators(given, kernel, point, path)
+    options = sweeps.options(point, path)
     patterns = _read_patterns(given, path)
-    numbers = _read_numbers(given, patterns, path, warn)
+    numbers = _read_numbers(given, patterns, path, entry.warn)
     numbers["count"] = max(1, int(numbers["count"] * scale))
     draft = Draft(
         path=path,
         given=given,
-        name=_read_name(given.get("name", ""), f"{path}.name"),
-        kernel=read_kernel(given.get("kernel", "gather"), f"{path}.kernel"),
+        name=_with_options(_read_name(given.get("name", ""), f"{path}.name"), options),
+        kernel=kernel,
         patterns=patterns,
         numbers=numbers,
         switches={key for key in _SWITCHES if switch(given.get(key, False), f"{path}.{key}")},
+        options=options,
     )
     _check_lengths(draft)
     _check_addressable(draft)
@@ -113,7 +167,7 @@ def _known_values(case: object, path: str, warn: Warn) -> dict[str, object]:
         raise InvalidInput(f'{path} names an op, so the job needs "kind": "op"', field="kind")
     for key in unknown:
         warn(f"the unknown key {shown(key)} is ignored")
-    if unknown and not given.keys() & PATTERN_KEYS:
+    if unknown and not given.keys() & {*PATTERN_KEYS, "sweep"}:
         raise InvalidInput(
             f"no pattern is given, and these keys are unknown: {', '.join(map(shown, unknown))}",
             field=f"{path}.pattern",
@@ -164,6 +218,14 @@ def _read_name(value: object, field: str) -> str:
         return storable(value)
     except ValueError as error:
         raise InvalidInput(str(error), field=field) from None
+
+
+def _with_options(name: str, options: Mapping[str, object]) -> str:
+    """A case's summary shows no options, so its name tells the points of such a sweep apart."""
+    if not options:
+        return name
+    words = " ".join(f"{key}={value}".lower() for key, value in options.items())
+    return f"{name[: _MAX_NAME - len(words) - 1]} {words}".lstrip()
 
 
 def _read_numbers(
@@ -235,31 +297,70 @@ def resolve(cases: Sequence[object], options: Mapping[str, object]) -> Suite:
     scale = shared.pop("scale", Fraction(1))
     compress_all = shared.pop("compress", False)
     warnings = Warnings()
-    drafts = [
-        _read_case(case, f"cases[{number}]", scale, partial(warnings.add, number))
-        for number, case in enumerate(cases)
-    ]
+    entries = _read_entries(cases, warnings)
+    groups = [_drafts(entry, scale) for entry in entries]
+    drafts = list(chain.from_iterable(groups))
     _check_total(drafts)
 
-    resolved = []
+    resolved: list[Case] = []
+    written: list[object] = []
     blobs: dict[str, bytes] = {}
-    default_boundary = _SPATTER_ELEMENTS // len(cases) // 2
-    for number, draft in enumerate(drafts):
-        compressed = compress_all or "compress" in draft.switches
-        config = _config(draft, default_boundary, compressed, blobs, partial(warnings.add, number))
-        config |= {"scale": str(scale)} if scale != 1 else {}
-        own = {"atomic_writes": True} if "atomic_writes" in draft.switches else {}
-        resolved.append(
-            Case(
-                name=draft.name,
-                kernel=draft.kernel,
-                config=config,
-                options=shared | own,
-                bytes=draft.bytes,
+    default_boundary = _SPATTER_ELEMENTS // len(drafts) // 2
+    for entry, group in zip(entries, groups, strict=True):
+        for draft in group:
+            compressed = compress_all or "compress" in draft.switches
+            config = _config(draft, default_boundary, compressed, blobs, entry.warn)
+            config |= {"scale": str(scale)} if scale != 1 else {}
+            own = {"atomic_writes": True} if "atomic_writes" in draft.switches else {}
+            resolved.append(
+                Case(
+                    name=draft.name,
+                    kernel=draft.kernel,
+                    config=config,
+                    options=shared | own | draft.options,
+                    bytes=draft.bytes,
+                )
             )
-        )
-    written = list(map(partial(_as_written, default_boundary), drafts, resolved))
+        if entry.axes and all(map(_is_short, group)):
+            written.append(_sweep_as_written(entry, group[0]))
+        else:
+            written += map(partial(_as_written, default_boundary), group, resolved[-len(group) :])
     return Suite(cases=resolved, written=written, warnings=warnings.lines(), blobs=blobs)
+
+
+def written_out(cases: Sequence[object]) -> tuple[list[dict[str, object]], list[str]]:
+    """The suite as Spatter itself reads it, with a case for each point of a sweep, and warnings."""
+    plain, warnings = [], Warnings()
+    for entry in _read_entries(cases, warnings):
+        for key in entry.axes.keys() & sweeps.OPTIONS:
+            entry.warn(f"the sweep over {key} is left out, as Spatter's cases have no such key")
+        axes = {key: values for key, values in entry.axes.items() if key not in sweeps.OPTIONS}
+        for draft in _drafts(replace(entry, axes=axes), Fraction(1)):
+            given = draft.given | ({"kernel": draft.kernel} if "kernel" in draft.given else {})
+            plain.append({key.replace("_", "-"): value for key, value in given.items()})
+    return plain, warnings.lines()
+
+
+def without_sweep(case: object) -> object:
+    """The case as Spatter itself would run it."""
+    if not isinstance(case, Mapping):
+        return case
+    return {key: value for key, value in case.items() if _KEYS.name(key) != "sweep"}
+
+
+def _is_short(draft: Draft) -> bool:
+    """Whether its patterns can be kept with the request just as they were sent."""
+    return "typed" not in draft.given and all(
+        pattern.typed or (pattern.length <= MAX_INLINE and not isinstance(draft.given[key], str))
+        for key, pattern in draft.patterns.items()
+    )
+
+
+def _sweep_as_written(entry: Entry, first: Draft) -> object:
+    """A value that the sweep replaces was never checked, so it is left out."""
+    arrays = [key for key, pattern in first.patterns.items() if not pattern.typed]
+    given = entry.given | {key: first.patterns[key].expand().tolist() for key in arrays}
+    return {key: given[key] for key in given if key not in entry.axes} | {"sweep": entry.axes}
 
 
 def _as_written(default_boundary: int, draft: Draft, case: Case) -> object:
@@ -267,12 +368,13 @@ def _as_written(default_boundary: int, draft: Draft, case: Case) -> object:
     listed = [key for key, pattern in draft.patterns.items() if not pattern.typed]
     checked = [*listed, *draft.given.keys() & {"typed"}]
     boundary = draft.numbers.get("boundary") or default_boundary
+    sweep = {"sweep": {k: [value] for k, value in draft.options.items()}} if draft.options else {}
     if all(_largest(case.config[key]) < boundary for key in listed):
-        return draft.given | {key: case.config[key] for key in checked}
+        return draft.given | {key: case.config[key] for key in checked} | sweep
     # Compressing moved an index past the boundary, which must not fold it when this is read again.
     final = {key: case.config[key] for key in [*draft.patterns, *DELTA_OF.values()]}
     given = {key: value for key, value in draft.given.items() if key != "typed"}
-    return given | final | {"boundary": MAX_NUMBER}
+    return given | final | {"boundary": MAX_NUMBER} | sweep
 
 
 def _largest(listed: list[int] | dict[str, Any]) -> int:
@@ -280,15 +382,15 @@ def _largest(listed: list[int] | dict[str, Any]) -> int:
 
 
 def expanded_size(cases: Sequence[object]) -> int:
-    total = CASE_VALUES * len(cases)
-    written = [case for case in cases if isinstance(case, Mapping)]
-    # A result's `config`, sent as a case, has its generators under `typed`.
-    written += [typed for case in written if isinstance(typed := case.get("typed"), Mapping)]
-    for case in written:
-        for key, value in case.items():
-            if "pattern" in key.lower() and isinstance(value, str):
-                with suppress(InvalidInput):  # `resolve` will name it
-                    total += read_pattern(value, key).length
+    total = 0
+    for case in cases:
+        with suppress(InvalidInput):  # `resolve` will name it, before it expands anything
+            entry = _read_entry(case, "case", lambda _: None)
+            # An array that is read only once costs no more than the body that holds it.
+            texts = {k: v for k, v in entry.given.items() if isinstance(v, str) or k == "typed"}
+            given = entry.given if entry.axes else texts
+            text = sweeps.characters(given, entry.axes) if entry.axes else 0
+            total += entry.size * (CASE_VALUES + text + sweeps.indices(given, entry.axes))
     return total
 
 

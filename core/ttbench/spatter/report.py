@@ -8,6 +8,7 @@ from ttbench.kinds import Case
 from ttbench.models.results import Result
 from ttbench.spatter.flags import flag_for
 from ttbench.spatter.invocation import Invocation
+from ttbench.spatter.kind import summary
 from ttbench.spatter.options import CHIP_DEFAULTS, CPU_DEFAULTS
 from ttbench.spatter.patterns import from_config
 from ttbench.spatter.table import COLUMNS
@@ -30,7 +31,7 @@ def table_lines(run: Invocation, results: Results) -> Iterator[str]:
     if run.verbosity >= 2:
         yield "Run Configurations"
         for number in range(len(cases)):
-            entry = _entry(run, number, first.options.get("threads", 1))
+            entry = _entry(run, number, results.get(number, first).options.get("threads", 1))
             yield ("  " if number else "[ ") + entry + ("," if number + 1 < len(cases) else " ]")
         yield ""
     yield _row(*COLUMNS)
@@ -47,9 +48,17 @@ def note_lines(run: Invocation, results: Results) -> Iterator[str]:
     for name in CPU_DEFAULTS | CHIP_DEFAULTS:
         if name != "threads" and asked.get(name) and name not in first.options:
             yield f"warning: {flag_for(name)} has no effect on {first.device.name}"
-    threads = first.options.get("threads", asked["threads"])
-    if asked["threads"] not in ("all", threads):
-        yield f"warning: {asked['threads']} threads were asked for, and the CPU allows {threads}"
+    teams = (
+        (run.suite.cases[number].options["threads"], result.options.get("threads"))
+        for number, result in results.items()
+    )
+    for wanted, threads in dict.fromkeys(teams):
+        if threads and wanted not in ("all", threads):
+            yield f"warning: {wanted} threads were asked for, and the CPU allows {threads}"
+    if run.verbosity >= 1 and len(run.suite.cases) > len(run.request.cases):
+        for number, case in enumerate(run.suite.cases):  # no file lists a sweep's cases
+            name = f" ({case.name})" if case.name else ""
+            yield f"config {number} is {summary(case.config)}{name}"
     for number in range(len(run.suite.cases)):
         result = results.get(number)
         if result is None:

@@ -67,13 +67,16 @@ class Keys:
     def __init__(self, *names: str, **aliases: str) -> None:
         self._by_letters = {_letters(name): name for name in names} | aliases
 
+    def name(self, key: str) -> str | None:
+        return self._by_letters.get(_letters(key))
+
     def sort(self, given: Mapping[str, object], path: str) -> tuple[dict[str, object], list[str]]:
         """The known values under their proper names, and the keys that are unknown."""
         known: dict[str, object] = {}
         spellings: dict[str, str] = {}
         unknown = []
         for key, value in given.items():
-            name = self._by_letters.get(_letters(key))
+            name = self.name(key)
             if name is None:
                 unknown.append(key)
             elif known.setdefault(name, value) is not value and known[name] != value:

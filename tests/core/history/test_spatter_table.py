@@ -50,3 +50,16 @@ def test_a_table_that_does_not_fit_is_refused(table, suite, cause):
 def test_a_backend_that_the_banner_contradicts_is_refused():
     with pytest.raises(InvalidInput, match="backend: the table says that it is openmp"):
         convert(SPATTER_TABLE, backend="cuda")
+
+
+@pytest.mark.parametrize("peak", [0, -1, float("nan"), 2e11])
+def test_a_peak_that_is_no_number_of_gigabytes_is_refused(peak):
+    with pytest.raises(InvalidInput, match="peak: give GB/s"):
+        convert(SPATTER_TABLE, peak_gb_s=peak)
+
+
+def test_a_sweep_is_ignored_as_spatter_ignored_it():
+    suite = SPATTER_SUITE.replace('"count": 1024', '"count": 1024, "sweep": {"stride": [2, 4]}')
+    assert convert(SPATTER_TABLE, suite) == convert(SPATTER_TABLE)
+    with pytest.raises(InvalidInput, match="`ttbench suites FILE`"):
+        convert(SPATTER_TABLE, json.dumps(json.loads(suite)[:1]))

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import IO, Any
 
 from ttbench.errors import InvalidInput, NotFound, TooLarge
-from ttbench.spatter.parsing import resolve
+from ttbench.spatter.parsing import resolve, written_out
 from ttbench.spatter.workload import sizes_of
-from ttbench.submission.body import MAX_BODY_BYTES
+from ttbench.submission.body import MAX_BODY_BYTES, ValueCounter, read_request
 
 _SHIPPED = {
     "stream": "All five kernels at unit stride, for a card or a CPU",
@@ -39,6 +39,17 @@ def list_suites() -> list[ShippedSuite]:
         largest = max(sizes_of(case.config).data_bytes for case in resolve(cases, {}).cases)
         listed.append(ShippedSuite(name, description, largest, cases))
     return listed
+
+
+def for_spatter(name_or_path: str) -> tuple[list[dict[str, object]], list[str]]:
+    """A suite's cases as Spatter itself reads them, and warnings."""
+    body = read_suite(name_or_path)
+    ValueCounter().add(body)
+    request = read_request(body)
+    resolve(request.cases, request.options)
+    cases, warnings = written_out(request.cases)
+    left_out = ["the job's options are left out, as Spatter takes its own as flags"]
+    return cases, warnings + left_out * bool(request.options)
 
 
 def read_suite(name_or_path: str) -> bytes:
