@@ -15,6 +15,9 @@ def print_comparison(comparison: Comparison) -> None:
     if comparison.cases:
         print_table(report.CASE_HEADERS, map(report.case_row, comparison.cases), "")
         say(report.key(comparison) + "\n")
+    if bandwidths := report.bandwidth_rows(comparison.cases):
+        print_table(report.BANDWIDTH_HEADERS, bandwidths, "")
+        say("")
     if comparison.unmatched:
         print_table(report.UNMATCHED_HEADERS, report.unmatched_rows(comparison), "")
         say("")

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.needs import shared_file
+from tests.support.results import config, measurement, store_job
 
 pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 
@@ -62,3 +63,32 @@ def test_a_gpu_s_table(service, load, words):
 
 def test_a_table_that_names_no_backend_gets_a_warning(load):
     assert "cpu is assumed" in load("2.1-cuda-no-banner")[1]
+
+
+def test_a_gpu_and_a_cpu_stand_beside_a_chip_s_sweep_over_cores(service, ttbench, load):
+    load("2.1-cuda", "--label", "on=gpu")
+    load("2.1-v2-configs", "--label", "on=cpu", "--card", "EPYC", "--peak", "204.8")
+    load("2.1-launcher-line", "--label", "on=other", "--card", "Xeon")
+    case = {"config": config("UNIFORM:8:1:NR", count=65536), "bandwidth_mb_s": 128_000.0}
+    on_chip = [measurement(**case, peak_share=0.25, options={"cores": n}) for n in (8, 64)]
+    job = store_job(service.database, on_chip)
+
+    def compared(base):
+        return " ".join(ttbench("compare", f"label:on={base}", job, "--across")[1].split())
+
+    text = compared("gpu")
+    assert text.count("455,111 29.3% 128,000 25.0%") == 2
+    assert f"1,555.2 GB/s for {A100}, 512 GB/s for p150a" in text and "dense stores" in text
+    assert "12,767 6.2% 128,000 25.0%" in compared("cpu")
+    text = compared("other")
+    assert "10,173 - 128,000 25.0%" in text and "No peak is known for results of Xeon," in text
+
+
+def test_a_share_of_the_peak_survives_an_export(service, load):
+    status, text = load("2.1-cuda", "--peak", "400")
+    assert status == 0 and "yours of 400 is used" in text and "faster than the peak" in text
+    exported = b"".join(service.client.export())
+    assert service.client.import_results(exported).duplicates == 3
+    assert service.client.import_results(exported.replace(b'"unknown"', b'"other"')).added == 3
+    shares = [result.peak_share for result in stored(service, backend="cuda")]
+    assert shares[0] == shares[1] == pytest.approx(455.111 / 400)

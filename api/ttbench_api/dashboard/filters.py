@@ -58,6 +58,7 @@ FIELDS = {
         "Pair cases", choices={"": "of one series", "true": "across devices and options"}
     ),
     "axis": Field("Along", choices={"": "runs", "time": "time"}),
+    "measure": Field("Measure", choices={"": "bandwidth", "peak_share": "share of peak"}),
     "yaxis": Field("Scale", choices={"": "linear", "log": "logarithmic"}),
 }
 

@@ -48,6 +48,10 @@ class Sweep:
         return self.results[0].fidelity == "simulated"
 
     @property
+    def has_peak(self) -> bool:
+        return any(result.peak_share for result in self.results)
+
+    @property
     def settings(self) -> list[str]:
         return [*self.setup, *self.size]
 

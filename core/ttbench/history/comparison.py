@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from ttbench.analysis import CaseSamples, Estimate, compare_cases
 from ttbench.history.lines import SOURCE, LineKey, is_main, repository, user_of
-from ttbench.history.report import ADVISORY, NO_SIMULATED_FIGURE
+from ttbench.history.report import ADVISORY, NO_SIMULATED_FIGURE, Bandwidth, bandwidth_notes
 from ttbench.history.runs import Run, RunId, differences
 from ttbench.models.filters import CompareQuery
 from ttbench.models.history import (
@@ -41,6 +41,8 @@ _LIKENESSES: list[Callable[[Run], Hashable]] = [
 ]
 _LIKENESSES_ACROSS: list[Callable[[Run], Hashable]] = [
     lambda run: (run.device, run.workload, *_scale(run)),
+    lambda run: (run.workload, *_scale(run), _options(run), run.subject["name"]),
+    lambda run: (run.workload, *_scale(run), _options(run)),
     lambda run: (run.workload, *_scale(run), run.subject["name"]),
     lambda run: (run.workload, *_scale(run)),
 ]
@@ -57,6 +59,7 @@ def pair(base: Sequence[Run], head: Sequence[Run], *, across: bool = False) -> P
     """Use each run once. Among equal matches, the first of base goes with the first of head.
 
     Where head ran on more chips than base, the others share a run of base, so that none is missed.
+    With `across`, so do head's runs of one case with several options, as from a sweep over cores.
     """
     partners: dict[RunId, Run] = {}  # by head's run
     spare = list(base)
@@ -78,11 +81,28 @@ def pair(base: Sequence[Run], head: Sequence[Run], *, across: bool = False) -> P
         partner = shared.get((run.series, run.subject["name"]))
         if partner and (run.series, run.device) not in covered:
             partners[run.id] = partner
+    if across:
+        partners |= _with_other_options(head, partners)
     return Pairing(
         pairs=[(partners[run.id], run) for run in head if run.id in partners],
         base_only=spare,
         head_only=[run for run in head if run.id not in partners],
     )
+
+
+def _with_other_options(head: Sequence[Run], partners: dict[RunId, Run]) -> dict[RunId, Run]:
+    """Partners for head's spare series, where base ran their case in only one way."""
+    paired = {run.series for run in head if run.id in partners}
+    ways: dict[Hashable, dict[str, Run]] = defaultdict(dict)
+    for base in partners.values():
+        ways[base.workload, _scale(base)][base.series] = base
+    found = {}
+    for run in head:
+        alike = list(ways[run.workload, _scale(run)].values())
+        # A run that base has in head's own series is a baseline, not another device's figure.
+        if run.series not in paired and len(alike) == 1 and alike[0].series not in paired:
+            found[run.id] = alike[0]
+    return found
 
 
 def is_trusted(line: LineKey, own: LineKey) -> bool:
@@ -118,6 +138,10 @@ def one_per_case(runs: Sequence[Run]) -> list[Run]:
 
 def _scale(run: Run) -> tuple[str, str]:
     return run.subject["unit"], run.subject["fidelity"]
+
+
+def _options(run: Run) -> Hashable:
+    return frozenset(each for each in run.circumstances.items() if each[0].startswith("option."))
 
 
 # From paired results to a comparison.
@@ -175,6 +199,7 @@ def judge(
             *_of_commands(pairs, cases),
             *_blind_spots([case for case in cases if not case.advisory], query.threshold),
             *_other_chips(cases),
+            *bandwidth_notes(_bandwidths(pairs)),
         ],
     )
 
@@ -305,6 +330,15 @@ def _other_chips(cases: Sequence[ComparedCase]) -> Iterator[str]:
         )
 
 
+def _bandwidths(pairs: Sequence[Pair]) -> Iterator[Bandwidth]:
+    """Those that the table shows, which it does for pairs across devices or options."""
+    for base, head in pairs:
+        if base.series != head.series and base.bandwidth_mb_s and head.bandwidth_mb_s:
+            for run in (base, head):
+                card, kernel = run.circumstances["card"], run.subject["kernel"]
+                yield Bandwidth(card, run.backend, kernel, run.bandwidth_mb_s, run.peak_share)
+
+
 def count_cases(count: int) -> str:
     return "1 case" if count == 1 else f"{count:,} cases"
 
@@ -318,6 +352,7 @@ def _side(run: Run) -> Side:
         device=run.device,
         value=run.value,
         bandwidth_mb_s=run.bandwidth_mb_s,
+        peak_share=run.peak_share,
         error=run.error,
         branch=run.line_key.branch,
         runtime=run.line_key.runtime,

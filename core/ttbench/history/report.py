@@ -4,6 +4,7 @@ import html
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
+from typing import NamedTuple
 
 from ttbench.history.lines import LineKey
 from ttbench.history.metrics import first_metric
@@ -13,6 +14,7 @@ from ttbench.models.history import (
     Comparison,
     Difference,
     Lineage,
+    Side,
     Subject,
     Unit,
     Verdict,
@@ -21,6 +23,7 @@ from ttbench.models.results import COMMAND, Result
 from ttbench.text import displayable
 
 CASE_HEADERS = ("case", "what", "device", "base", "head", "ratio", "interval", "verdict")
+BANDWIDTH_HEADERS = ("case", "what", "base MB/s", "of peak", "head MB/s", "of peak")
 UNMATCHED_HEADERS = ("only in", "case", "what", "device", "reason")
 NO_SIMULATED_FIGURE = "a simulator gives no time, and counts no cycles for ttnn's own ops"
 ADVISORY = (
@@ -175,6 +178,56 @@ def case_row(case: ComparedCase) -> list[str]:
     ]
 
 
+def bandwidth_rows(cases: Iterable[ComparedCase]) -> list[list[str]]:
+    """For the cases that are paired across devices or options, and have a bandwidth."""
+    return [
+        [str(case.head.case), title(case), *_bandwidth(case.base), *_bandwidth(case.head)]
+        for case in cases
+        if case.base.series != case.head.series
+        if case.base.bandwidth_mb_s and case.head.bandwidth_mb_s
+    ]
+
+
+def _bandwidth(side: Side) -> tuple[str, str]:
+    return quantity(side.bandwidth_mb_s, ""), share(side.peak_share)
+
+
+def share(of_peak: float | None) -> str:
+    if of_peak is None:
+        return "-"
+    return f"{of_peak:.1%}" if of_peak >= 0.01 else f"{100 * of_peak:.2g}%"
+
+
+class Bandwidth(NamedTuple):
+    card: str
+    backend: str
+    kernel: str
+    mb_s: float | None
+    peak_share: float | None
+
+
+def bandwidth_notes(figures: Iterable[Bandwidth]) -> Iterator[str]:
+    """What to know of bandwidths from several devices: each one's peak, and what CUDA omits."""
+    peaks: dict[str, None] = {}
+    unknown: dict[str, None] = {}
+    skips_stores = False
+    for each in figures:
+        if each.mb_s and each.peak_share:
+            peaks[f"{each.mb_s / each.peak_share / 1000:,.6g} GB/s for {each.card}"] = None
+        else:
+            unknown[each.card] = None
+        skips_stores |= each.backend == "cuda" and each.kernel in ("gather", "multigather")
+    if peaks:
+        yield f"Shares are of these peaks: {_some(list(peaks), '')}."
+    if unknown:
+        yield (
+            f"No peak is known for results of {_some(list(unknown), '')}, so they have no share. "
+            "`ttbench import --peak` gives one to a Spatter table."
+        )
+    if skips_stores:
+        yield "Spatter's CUDA gather and multigather skip the dense stores that other backends do."
+
+
 def unmatched_rows(comparison: Comparison) -> list[list[str]]:
     return [
         [case.side, str(case.result.case), title(case), case.result.device, case.reason]
@@ -199,6 +252,8 @@ def markdown(comparison: Comparison) -> str:
         blocks += ["What differs:", bullets(differences)]
     if cases:
         blocks += [*markdown_table(CASE_HEADERS, list(map(case_row, cases))), key(comparison)]
+    if bandwidths := bandwidth_rows(cases):
+        blocks += markdown_table(BANDWIDTH_HEADERS, bandwidths)
     if comparison.unmatched:
         blocks += markdown_table(UNMATCHED_HEADERS, unmatched_rows(comparison))
     return "\n\n".join(blocks)

@@ -38,11 +38,13 @@ class Run:
     commit: str | None
     workload: str
     device: str
+    backend: str
     verified: bool
     error: str | None
     value: float | None
     samples: Sequence[float]
     bandwidth_mb_s: float | None
+    peak_share: float | None
     clock_mhz: float | None
     subject: dict[str, Any]  # the fields of ttbench.models.history.Subject
     circumstances: Mapping[str, str]

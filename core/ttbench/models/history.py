@@ -165,6 +165,7 @@ class Side(Lineage):
     device: str
     value: float | None
     bandwidth_mb_s: float | None
+    peak_share: float | None = Field(default=None, description="Of its device's peak bandwidth")
     error: str | None
 
 

@@ -48,7 +48,7 @@ _RUNS = (
         ResultRow.kind, ResultRow.retracted.is_not(None),
         *ResultRow.__table__.c[
             "id", "job_id", "case", "device", "verified", "error", "bandwidth_mb_s", "clock_mhz",
-            "user", "imported",
+            "user", "imported", "backend", "peak_share",
         ],
         *MetricRow.__table__.c[
             "number", "series", "line", "created_at", "ordered_at", "commit", "value"
@@ -113,19 +113,22 @@ def runs_where(session: Session, condition: ColumnElement[bool]) -> list[Run]:
             commit=commit,
             workload=workload,
             device=device,
+            backend=backend,
             verified=bool(verified),
             error=error,
             value=value,
             samples=unpack_samples(samples),
             bandwidth_mb_s=None if number else bandwidth_mb_s,
+            peak_share=None if number else peak_share,
             clock_mhz=clock_mhz,
             subject=dict(zip(_SUBJECT, subject, strict=True)),
             circumstances=circumstances_of(platform, labels, options, command),
         )
         for (
             platform, labels, options, command, kind, retracted, result_id, job_id, case_number,
-            device, verified, error, bandwidth_mb_s, clock_mhz, user, imported, number, series,
-            line, created_at, ordered_at, commit, value, samples, workload, *subject,
+            device, verified, error, bandwidth_mb_s, clock_mhz, user, imported, backend, peak_share,
+            number, series, line, created_at, ordered_at, commit, value, samples, workload,
+            *subject,
         ) in rows
     ]  # fmt: skip
 

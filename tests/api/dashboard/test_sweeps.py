@@ -4,8 +4,9 @@ from itertools import product
 
 import pytest
 
-from tests.api.dashboard.team import sweep
-from tests.support.results import CHIP, config, measurement, store, store_job
+from tests.api.dashboard.team import SIMULATOR, sweep
+from tests.support.results import CHIP, CPU, config, measurement, store, store_job
+from ttbench.kinds import get_kind
 
 pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 
@@ -73,3 +74,35 @@ def test_a_job_that_is_read_only_in_part_is_left_out_with_a_notice(service, monk
     store_job(service.database, sweep([1, 2, 4], 256, CHIP, 1))
     assert plotted(service) == {"": ([1, 2, 4], [2])}
     assert "Only the newest 5 results" in service.http.get("/stride").text
+
+
+def test_a_share_is_drawn_only_where_a_peak_is_known_and_never_of_cycles(service):
+    gpu = CHIP | {"name": "gpu1", "backend": "cuda", "card": "A100"}
+    figures = {"bandwidth_mb_s": 128_000.0}
+    store_job(service.database, sweep([1, 2], 512, peak_share=0.25, **figures))
+    store(service.database, sweep([1, 2], 512, gpu, imported=True, peak_share=0.08, **figures))
+    store(service.database, sweep([1, 2], 512, CPU, imported=True))
+    simulated = {"time_s": None, "fidelity": "simulated", "device_cycles": 900}
+    store_job(service.database, counted({1: 8, 2: 8}, device=SIMULATOR, **simulated))
+
+    def drawn(query):
+        text = service.http.get(f"/stride?{query}").raise_for_status().text
+        plots = [json.loads(each)["data"] for each in re.findall("data-figure='(.*?)'", text)]
+        return [{t["name"].split()[0]: t["y"][0] for t in plot} for plot in plots], text
+
+    (bandwidths, cycles), _ = drawn("")
+    assert bandwidths.keys() == {"A100", "p150a", "Some"} and cycles == {"wolfpine": 900}
+    plots, text = drawn("measure=peak_share")
+    assert plots == [{"A100": 8, "p150a": 25}, cycles]
+    assert "leaves out 1 sweep" in text and "No peak is known for results of Some CPU," in text
+    assert "1,600 GB/s for A100, 512 GB/s for p150a" in text and "skip the dense stores" in text
+
+
+def test_a_case_s_sweep_gives_a_line_for_each_of_its_other_values(service):
+    axes = {"stride": [1, 2, 4], "count": [64, 128, 256], "cores": [1, 2]}
+    cases = get_kind("spatter").resolve([{"pattern": "UNIFORM:8:1:NR", "sweep": axes}], {}).cases
+    store_job(service.database, [measurement(config=c.config, options=c.options) for c in cases])
+    assert plotted(service) == {
+        f"cores={cores} count={count}": ([1, 2, 4], [1])
+        for count, cores in product(axes["count"], axes["cores"])
+    }
