@@ -135,11 +135,16 @@ def _read_case(entry: Entry, point: Mapping[str, Any], scale: Fraction) -> Draft
     options = sweeps.options(point, path)
     patterns = _read_patterns(given, path)
     numbers = _read_numbers(given, patterns, path, entry.warn)
+    name = _read_name(given.get("name", ""), f"{path}.name")
+    # Tables show a case's name, or else a summary that has no options. Points must differ.
+    if point and (name or options):
+        others = {key: each for key, each in point.items() if key not in ("name", *options)}
+        given["name"] = name = _with_values(name, others)
     numbers["count"] = max(1, int(numbers["count"] * scale))
     draft = Draft(
         path=path,
         given=given,
-        name=_with_options(_read_name(given.get("name", ""), f"{path}.name"), options),
+        name=_with_values(name, options),
         kernel=kernel,
         patterns=patterns,
         numbers=numbers,
@@ -220,12 +225,13 @@ def _read_name(value: object, field: str) -> str:
         raise InvalidInput(str(error), field=field) from None
 
 
-def _with_options(name: str, options: Mapping[str, object]) -> str:
-    """A case's summary shows no options, so its name tells the points of such a sweep apart."""
-    if not options:
-        return name
-    words = " ".join(f"{key}={value}".lower() for key, value in options.items())
-    return f"{name[: _MAX_NAME - len(words) - 1]} {words}".lstrip()
+def _with_values(name: str, values: Mapping[str, object]) -> str:
+    words = [
+        f"{key}={value[:40] if isinstance(value, str) else shown(value)}"
+        for key, value in values.items()
+        if not isinstance(value, list)
+    ]
+    return " ".join(filter(None, [name, *words]))[:_MAX_NAME]
 
 
 def _read_numbers(

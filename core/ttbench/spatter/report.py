@@ -44,9 +44,9 @@ def table_lines(run: Invocation, results: Results) -> Iterator[str]:
 def note_lines(run: Invocation, results: Results) -> Iterator[str]:
     """Standard error: the options that did not apply, and why a row has no figure."""
     first = next(iter(results.values()))
-    asked = run.request.options
+    asked = {name for case in run.suite.cases for name, value in case.options.items() if value}
     for name in CPU_DEFAULTS | CHIP_DEFAULTS:
-        if name != "threads" and asked.get(name) and name not in first.options:
+        if name != "threads" and name in asked and name not in first.options:
             yield f"warning: {flag_for(name)} has no effect on {first.device.name}"
     teams = (
         (run.suite.cases[number].options["threads"], result.options.get("threads"))
@@ -57,8 +57,8 @@ def note_lines(run: Invocation, results: Results) -> Iterator[str]:
             yield f"warning: {wanted} threads were asked for, and the CPU allows {threads}"
     if run.verbosity >= 1 and len(run.suite.cases) > len(run.request.cases):
         for number, case in enumerate(run.suite.cases):  # no file lists a sweep's cases
-            name = f" ({case.name})" if case.name else ""
-            yield f"config {number} is {summary(case.config)}{name}"
+            name = f"{case.name}: " if case.name else ""
+            yield f"config {number} is {name}{summary(case.config)}"
     for number in range(len(run.suite.cases)):
         result = results.get(number)
         if result is None:

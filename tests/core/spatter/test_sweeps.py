@@ -29,7 +29,7 @@ def test_each_point_is_the_case_that_one_would_write_by_hand():
         by_hand = {"pattern": f"UNIFORM:{length}:{stride}:NR", "count": count}
         (same,) = kind.resolve([by_hand], {"cores": cores, "layout": layout, "scale": "1/2"}).cases
         assert (case.config, case.options, case.bytes) == (same.config, same.options, same.bytes)
-        assert case.name == f"a cores={cores} layout={layout.lower()}"
+    assert suite.cases[-1].name == "a stride=4 count=16 length=2000 cores=all layout=slot"
 
 
 @pytest.mark.parametrize(
