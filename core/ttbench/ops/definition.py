@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ttbench.ops.dtypes import DTYPES, FLOATS
+from ttbench.ops.dtypes import DTYPES, FLOATS, Array
 from ttbench.ops.mesh import Mesh, ShardDim, shard_shape
 
 Memory = str | dict[str, Any]  # dram, l1, or sharded by {"strategy", "grid", ...}
@@ -24,7 +24,8 @@ _APPROXIMATE_STEP = 2**-6
 Shape = tuple[int, ...]
 ArgType = Literal[
     "bool", "float", "int", "ints", "count", "shape", "dim", "dims", "dtype", "layout",
-    "grid", "activation", "topology", "program_config",
+    "grid", "activation", "topology", "program_config", "pair", "padding", "paddings",
+    "sharding", "conv_config", "slice_config", "attention_config",
 ]  # fmt: skip
 REQUIRED: Any = object()
 MAX_INPUTS = 32
@@ -41,6 +42,7 @@ class Tensor:
     memory: Memory | None  # None for an output that ttnn places
     shard_dim: ShardDim = None
     range: list[float] | None = None  # of an input's values
+    prepared: bool = False  # see `Operand`
 
     @property
     def buffer(self) -> str | None:
@@ -61,13 +63,16 @@ class Call:
     @cached_property
     def inputs(self) -> list[Tensor]:
         return [
-            Tensor(**given | {"shape": shard_shape(given["shape"], given["shard_dim"], self.mesh)})
-            for given in self.config["inputs"]
+            Tensor(
+                **given | {"shape": shard_shape(given["shape"], given["shard_dim"], self.mesh)},
+                prepared=operand.prepared,
+            )
+            for given, operand in zip(self.config["inputs"], self.operands, strict=True)
         ]
 
     @property
     def operands(self) -> tuple["Operand", ...]:
-        return self.op.operands(len(self.inputs))
+        return self.op.operands(len(self.config["inputs"]))
 
     @property
     def data(self) -> list[Tensor]:
@@ -81,7 +86,17 @@ class Call:
 
     @cached_property
     def args(self) -> dict[str, Any]:
-        return {**self.config["args"], **self.op.fixed}
+        return {**self.unspoken_args, **self.config["args"], **self.op.fixed}
+
+    @property
+    def unspoken_args(self) -> dict[str, Any]:
+        """The arguments that hold unless the configuration names them."""
+        defaults = {
+            name: arg.default
+            for name, arg in self.op.args.items()
+            if arg.only_if_given and arg.default is not None
+        }
+        return defaults | self.op.implied(self.inputs, self.config["args"])
 
     @property
     def reference_args(self) -> dict[str, Any]:
@@ -133,6 +148,7 @@ class Tolerance:
 
     relative: float
     magnitude: float = 0  # the outputs' usual size, in case a few of them happen to be small
+    uneven_rows: bool = False  # some rows are far larger than the rest, and so are their errors
 
 
 def copied(call: Call) -> Tolerance:
@@ -140,6 +156,12 @@ def copied(call: Call) -> Tolerance:
     output = DTYPES[call.output.dtype]
     same = all(tensor.dtype == call.output.dtype for tensor in call.data)
     return Tolerance(0 if same else output.step, 0.5)
+
+
+def rearranged(call: Call) -> Tolerance:
+    """Values of a block type land beside new neighbours, and may share a coarser exponent."""
+    dtype = DTYPES[call.output.dtype]
+    return Tolerance(dtype.step, 0.5) if dtype.blocked else copied(call)
 
 
 def rounded(steps: float, magnitude: float = 0.5) -> Callable[[Call], Tolerance]:
@@ -168,7 +190,8 @@ def accumulated(call: Call, terms: int, magnitude: float) -> Tolerance:
 
 def default_fidelity(call: Call) -> str:
     narrow = all(DTYPES[tensor.dtype].blocked for tensor in call.data[:2])
-    tuned = "core_grid" in call.args or "program_config" in call.args  # ttnn then lowers it
+    product = call.op.name in ("matmul", "linear")
+    tuned = product and call.args.keys() & {"core_grid", "program_config"}  # ttnn then lowers it
     return "LoFi" if narrow or tuned else _DEFAULT_FIDELITY
 
 
@@ -182,19 +205,23 @@ class Arg:
     type: ArgType
     default: Any = REQUIRED  # None leaves the choice to ttnn
     positional: bool = False  # ttnn takes it by position, after the tensors
-    # Else it is left out of the configuration, so adding it to an op changes no series.
+    # At its default it is left out of the configuration, so adding it to an op changes no series.
     only_if_given: bool = False
 
 
 @dataclass(frozen=True)
 class Operand:
-    """An input tensor, and the values to fill it with. Indices select rows of the next input."""
+    """An input tensor, and the values to fill it with."""
 
     name: str = "input"
-    values: Literal["any", "positive", "indices"] = "any"
+    values: Literal["any", "positive", "indices", "mask"] = "any"
     dtypes: tuple[str, ...] = FLOATS
     layout: str = "tile"  # the default
     optional: bool = False  # and passed to ttnn by its name
+    by_name: bool = False  # passed so, although it is required
+    # One chip's values, in place of the usual ones. The usual indices are rows of the next input.
+    draw: Callable[[np.random.Generator, Call], Array] | None = None
+    prepared: bool = False  # it starts on the host, and is rearranged for the chip before timing
 
 
 ANY_TENSOR = Operand(dtypes=tuple(DTYPES))
@@ -231,6 +258,11 @@ class Op:
     variadic: bool = False  # any number of the one operand, which ttnn takes as a list
     args: Mapping[str, Arg] = field(default_factory=dict)
     fixed: Mapping[str, Any] = field(default_factory=dict)  # arguments that a case cannot change
+    # Arguments that follow from the inputs and the given ones. `dtype` and `layout` describe the
+    # output, even if ttnn takes no such argument. Raises ValueError, as `shape` does.
+    implied: Callable[[list[Tensor], Mapping[str, Any]], dict[str, Any]] = lambda inputs, given: {}
+    # The host's bytes for intermediates that may be larger than the inputs and the output.
+    scratch: Callable[[Call], int] = lambda call: 0
     compute: tuple[str, ...] = ()  # the keys of a case's `compute` that it takes
     function: str | None = None  # its path under ttnn, if that is not its name
     collective: bool = False

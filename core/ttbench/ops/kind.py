@@ -38,6 +38,11 @@ _CPU_ELEMENT_BYTES = 4  # NumPy has none of the narrow types
 _WORMHOLE_FAULT = "on Wormhole, HiFi4 with a float32 accumulator can give a few wrong elements"
 
 _USUAL = (None, "tile", "dram")
+_TRUE_BY_DEFAULT = ("numeric_stable", "is_causal", "use_multicore")
+_TUNING_ARGS = (
+    "core_grid", "program_config", "numeric_stable", "conv_config", "slice_config",
+    "applied_shard_scheme", "num_out_blocks", "use_welford", "use_multicore",
+)  # fmt: skip
 
 
 def resolve(cases: Sequence[object], options: Mapping[str, object]) -> Suite:
@@ -136,7 +141,7 @@ def _only_for_chips(config: Mapping[str, Any]) -> list[str]:
         "compute": config["compute"],
         "timing": config["timing"] == "trace",
         "memory": any(memory not in ("dram", None) for memory in memories),
-    } | {key: key in config["args"] for key in ("core_grid", "program_config", "numeric_stable")}
+    } | {key: key in config["args"] for key in _TUNING_ARGS}
     return [key for key, value in given.items() if value]
 
 
@@ -200,12 +205,21 @@ def _tensor(tensor: Mapping[str, Any]) -> Iterator[str]:
 
 def _args(config: Mapping[str, Any]) -> Iterator[str]:
     for key, value in config["args"].items():
-        if key == "program_config":
+        if key == "program_config" and "type" in value:
             yield program_summary(value)
-        elif key == "numeric_stable":  # ttnn's default is true
-            yield f"{key}={json.dumps(value)}"
+        elif key.endswith("_config"):
+            yield from (_setting(*field) for field in value.items())
+        elif key in _TRUE_BY_DEFAULT or key == "output_layout":
+            yield _setting(key, value)
+        elif key == "padding":
+            yield f"{key}={json.dumps(value, separators=(',', ':'))}"
         elif value is not False and value not in _USUAL:
             yield key if value is True else f"{key}={_spell(value)}"
+
+
+def _setting(key: str, value: object) -> str:
+    name = key.replace("compute_with_storage_grid_size", "grid")
+    return f"{name}={json.dumps(value) if isinstance(value, bool) else _spell(value)}"
 
 
 def _compute(compute: Mapping[str, Any]) -> Iterator[str]:

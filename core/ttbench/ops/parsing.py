@@ -38,6 +38,9 @@ def resolve_case(case: OpCase, field: str) -> Call:
     _check_output(call, field)
     for tensor in (*call.inputs, call.output):
         _drop_usual_shard_shape(tensor)
+    for name, usual in call.unspoken_args.items():  # nor must giving these
+        if args.get(name) == usual:
+            del args[name]
     return call
 
 
@@ -66,10 +69,15 @@ def _operands(op: Op, count: int, field: str) -> tuple[Operand, ...]:
 
 
 def _input(given: Input, operand: Operand, field: str) -> dict[str, Any]:
-    dtype, layout = given.dtype or operand.dtypes[0], given.layout or operand.layout
+    dtype = given.dtype or operand.dtypes[0]
+    only_tiles = DTYPES[dtype].blocked and not operand.prepared
+    layout = given.layout or ("tile" if only_tiles else operand.layout)
     if dtype not in operand.dtypes:
         raise InvalidInput(f"this input takes {', '.join(operand.dtypes)}", field=f"{field}.dtype")
-    if DTYPES[dtype].blocked and layout != "tile":
+    if operand.prepared and (layout, given.memory) != (operand.layout, "dram"):
+        message = "ttnn arranges this input for the chip, so leave out its layout and memory"
+        raise InvalidInput(message, field=field)
+    if only_tiles and layout != "tile":
         raise InvalidInput(f"{dtype} exists only in tiles", field=f"{field}.layout")
     shard_dim = _from_zero(given.shard_dim, len(given.shape), f"{field}.shard_dim")
     if given.range:
@@ -81,6 +89,8 @@ def _input(given: Input, operand: Operand, field: str) -> dict[str, Any]:
 def _check_range(bounds: list[float], dtype: str, operand: Operand, field: str) -> None:
     if operand.values == "indices":
         raise InvalidInput("indices are drawn from all that are valid", field=field)
+    if operand.values == "mask":
+        raise InvalidInput("a mask only shows or hides, so it takes no range", field=field)
     if operand.values == "positive" and bounds[0] <= 0:
         raise InvalidInput("this input takes only values above 0", field=field)
     low, high = held_bounds(bounds, dtype)
@@ -124,6 +134,8 @@ def _arg(arg: Arg, given: object, rank: int, field: str) -> Any:
     value = arg.default
     if given is not None:
         value = validate(ARGUMENTS[arg.type], given, field)
+    if arg.type == "paddings":  # ttnn takes a short list for the last dimensions
+        return [[0, 0]] * (rank - len(value)) + value
     return _from_zero(value, rank, field) if arg.type in ("dim", "dims") else value
 
 
@@ -168,7 +180,8 @@ def _check_output(call: Call, field: str) -> None:
     if prod(output.shape) > MAX_ELEMENTS or max(output.shape, default=1) >= 2**31:
         raise InvalidInput(f"an output of shape {list(output.shape)} is too large", field=field)
     if DTYPES[output.dtype].blocked and output.layout != "tile":
-        raise InvalidInput(f"{output.dtype} exists only in tiles", field=f"{field}.args.layout")
+        key = next((key for key in ("layout", "output_layout") if key in call.op.args), "dtype")
+        raise InvalidInput(f"{output.dtype} exists only in tiles", field=f"{field}.args.{key}")
     if call.data and bool(DTYPES[output.dtype].step) != bool(DTYPES[call.data[0].dtype].step):
         message = "the output must be of a floating-point type if, and only if, the input is"
         raise InvalidInput(message, field=f"{field}.args.dtype")

@@ -6,12 +6,24 @@ from functools import cache
 from importlib.metadata import entry_points
 from typing import Any
 
-from ttbench.ops.builtin import collectives, creation, elementwise, layers, movement, reductions
+from ttbench.ops.builtin import (
+    attention,
+    collectives,
+    creation,
+    elementwise,
+    indexing,
+    layers,
+    movement,
+    reductions,
+    windows,
+)
 from ttbench.ops.definition import Call, Op
 
 ENTRY_POINT_GROUP = "ttbench.ops"
 
-_BUILT_IN = (creation, movement, elementwise, reductions, layers, collectives)
+_BUILT_IN = (
+    creation, movement, indexing, elementwise, reductions, layers, windows, attention, collectives
+)  # fmt: skip
 
 log = logging.getLogger(__name__)
 

@@ -18,7 +18,8 @@ _HOST_BYTES_AN_OUTPUT = 56
 
 def host_bytes(call: Call) -> int:
     inputs = sum(prod(tensor.shape) for tensor in call.inputs) * _HOST_BYTES_AN_INPUT
-    return (inputs + prod(call.output_shape) * _HOST_BYTES_AN_OUTPUT) * prod(call.mesh)
+    output = prod(call.output_shape) * _HOST_BYTES_AN_OUTPUT
+    return (inputs + output + call.op.scratch(call)) * prod(call.mesh)
 
 
 def dram_bytes(call: Call) -> int:

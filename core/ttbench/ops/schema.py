@@ -58,6 +58,7 @@ Ints = Annotated[list[Int], Field(min_length=1, max_length=_MAX_RANK)]
 Size = Annotated[int, Strict(), Field(ge=1, lt=2**31), BeforeValidator(_whole)]
 Shape = Annotated[list[Size], Field(min_length=1, max_length=_MAX_RANK), AfterValidator(_countable)]
 Pair = Annotated[list[Annotated[Size, Field(le=64)]], Field(min_length=2, max_length=2)]
+Count = Annotated[int, Strict(), Field(ge=0, lt=2**31), BeforeValidator(_whole)]
 Bool = Annotated[bool, Strict()]
 Float = Annotated[float, Strict(), Field(ge=-1e38, le=1e38, allow_inf_nan=False)]
 Activation = Annotated[str, _one_of("relu", "gelu", "silu")]
@@ -209,6 +210,75 @@ def _program_config(value: object) -> dict[str, Any]:
     return config.model_dump(exclude_none=True)
 
 
+# The arguments of convolution, pooling and attention, under ttnn's own names too.
+
+
+def _both_ways(value: object) -> object:
+    """One number stands for the height's and the width's."""
+    if isinstance(value, list) and len(value) != 2:
+        raise ValueError("give one number, or [height, width]")
+    return value if isinstance(value, list) else [value] * 2
+
+
+def _four_sides(value: object) -> object:
+    if not isinstance(value, list):
+        return [value] * 4
+    if len(value) not in (2, 4):
+        raise ValueError("give one number, [height, width], or [top, bottom, left, right]")
+    return [side for side in value for _ in range(4 // len(value))]
+
+
+def _sharding(value: object) -> str:
+    name = value.lower().removesuffix("_sharded") if isinstance(value, str) else value
+    return _choose(name, "height", "width", "block")
+
+
+def _whole_tiles(size: int) -> int:
+    if size % 32:
+        raise ValueError("give a multiple of 32")
+    return size
+
+
+_Sharding = Annotated[str, PlainValidator(_sharding)]
+_BeforeAndAfter = Annotated[list[Count], Field(min_length=2, max_length=2)]
+
+
+class _Conv(_Strict):
+    activation: Activation | None = None
+    shard_layout: _Sharding | None = None
+    output_layout: Layout = "tile"
+    act_block_h_override: Annotated[Count, AfterValidator(_whole_tiles)] = 0
+    act_block_w_div: Size = 1
+    reshard_if_not_optimal: Bool = False
+    transpose_shards: Bool = False
+    full_inner_dim: Bool = False
+    enable_act_double_buffer: Bool = False
+    enable_weights_double_buffer: Bool = False
+    enable_activation_reuse: Bool = False
+    config_tensors_in_dram: Bool = False
+
+
+class _Slices(_Strict):
+    slice_type: Annotated[str, _one_of("L1Full", "DRAMSliceHeight", "DRAMSliceWidth")]
+    num_slices: Count = 0  # ttnn then chooses
+
+
+class _Attention(_Strict):
+    compute_with_storage_grid_size: Pair
+    q_chunk_size: Annotated[Size, AfterValidator(_whole_tiles)]
+    k_chunk_size: Annotated[Size, AfterValidator(_whole_tiles)]
+    exp_approx_mode: Bool | None = None
+
+
+def _without_defaults(model: type[_Strict]) -> TypeAdapter[Any]:
+    def read(value: object) -> dict[str, Any]:
+        if not isinstance(value, dict):
+            raise ValueError(f"give an object, whose keys may be {', '.join(model.model_fields)}")
+        return model.model_validate(value).model_dump(exclude_defaults=True)
+
+    return TypeAdapter(Annotated[Any, PlainValidator(read)])
+
+
 CASE = TypeAdapter(OpCase)
 ARGUMENTS: dict[str, TypeAdapter[Any]] = {
     "bool": TypeAdapter(Bool),
@@ -226,6 +296,15 @@ ARGUMENTS: dict[str, TypeAdapter[Any]] = {
     "activation": TypeAdapter(Activation),
     "topology": TypeAdapter(Annotated[str, _one_of("Linear", "Ring")]),
     "program_config": TypeAdapter(Annotated[Any, PlainValidator(_program_config)]),
+    "pair": TypeAdapter(Annotated[list[Size], BeforeValidator(_both_ways)]),
+    "padding": TypeAdapter(Annotated[list[Count], BeforeValidator(_four_sides)]),
+    "paddings": TypeAdapter(
+        Annotated[list[_BeforeAndAfter], Field(min_length=1, max_length=_MAX_RANK)]
+    ),
+    "sharding": TypeAdapter(_Sharding),
+    "conv_config": _without_defaults(_Conv),
+    "slice_config": _without_defaults(_Slices),
+    "attention_config": _without_defaults(_Attention),
 }
 
 

@@ -73,10 +73,14 @@ class Trial:
         return any(_rms(output) <= allowed for output in self.expected())
 
     def _draw_inputs(self, rng: np.random.Generator) -> list[list[Array]]:
-        return [
-            distribute(self._draw(rng, index), tensor.shard_dim, self.call.mesh)
-            for index, tensor in enumerate(self.call.inputs)
-        ]
+        return [self._draw_parts(rng, index) for index in range(len(self.call.inputs))]
+
+    def _draw_parts(self, rng: np.random.Generator, index: int) -> list[Array]:
+        call, tensor = self.call, self.call.inputs[index]
+        if (own := call.operands[index].draw) and not tensor.range:
+            host = DTYPES[tensor.dtype].host
+            return [own(rng, call).astype(host) for _ in range(prod(call.mesh))]
+        return distribute(self._draw(rng, index), tensor.shard_dim, call.mesh)
 
     def _draw(self, rng: np.random.Generator, index: int) -> Array:
         call = self.call
@@ -106,6 +110,8 @@ class Trial:
         # In a block, an element is rounded as coarsely as the largest one.
         blocked = DTYPES[self.call.output.dtype].blocked
         size = np.abs(expected).max() if blocked else np.abs(expected)
+        if tolerance.uneven_rows:
+            size = np.maximum(size, np.sqrt(np.mean(expected**2, -1, keepdims=True)))
         wrong = ~(errors <= OUTLIER * relative * (size + scale))  # NaN compares false
         if wrong.any():
             at = np.unravel_index(wrong.argmax(), wrong.shape)

@@ -1,5 +1,6 @@
 """What ttnn says that a case would need, from a capture that dispatches nothing."""
 
+from math import prod
 from typing import Any
 
 import ttnn
@@ -19,6 +20,8 @@ def check(chip: Chip, request: Request) -> dict[str, Any]:
     call = call_of(request.config)
     if problem := requirements.problem(call, chip.description):
         return _answer(problem)
+    if problem := _preparation_problem(call, chip.description.host_memory_bytes):
+        return _answer(problem)
     with mesh_of(chip, call) as mesh:
         ttnn.graph.begin_graph_capture(ttnn.graph.RunMode.NO_DISPATCH)
         ttnn.graph.disable_python_io_recording()  # which would import torch
@@ -31,6 +34,15 @@ def check(chip: Chip, request: Request) -> dict[str, Any]:
     # A capture hands out no real memory, so it never runs short of it.
     l1, dram = ttnn.graph.extract_resource_usage_per_core(graph).peak_total, _peak_dram(graph)
     return _answer(requirements.memory_problem(l1, dram, chip.description), l1, dram, output)
+
+
+def _preparation_problem(call: Call, available: int) -> str | None:
+    """ttnn really prepares weights on the host, even for a mock."""
+    if any(tensor.prepared for tensor in call.inputs):
+        needed = call.op.scratch(call) * prod(call.mesh)
+        if needed > available:
+            return f"it needs {needed:,} bytes of host memory, and the mock's has {available:,}"
+    return None
 
 
 def _output(call: Call, mesh: ttnn.MeshDevice) -> dict[str, Any]:

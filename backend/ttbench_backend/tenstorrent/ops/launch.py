@@ -14,10 +14,13 @@ from ttbench_backend.protocol import NOT_COMPILED
 from ttbench_backend.tenstorrent.chip import Chip
 from ttbench_backend.tenstorrent.ops import tensors
 from ttbench_backend.tenstorrent.ops.tile_copy import TileCopy
+from ttbench_backend.tenstorrent.ops.weights import Conv2d, GroupNorm
 
 Launch = Callable[[], ttnn.Tensor]
 
 MAX_REASON = 600
+
+_WITH_WEIGHTS = {"conv2d": Conv2d, "group_norm": GroupNorm}
 
 
 def mesh_of(chip: Chip, call: Call) -> AbstractContextManager[ttnn.MeshDevice]:
@@ -29,6 +32,8 @@ def function_of(call: Call, mesh: ttnn.MeshDevice) -> Callable[..., ttnn.Tensor]
     name = call.op.function or call.op.name
     if name == "tile_copy":
         return TileCopy(mesh)
+    if name in _WITH_WEIGHTS:
+        return _WITH_WEIGHTS[name](call, mesh)
     function: Callable[..., ttnn.Tensor] = attrgetter(name)(ttnn)
     return function if call.inputs else partial(function, device=mesh)
 
@@ -38,7 +43,7 @@ def bind(function: Callable[..., ttnn.Tensor], call: Call, inputs: Sequence[ttnn
     positional: list[Any] = []
     named: dict[str, Any] = dict(call.op.fixed)
     for operand, tensor in zip(call.operands, inputs, strict=True):
-        if operand.optional:
+        if operand.optional or operand.by_name:
             named[operand.name] = tensor
         else:
             positional.append(tensor)
@@ -72,6 +77,10 @@ def _arguments(call: Call) -> Iterator[tuple[str, Any]]:
         "grid": lambda grid: ttnn.CoreGrid(x=grid[0], y=grid[1]),
         "topology": partial(getattr, ttnn.Topology),
         "program_config": _program_config,
+        "sharding": tensors.sharding,
+        "conv_config": partial(_conv_config, call),
+        "slice_config": _slice_config,
+        "attention_config": lambda config: _program_config(config | {"type": "SDPAProgramConfig"}),
     }
     for name, arg in call.op.args.items():
         if (value := call.args.get(name)) is not None:
@@ -83,11 +92,28 @@ def _program_config(config: dict[str, Any]) -> Any:
     if grid := fields.get("compute_with_storage_grid_size"):
         fields["compute_with_storage_grid_size"] = ttnn.CoreCoord(*grid)
     if name := fields.get("fused_activation"):
-        exact = [False] * (name == "gelu")  # its one parameter asks for an approximation
-        fields["fused_activation"] = ttnn.UnaryWithParam(
-            getattr(ttnn.UnaryOpType, name.upper()), *map(float, exact)
-        )
+        fields["fused_activation"] = _activation(name)
     return getattr(ttnn, fields.pop("type"))(**fields)
+
+
+def _conv_config(call: Call, config: dict[str, Any]) -> ttnn.Conv2dConfig:
+    converters: dict[str, Callable[[Any], Any]] = {
+        "activation": _activation,
+        "shard_layout": tensors.sharding,
+        "output_layout": tensors.layout,
+    }
+    fields = config | {key: converters[key](config[key]) for key in config.keys() & converters}
+    return ttnn.Conv2dConfig(weights_dtype=tensors.dtype(call.inputs[1].dtype), **fields)
+
+
+def _slice_config(config: dict[str, Any]) -> ttnn.Conv2dSliceConfig:
+    slice_type = getattr(ttnn.Conv2dSliceConfig.SliceTypeEnum, config["slice_type"])
+    return ttnn.Conv2dSliceConfig(**config | {"slice_type": slice_type})
+
+
+def _activation(name: str) -> ttnn.UnaryWithParam:
+    exact = [0.0] * (name == "gelu")  # its one parameter asks for an approximation
+    return ttnn.UnaryWithParam(getattr(ttnn.UnaryOpType, name.upper()), *exact)
 
 
 def _compute_config(call: Call) -> Any:

@@ -55,7 +55,7 @@ def _measure(chip: Chip, mesh: ttnn.MeshDevice, trial: Trial) -> Outcome:
     with chip.watching_cache() as cache:
         output = launch()
         ttnn.synchronize_device(mesh)
-    if any(_place(output) == _place(tensor) for tensor in inputs):
+    if any(_place(output) == _place(each) for each in inputs if each.device() is not None):
         error = "ttnn answers with a view of the input, so there is no work to measure"
         return Outcome(verified=False, error=error)
     if (dtype := tensors.describe(output)["dtype"]) != call.output.dtype:

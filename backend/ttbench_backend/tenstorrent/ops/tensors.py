@@ -11,7 +11,6 @@ from ttbench.ops.dtypes import DTYPES, Array
 from ttbench.ops.requirements import core_shard
 
 _POISON = 2**31 - 2**24  # every wide dtype holds it, far from what an op makes of our inputs
-_SHARDINGS = {"height": "HEIGHT_SHARDED", "width": "WIDTH_SHARDED", "block": "BLOCK_SHARDED"}
 
 
 def dtype(name: str) -> ttnn.DataType:
@@ -22,6 +21,10 @@ def layout(name: str) -> ttnn.Layout:
     return ttnn.TILE_LAYOUT if name == "tile" else ttnn.ROW_MAJOR_LAYOUT
 
 
+def sharding(strategy: str) -> ttnn.TensorMemoryLayout:
+    return getattr(ttnn.TensorMemoryLayout, f"{strategy.upper()}_SHARDED")
+
+
 def memory_config(tensor: Tensor) -> ttnn.MemoryConfig:
     if not isinstance(tensor.memory, dict):
         return ttnn.L1_MEMORY_CONFIG if tensor.memory == "l1" else ttnn.DRAM_MEMORY_CONFIG
@@ -29,16 +32,22 @@ def memory_config(tensor: Tensor) -> ttnn.MemoryConfig:
     cores = ttnn.CoreRangeSet([ttnn.CoreRange(ttnn.CoreCoord(0, 0), ttnn.CoreCoord(x - 1, y - 1))])
     order = getattr(ttnn.ShardOrientation, tensor.memory.get("orientation", "row_major").upper())
     shard = ttnn.ShardSpec(cores, core_shard(tensor), order)
-    sharding = getattr(ttnn.TensorMemoryLayout, _SHARDINGS[tensor.memory["strategy"]])
-    return ttnn.MemoryConfig(sharding, getattr(ttnn.BufferType, str(tensor.buffer).upper()), shard)
+    buffer = getattr(ttnn.BufferType, str(tensor.buffer).upper())
+    return ttnn.MemoryConfig(sharding(tensor.memory["strategy"]), buffer, shard)
 
 
 def allocate(tensor: Tensor, mesh: ttnn.MeshDevice) -> ttnn.Tensor:
+    if tensor.prepared:
+        return upload([np.zeros(tensor.shape, np.float32)] * mesh.get_num_devices(), tensor, mesh)
     form = dtype(tensor.dtype), layout(tensor.layout)
     return ttnn.empty(list(tensor.shape), *form, mesh, memory_config(tensor))
 
 
 def upload(shards: Sequence[Array], tensor: Tensor, mesh: ttnn.MeshDevice) -> ttnn.Tensor:
+    """An input that is to be prepared stays on the host, where no type has blocks."""
+    if tensor.prepared:
+        name = "float32" if DTYPES[tensor.dtype].blocked else tensor.dtype
+        return _on_host(shards, dtype(name), ttnn.ROW_MAJOR_LAYOUT, mesh)
     on_host = _on_host(shards, dtype(tensor.dtype), layout(tensor.layout), mesh)
     return on_host.to(mesh, memory_config(tensor))
 

@@ -18,6 +18,7 @@ from ttbench.ops.definition import (
     accumulated,
     broadcast_shapes,
     copied,
+    precision,
     rounded,
 )
 from ttbench.ops.dtypes import Array
@@ -31,6 +32,7 @@ _PRODUCT_ARGS = {
     "program_config": Arg("program_config", None, only_if_given=True),
 }
 _PRODUCT_COMPUTE = (*COMPUTE, "packer_l1_acc")
+_UNBLOCKED = ("bfloat16", "float32")
 _EPSILON = {"epsilon": Arg("float", 1e-5)}
 
 
@@ -109,6 +111,60 @@ def _normalised(call: Call) -> Shape:
     return call.shapes[0]
 
 
+def _in_groups(shape: Shape, num_groups: int) -> Shape:
+    """Samples, positions, groups, and the channels of a group."""
+    return shape[0], prod(shape[1:-1]), num_groups, shape[-1] // num_groups
+
+
+def _group_norm(
+    values: Array,
+    weight: Array | float = 1,
+    bias: Array | float = 0,
+    *,
+    num_groups: int,
+    epsilon: float,
+    **_: Any,
+) -> Array:
+    groups = values.reshape(_in_groups(values.shape, num_groups))
+    centred = groups - groups.mean((1, 3), keepdims=True)
+    centred /= np.sqrt(np.mean(centred * centred, (1, 3), keepdims=True) + epsilon)
+    return np.asarray(centred.reshape(values.shape) * weight + bias)
+
+
+def _grouped(call: Call) -> Shape:
+    shape, num_groups = _normalised(call), call.args["num_groups"]
+    if len(shape) != 4 or shape[1] != 1:
+        raise ValueError("the input must be [batch, 1, height * width, channels]")
+    if shape[3] % num_groups or shape[3] % 32:
+        raise ValueError(f"the {shape[3]} channels must divide by 32, and into {num_groups} groups")
+    if any(each != shape[3:] for each in call.shapes[1:]):
+        raise ValueError(f"weight and bias must be [{shape[3]}], with a value for each channel")
+    if len({each.dtype for each in call.inputs[1:]}) > 1:
+        raise ValueError("weight and bias must have the same dtype")
+    return shape
+
+
+def _unlike_groups(rng: np.random.Generator, call: Call) -> Array:
+    """Each group has its own mean and spread. The usual values would be normalised already."""
+    samples, _, groups, _ = shape = _in_groups(call.shapes[0], call.args["num_groups"])
+    each = (samples, 1, groups, 1)
+    values = rng.standard_normal(shape, np.float32).clip(-4, 4)
+    values += rng.uniform(0.5, 1, each) * rng.choice([-1, 1], each)
+    values *= 2 ** rng.uniform(-0.5, 1.5, each)
+    return np.asarray(np.round(values * 16) / 16).reshape(call.shapes[0])  # bfloat16 holds these
+
+
+def _group_tolerance(call: Call) -> Tolerance:
+    """Many cores share a group's sums, and the root halves the variance's error."""
+    _, positions, _, channels = _in_groups(call.shapes[0], call.args["num_groups"])
+    sums = accumulated(call, positions * channels // 16, magnitude=0.5)
+    return Tolerance(sums.relative + 3 * precision(call), sums.magnitude)
+
+
+def _per_channel(name: str) -> Operand:
+    return Operand(name, dtypes=_UNBLOCKED, layout="row_major", optional=True, prepared=True)
+
+
 OPS = [
     Op(
         name="matmul",
@@ -172,6 +228,28 @@ OPS = [
         flops=lambda call: 3 * prod(call.output_shape),
         shape=_normalised,
         args=_EPSILON,
+        compute=COMPUTE,
+    ),
+    Op(
+        name="group_norm",
+        summary="Each group of channels scaled to mean 0 and variance 1, times weight, plus bias",
+        reference=_group_norm,
+        tolerance=_group_tolerance,
+        flops=lambda call: (4 + len(call.inputs)) * prod(call.output_shape),
+        shape=_grouped,
+        inputs=(
+            Operand(dtypes=_UNBLOCKED, draw=_unlike_groups),
+            _per_channel("weight"),
+            _per_channel("bias"),
+        ),
+        args={
+            "num_groups": Arg("count"),
+            **_EPSILON,
+            "core_grid": Arg("grid", None, only_if_given=True),
+            "num_out_blocks": Arg("count", None, only_if_given=True),
+            "use_welford": Arg("bool", False, only_if_given=True),
+        },
+        fixed={"inplace": False},  # or each run would start from the last one's output
         compute=COMPUTE,
     ),
 ]

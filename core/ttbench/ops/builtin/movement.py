@@ -1,6 +1,8 @@
 """Ops that move values and do no arithmetic."""
 
+from collections.abc import Mapping
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -13,16 +15,16 @@ from ttbench.ops.definition import (
     Op,
     Operand,
     Shape,
+    Tensor,
     Tolerance,
     copied,
+    rearranged,
 )
-from ttbench.ops.dtypes import DTYPES, Array
+from ttbench.ops.dtypes import DTYPES, Array, held_bounds
 
-
-def _rearranged(call: Call) -> Tolerance:
-    """Values of a block type land beside new neighbours, and may share a coarser exponent."""
-    dtype = DTYPES[call.output.dtype]
-    return Tolerance(dtype.step, 0.5) if dtype.blocked else copied(call)
+_IN_EITHER_LAYOUT = ("bfloat16", "float32", "int32", "uint32", "uint16")
+_MULTICORE = {"use_multicore": Arg("bool", None, only_if_given=True)}
+_WHOLE_FLOATS = 2**24  # ttnn takes a value as a float32, which holds every integer up to this
 
 
 def _concatenated(call: Call) -> Shape:
@@ -78,6 +80,43 @@ def _in_tiles(call: Call) -> Shape:
     return call.shapes[0]
 
 
+def _in_rows(call: Call) -> Shape:
+    if call.inputs[0].layout != "row_major":
+        raise ValueError("the input's layout must be row_major")
+    return call.shapes[0]
+
+
+def _untilized(inputs: list[Tensor], given: Mapping[str, Any]) -> dict[str, Any]:
+    dtype = inputs[0].dtype
+    return {"layout": "row_major", "dtype": "bfloat16" if DTYPES[dtype].blocked else dtype}
+
+
+def _pad(values: Array, padding: list[list[int]], value: float, **_: Any) -> Array:
+    return np.pad(values, padding, constant_values=value)
+
+
+def _padded(call: Call) -> Shape:
+    tensor, padding = call.inputs[0], call.args["padding"]
+    if len(padding) > len(tensor.shape):
+        raise ValueError(f"padding has more pairs than the input's {len(tensor.shape)} dimensions")
+    if tensor.layout == "tile" and any(before for before, _ in padding):
+        raise ValueError("ttnn pads tiles only at the end; give the input the layout row_major")
+    _check_held(call.args["value"], tensor.dtype)
+    return tuple(size + sum(pair) for size, pair in zip(tensor.shape, padding, strict=True))
+
+
+def _check_held(value: float, name: str) -> None:
+    """To allow for the rounding of a large value would hide errors in all the others."""
+    dtype, (above, below) = DTYPES[name], held_bounds([value, value], name)
+    if dtype.blocked and value:
+        raise ValueError(f"values of {name} share exponents, so pad it only with 0")
+    if not dtype.step and (above != below or abs(value) > _WHOLE_FLOATS):
+        low, high = held_bounds([-_WHOLE_FLOATS, _WHOLE_FLOATS], name)
+        raise ValueError(f"for {name}, value must be an integer from {low} to {high}")
+    if above != below:
+        raise ValueError(f"{name} does not hold the value {value}; use {below} or {above}")
+
+
 def _through_registers(call: Call) -> Tolerance:
     """A float32 keeps 7 bits in 16-bit registers, and 10 unless it is unpacked straight to dest."""
     if call.output.dtype != "float32":
@@ -100,7 +139,7 @@ OPS = [
         name="concat",
         summary="Tensors joined along a dimension",
         reference=lambda *inputs, dim: np.concatenate(inputs, dim),
-        tolerance=_rearranged,
+        tolerance=rearranged,
         shape=_concatenated,
         inputs=(ANY_TENSOR,),
         variadic=True,
@@ -110,7 +149,7 @@ OPS = [
         name="transpose",
         summary="Two dimensions swapped",
         reference=lambda values, dim1, dim2: values.swapaxes(dim1, dim2),
-        tolerance=_rearranged,
+        tolerance=rearranged,
         shape=_transposed,
         inputs=(ANY_TENSOR,),
         args={"dim1": Arg("dim", -2, positional=True), "dim2": Arg("dim", -1, positional=True)},
@@ -119,7 +158,7 @@ OPS = [
         name="permute",
         summary="The dimensions in another order",
         reference=lambda values, dims: values.transpose(dims),
-        tolerance=_rearranged,
+        tolerance=rearranged,
         shape=_permuted,
         inputs=(ANY_TENSOR,),
         args={"dims": Arg("dims", positional=True)},
@@ -128,7 +167,7 @@ OPS = [
         name="reshape",
         summary="The same elements in another shape",
         reference=lambda values, shape: values.reshape(shape),
-        tolerance=_rearranged,
+        tolerance=rearranged,
         shape=_reshaped,
         inputs=(ANY_TENSOR,),
         args={"shape": Arg("shape", positional=True)},
@@ -137,7 +176,7 @@ OPS = [
         name="repeat",
         summary="A tensor repeated along each dimension",
         reference=lambda values, repeats: np.tile(values, repeats),
-        tolerance=_rearranged,
+        tolerance=rearranged,
         shape=_repeated,
         inputs=(ANY_TENSOR,),
         args={"repeats": Arg("shape", positional=True)},
@@ -146,7 +185,7 @@ OPS = [
         name="slice",
         summary="The part from `start` up to `end`",
         reference=_slice,
-        tolerance=_rearranged,
+        tolerance=rearranged,
         moved=lambda call: [prod(call.output_shape)] * 2,
         shape=_sliced,
         inputs=(ANY_TENSOR,),
@@ -157,8 +196,41 @@ OPS = [
         summary="From rows to tiles, or back",
         reference=np.copy,
         tolerance=copied,
-        inputs=(Operand(dtypes=("bfloat16", "float32", "int32", "uint32", "uint16")),),
+        inputs=(Operand(dtypes=_IN_EITHER_LAYOUT),),
         args={"layout": Arg("layout", positional=True)},
+    ),
+    Op(
+        name="tilize",
+        summary="From rows to tiles",
+        reference=lambda values, **_: values.copy(),
+        tolerance=copied,
+        shape=_in_rows,
+        inputs=(Operand(dtypes=_IN_EITHER_LAYOUT, layout="row_major"),),
+        args={"dtype": Arg("dtype", None), **_MULTICORE},
+        implied=lambda inputs, given: {"layout": "tile"},
+    ),
+    Op(
+        name="untilize",
+        summary="From tiles to rows",
+        reference=lambda values, **_: values.copy(),
+        tolerance=lambda call: Tolerance(0),
+        shape=_in_tiles,
+        inputs=(Operand(dtypes=(*_IN_EITHER_LAYOUT, "bfloat8_b")),),
+        args=_MULTICORE,
+        implied=_untilized,
+    ),
+    Op(
+        name="pad",
+        summary="A tensor with `value` added before and after each dimension",
+        reference=_pad,
+        tolerance=rearranged,
+        shape=_padded,
+        inputs=(Operand(dtypes=(*_IN_EITHER_LAYOUT, "bfloat8_b")),),
+        args={
+            "padding": Arg("paddings", positional=True),
+            "value": Arg("float", 0.0, positional=True),
+            **_MULTICORE,
+        },
     ),
     Op(
         name="typecast",
