@@ -96,3 +96,5 @@ def print_metrics(results: Sequence[Result]) -> None:
             print_table(("metric", "value", "better"), rows, empty)
             if more := len(result.metrics) - len(rows):
                 say(f"and {more:,} more, which --json gives")
+            if result.profile:
+                say(f"`ttbench profile {result.id}` shows its ops.")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from ttbench.history.lines import is_dirty
 from ttbench.history.metrics import named_metrics
 from ttbench.history.report import NO_SIMULATED_FIGURE, any_without_figure, quantity
-from ttbench.models.results import COMMAND, Result
+from ttbench.models.results import COMMAND, NAMED_KINDS, Result
 from ttbench_cli.terminal import print_table, say
 
 _SHOWN_METRICS = 5
@@ -15,7 +15,7 @@ _COLUMNS: dict[str, Callable[[Result], object]] = {
     "name": lambda result: result.name or None,
     "config": lambda result: result.summary or None,
     "device": lambda result: result.device.name,
-    "bytes": lambda result: None if result.kind == COMMAND else result.bytes,
+    "bytes": lambda result: None if result.kind in NAMED_KINDS else result.bytes,
     "time (s)": lambda result: result.time_s and f"{result.time_s:.4g}",
     "cycles": lambda result: result.device_cycles,
     "MHz": lambda result: result.device.clock_mhz and f"{result.device.clock_mhz:.0f}",

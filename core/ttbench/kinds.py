@@ -16,6 +16,7 @@ _MODULES = {
     "op": "ttbench.ops.kind",
     "command": "ttbench.command.kind",
 }
+_ONLY_IMPORTED = {"profile": "ttbench.profiles.kind"}  # results have these kinds, and no job does
 
 MAX_CASES = 10_000
 CASE_VALUES = 100  # about what a resolved case holds, apart from its patterns
@@ -101,9 +102,9 @@ class Kind(Protocol):
 
 
 def get_kind(name: str) -> Kind:
-    if name not in _MODULES:
+    if (module := _MODULES.get(name) or _ONLY_IMPORTED.get(name)) is None:
         raise InvalidInput(f"unknown kind {name!r}; use {', '.join(_MODULES)}", field="kind")
-    return cast(Kind, import_module(_MODULES[name]))
+    return cast(Kind, import_module(module))
 
 
 def content_digest(value: object) -> str:

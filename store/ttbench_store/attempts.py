@@ -1,7 +1,7 @@
 """A worker's hold of a job: claiming it, recording its results, and giving it back."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import lru_cache
 from time import monotonic
@@ -9,7 +9,7 @@ from typing import Any
 
 from sqlalchemy import Select, bindparam, func, select
 
-from ttbench.errors import Forbidden
+from ttbench.errors import Forbidden, LimitReached
 from ttbench.kinds import Case
 from ttbench.models.files import Source
 from ttbench.models.results import Measurement
@@ -235,6 +235,7 @@ class Ending:
     exit_status: int | None = None
     artifacts: str | None = None  # a manifest's digest
     warnings: Sequence[str] = ()
+    profile: tuple[str, bytes] | None = None  # its digest and its data
 
 
 def add_output(
@@ -268,7 +269,7 @@ def record(
     device.neighbours = session.scalar(_NEIGHBOURS, {"job": job.id, **during})
     result.created_at = time
     if ending:
-        _note_ending(session, job, result, ending)
+        _note_ending(session, job, result, _keep_profile(session, claim, result, ending))
     if new_bytes := results.add(session, [result]) + _metric_bytes(result):
         storage.hold(session, job.user, new_bytes, {})
     lifecycle.log(session, job, time, line, output)
@@ -277,6 +278,18 @@ def record(
         job.cases_failed += 1
         job.error = job.error or f"case {result.case}: {result.error}"
     _advance(session, job, time)
+
+
+def _keep_profile(session: Session, claim: Claim, result: Measurement, ending: Ending) -> Ending:
+    if ending.profile:
+        digest, data = ending.profile
+        try:
+            storage.hold(session, claim.user, 0, {digest: data}, quota=claim.quota)
+        except LimitReached:
+            warning = f"the profile would pass {claim.user}'s quota, so only its metrics are kept"
+            return replace(ending, warnings=[*ending.warnings, warning])
+        result.profile = digest
+    return ending
 
 
 def _note_ending(session: Session, job: JobRow, result: Measurement, ending: Ending) -> None:

@@ -18,6 +18,7 @@ from ttbench_api.dashboard.views import (
     compare,
     jobs,
     overview,
+    profiles,
     schedules,
     series,
     stride,
@@ -74,6 +75,10 @@ _add_page("/series", series.show_all, "series_list.html")
 _add_page("/series/{series}", series.show_one, "series.html")
 _add_page("/changes", series.show_changes, "changes.html")
 _add_page("/compare", compare.show, "compare.html")
+_add_page("/profiles", profiles.show_all, "profiles.html")
+_add_page("/profiles/compare", profiles.show_two, "profile_pair.html")
+_add_page("/profiles/{result_id}", profiles.show_one, "profile.html")
+_add_page("/profiles/{result_id}/ops/{number}", profiles.show_op, "profile_op.html")
 _add_page("/stride", stride.show, "stride.html")
 _add_page("/topology", topology.show, "topology.html")
 _add_page("/submit", submit.show, "submit.html")

@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ttbench.experiments import report as findings
 from ttbench.history import report
+from ttbench.profiles import report as words
 from ttbench.text import in_order
 from ttbench_api.dashboard import filters, formatting
 
@@ -23,6 +24,7 @@ _templates.globals.update(
     formatting=formatting,
     report=report,
     findings=findings,
+    words=words,
     fields=filters.FIELDS,
     percentage=filters.percentage,
 )

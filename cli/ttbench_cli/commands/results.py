@@ -127,13 +127,15 @@ def import_(
             exists=True,
             dir_okay=False,
             allow_dash=True,
-            help="JSON Lines, a benchmark program's JSON or Spatter's output; - for stdin.",
+            help="JSON Lines, a benchmark's JSON, a profile or Spatter's output; - for stdin.",
         ),
     ],
     name: Annotated[
         str | None,
         typer.Option(
-            "--name", metavar="NAME", help="For files of metrics: as in `ttbench run --name`."
+            "--name",
+            metavar="NAME",
+            help="For metrics, as in `ttbench run`. For a profile, the model.",
         ),
     ] = None,
     suite: Annotated[
@@ -174,7 +176,7 @@ def import_(
     if suite is None and name is None and (origin or label):
         raise InvalidInput(
             "those options describe a Spatter table, which needs its --suite, "
-            "or files of metrics, which need a --name"
+            "or files of metrics or a profile, which need a --name"
         )
     if suite is None and peak is not None:
         raise InvalidInput("--peak describes a Spatter table, which needs its --suite")
@@ -185,9 +187,17 @@ def import_(
     if name is not None and threads is not None:
         raise InvalidInput("--threads describes a Spatter table. Use --label threads=N")
     with connect() as client, ExitStack() as stack:
-        if name is not None:
+        report: ImportReport
+        profiles: list[int] = []
+        named = {_shown(path): _on_disk(path, stack) for path in files if name is not None}
+        if name is not None and _are_profiles(named):
+            if lower or higher or origin.pop("backend", "tenstorrent") != "tenstorrent":
+                raise InvalidInput("--lower, --higher and --backend do not apply to a profile")
+            report = client.import_profiles(named, name=name, labels=parse_pairs(label), **origin)
+            profiles = report.result_ids
+        elif name is not None:
             report = client.import_metrics(
-                {_shown(path): _on_disk(path, stack) for path in files},
+                named,
                 name=name,
                 labels=parse_pairs(label),
                 lower=lower or [],
@@ -207,11 +217,30 @@ def import_(
         say(f"Results added: {report.added:,}. Duplicates skipped: {report.duplicates:,}.")
         for warning in report.warnings:
             complain(f"warning: {warning}")
+        for result_id in profiles:
+            say(f"See it with `ttbench profile {result_id}`.")
+
+
+def _are_profiles(files: dict[str, Path]) -> bool:
+    """Any file named .csv counts, so that the reader of profiles says what is wrong with it."""
+    from ttbench.command.formats import recognise
+    from ttbench.profiles.header import START_BYTES, find_header
+
+    found = {}
+    for name, path in files.items():
+        with path.open("rb") as file:
+            start = file.read(START_BYTES)
+        named_so = name.lower().endswith((".csv", ".tsv", ".xlsx", ".csv.gz"))
+        found[bool(find_header(start) or (named_so and not recognise(start)))] = name
+    if len(found) > 1:
+        raise InvalidInput(f"{found[True]} is a profile and {found[False]} not: import them apart")
+    return True in found
 
 
 def _import_results(client: "Client", files: list[Path], *, as_me: bool) -> "ImportReport":
     from ttbench.command.formats import START_BYTES, recognise
     from ttbench.models.history import ImportReport
+    from ttbench.profiles.header import find_header
 
     total = ImportReport(added=0, duplicates=0)
     for path in files:
@@ -220,6 +249,10 @@ def _import_results(client: "Client", files: list[Path], *, as_me: bool) -> "Imp
                 raise InvalidInput(
                     f"{_shown(path)} holds metrics in {found.title}'s format. Give --name, with "
                     "the name that `ttbench run` will have for the same benchmarks"
+                )
+            if find_header(start):
+                raise InvalidInput(
+                    f"{_shown(path)} is a profile. Give --name with the model's name, and --card"
                 )
             # A pipe has no length to announce, so the file goes in chunks.
             chunks = chain([start], iter(partial(file.read, 2**20), b""))

@@ -3,6 +3,7 @@
 import codecs
 import math
 import mmap
+from base64 import b64decode
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -18,7 +19,15 @@ from ttbench.history.configs import MAX_STORED_BYTES, Stored, to_stored
 from ttbench.history.metrics import MAX_METRICS, checked_metrics
 from ttbench.large_json import LazyArray, lift_patterns
 from ttbench.models.common import Id, Time
-from ttbench.models.results import COMMAND, Measurement, Metric, ResultDevice, Retraction
+from ttbench.models.results import (
+    NAMED_KINDS,
+    PROFILE,
+    Measurement,
+    Metric,
+    ResultDevice,
+    Retraction,
+)
+from ttbench.profiles.rows import MAX_CALL_BYTES, unpack
 from ttbench.submission.body import MAX_BODY_BYTES, ValueCounter
 from ttbench.validation import invalid_input
 
@@ -100,6 +109,7 @@ class _Line(Measurement):
     software: dict[_Name, _LongText] = Field(default_factory=dict, max_length=64)
     metrics: list[_Metric] = Field(default_factory=list, max_length=MAX_METRICS)  # type: ignore[assignment]
     retracted: _Retraction | None = None
+    profile: Annotated[str, Field(min_length=1, max_length=MAX_CALL_BYTES)] | None = None
 
 
 _validate: Callable[[bytes], _Line] = _Line.__pydantic_validator__.validate_json
@@ -147,7 +157,7 @@ class Reader:
         self.warnings: dict[str, str] = {}  # the first of each sort
 
     def read(self, line: Line) -> tuple[Measurement, dict[str, bytes]] | None:
-        """The line's result with its long patterns, or None for a blank line."""
+        """The line's result with its long patterns and its profile, or None for a blank line."""
         try:
             if (result := _parse(line.text)) is None:
                 return None
@@ -158,12 +168,13 @@ class Reader:
             if result.metrics:
                 vars(result)["metrics"] = checked_metrics(result)
             stored = _with_arrays(result, line.arrays) if line.arrays else self._stored(result)
+            blobs = stored.blobs | _take_profile(result) if result.profile else stored.blobs
         except TTBenchError as error:
             raise type(error)(str(error), field=f"line {line.number}") from None
         # Lines with one setup share its objects, which saves working out its digest for each.
         setup = {"config": stored.config, "options": stored.options}
         vars(result).update(setup, job_id=None, imported=True)
-        return result, stored.blobs
+        return result, blobs
 
     def _check_date(self, result: _Line, number: int) -> None:
         """A result that is dated ahead stays its line's newest. In a file that someone wrote that
@@ -194,6 +205,19 @@ def _with_arrays(result: _Line, arrays: Mapping[str, LazyArray]) -> Stored:
     if len(found) < len(arrays):
         raise InvalidInput(f"only a pattern of `config` may be over {MAX_STORED_BYTES:,} bytes")
     return to_stored(result.kind, result.config | found, result.options)
+
+
+def _take_profile(result: _Line) -> dict[str, bytes]:
+    """Check the profile, and leave its digest in its place."""
+    try:
+        data = b64decode(result.profile or "", validate=True)
+    except ValueError:
+        raise InvalidInput("give it as `ttbench export` writes it", field="profile") from None
+    rows, digest = unpack(data)
+    if result.fidelity == "simulated" and rows.has_times:
+        raise InvalidInput("a simulated result cannot have times", field="profile")
+    result.profile = digest
+    return {digest: data}
 
 
 def _parse(line: bytes) -> _Line | None:
@@ -243,8 +267,13 @@ def _check_origin(result: _Line, rules: ImportRules) -> None:
 
 
 def _check_figures(result: _Line) -> None:
-    if result.kind == COMMAND and not result.name:
-        raise InvalidInput("a command's series go by its name, so give it one", field="name")
+    if result.kind in NAMED_KINDS and not result.name:
+        fault = f"a {result.kind}'s series go by its name, so give it one"
+        raise InvalidInput(fault, field="name")
+    if result.kind == PROFILE and not (result.profile and result.fidelity == "measured"):
+        raise InvalidInput("import a card's CSV, or what `ttbench export` wrote", field="profile")
+    if result.profile and not (result.verified and result.kind in NAMED_KINDS):
+        raise InvalidInput("only a profile or a command that succeeded has one", field="profile")
     if result.verified and result.error:
         raise InvalidInput("a verified result has no error", field="error")
     if not result.verified or result.fidelity == "simulated":
@@ -264,7 +293,7 @@ def _derive_figures(result: _Line) -> None:
     if result.time_s is None and result.samples_s:
         figures["time_s"] = min(result.samples_s)
     given = result.model_fields_set
-    if "bandwidth_mb_s" not in given and result.time_s and result.kind != COMMAND:
+    if "bandwidth_mb_s" not in given and result.time_s and result.kind not in NAMED_KINDS:
         figures["bandwidth_mb_s"] = result.bytes / result.time_s / 1e6
     if "peak_share" not in given:
         device = result.device

@@ -16,7 +16,7 @@ from pydantic import TypeAdapter, ValidationError
 from ttbench.hardware import DEFAULT_RUNTIME
 from ttbench.kinds import content_digest
 from ttbench.models.filters import MAX_PAIR, TypedTime
-from ttbench.models.results import COMMAND, SERVICE
+from ttbench.models.results import NAMED_KINDS, SERVICE
 from ttbench.text import printable
 
 ONE_POINT = timedelta(days=1)
@@ -62,7 +62,7 @@ def is_own_code(software: Mapping[str, str]) -> bool:
 
 def is_dirty(kind: str, labels: Mapping[str, str], software: Mapping[str, str]) -> bool:
     """Whether a user's code ran with uncommitted changes. Such a result is in no line."""
-    return "dirty" in labels and (kind == COMMAND or is_own_code(software))
+    return "dirty" in labels and (kind in NAMED_KINDS or is_own_code(software))
 
 
 def line_id(series: str, key: LineKey) -> str:

@@ -6,9 +6,10 @@ from collections.abc import Container
 
 from ttbench.errors import InvalidInput
 from ttbench.kinds import content_digest
-from ttbench.models.results import COMMAND, Better, Measurement, Metric
+from ttbench.models.results import COMMAND, PROFILE, Better, Measurement, Metric
 
 MAX_METRICS = 1000  # of one result
+DEVICE_TIME = "device_time"
 
 _PER_SECOND = {
     **dict.fromkeys(["s", "sec", "secs", "second", "seconds"], 1.0),
@@ -26,6 +27,8 @@ _FIRST_OF_A_COMMAND = {"measured": ("wall_time", "s"), "simulated": ("outcome", 
 
 def first_metric(kind: str, fidelity: str) -> tuple[str, str]:
     """The name and unit of the figure that a case's own series follows."""
+    if kind == PROFILE:
+        return DEVICE_TIME, "s"
     return (_FIRST_OF_A_COMMAND if kind == COMMAND else _FIRST)[fidelity]
 
 

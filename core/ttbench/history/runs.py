@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ttbench.history.lines import LineKey, spell_option
 from ttbench.kinds import content_digest
 from ttbench.models.history import Difference
-from ttbench.models.results import COMMAND
+from ttbench.models.results import COMMAND, NAMED_KINDS
 
 _CLOCK_JITTER = 0.01
 _OF_THE_CHIP = ("chip", "firmware", "clock_mhz")
@@ -60,12 +60,13 @@ class Run:
 
     @property
     def is_command(self) -> bool:
-        return bool(self.subject["kind"] == COMMAND)
+        """An imported profile counts, as it is what someone's command left."""
+        return self.subject["kind"] in NAMED_KINDS
 
     @property
     def is_whole_command(self) -> bool:
         """Whether it is a command's wall time or outcome."""
-        return self.is_command and not self.number
+        return self.subject["kind"] == COMMAND and not self.number
 
     @property
     def named_case(self) -> tuple[str, ...]:

@@ -13,6 +13,10 @@ SERVICE = "service"
 """The origin of ttbench's own runs, which are everyone's."""
 COMMAND = "command"
 """The kind of a user's own command, and of imported files of metrics."""
+PROFILE = "profile"
+"""The kind of an imported profile."""
+NAMED_KINDS = (COMMAND, PROFILE)
+"""Their series go by the result's name, as what they run changes along a line."""
 
 
 class ResultDevice(BaseModel):
@@ -87,6 +91,9 @@ class Measurement(BaseModel):
     imported: bool = False
     metrics: list[Metric] = Field(default=[], description="Its time or cycles first, then others")
     retracted: Retraction | None = None
+    profile: str | None = Field(
+        default=None, description="The digest of its profile, if any. An export has the data here"
+    )
 
 
 class Result(Measurement):

@@ -1,5 +1,6 @@
 """Writing results out, oldest first, a page at a time."""
 
+from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -48,6 +49,10 @@ def _json_chunks(
 
 
 def _json_line(database: Database, result: Result, write: Writer | None) -> Iterator[bytes]:
+    if digest := result.profile:
+        with database.read() as session:
+            data = storage.blobs(session, [digest])[digest]
+        result = result.model_copy(update={"profile": b64encode(data).decode()})
     return with_arrays(database, result.model_dump_json().encode(), [result.config], write)
 
 

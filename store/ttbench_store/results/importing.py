@@ -15,7 +15,7 @@ from pathlib import Path
 from sqlalchemy import select
 
 from ttbench.errors import InvalidInput, LimitReached, Unavailable
-from ttbench.history.jsonl import ImportRules, Reader, lines_of
+from ttbench.history.jsonl import ImportRules, Line, Reader, lines_of
 from ttbench.models.filters import ImportQuery
 from ttbench.models.history import ImportReport
 from ttbench.models.results import Measurement
@@ -76,6 +76,25 @@ def import_steps(
     yield ImportReport(added=added, duplicates=total - added, warnings=shown)
 
 
+def import_line(database: Database, line: bytes, user: User, quota: int) -> tuple[int, bool]:
+    """Import one line, which may be undated. Returns its result's id, and whether that is new."""
+    with database.read() as session:
+        present = now(session)
+    undated_at = _first_seen(database, hashlib.sha256(line).hexdigest(), present)
+    rules = ImportRules(user=user.name, others="adopt", now=present, undated_at=undated_at)
+    try:
+        found = Reader(rules).read(Line(1, len(line), line))
+    except InvalidInput as error:
+        raise InvalidInput(str(error).removeprefix("line 1: ")) from None
+    assert found is not None
+    (packer := Packer()).add(*found)
+    (fingerprint,) = (batch := packer.take()).columns["fingerprint"]
+    is_new = bool(_store_new(database, batch, user, None if user.admin else quota))
+    with database.read() as session:
+        stored = select(ResultRow.id).where(ResultRow.fingerprint == fingerprint).limit(1)
+        return session.scalars(stored).one(), is_new
+
+
 def _results(reader: Reader, upload: Path) -> Iterator[tuple[Measurement, dict[str, bytes]] | None]:
     """Each result with its long patterns, and None at the end of each batch."""
     size = 0
@@ -95,16 +114,20 @@ def _rules(database: Database, upload: Path, user: User, query: ImportQuery) -> 
         user=user.name,
         others="adopt" if query.as_me else "keep" if user.admin else "refuse",
         now=present,
-        undated_at=_first_seen(database, upload, present) if query.undated else None,
+        undated_at=_first_seen(database, _digest(upload), present) if query.undated else None,
     )
 
 
-def _first_seen(database: Database, upload: Path, present: datetime) -> datetime:
+def _digest(upload: Path) -> str:
     digest = hashlib.sha256()
     with upload.open("rb") as file:
         while chunk := file.read(2**20):
             digest.update(chunk)
-    row = {"digest": digest.hexdigest(), "created_at": present}
+    return digest.hexdigest()
+
+
+def _first_seen(database: Database, digest: str, present: datetime) -> datetime:
+    row = {"digest": digest, "created_at": present}
     with database.write() as session:
         session.execute(insert(session, UndatedImportRow).on_conflict_do_nothing(), [row])
         return session.get_one(UndatedImportRow, row["digest"]).created_at

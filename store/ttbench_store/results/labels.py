@@ -110,7 +110,7 @@ def _without_leftovers(runs: list[Run]) -> list[Run]:
         imported = run.line_key.origin.startswith(IMPORT)
         return (run.named_case, run.device, run.line_key, run.commit) if imported else run.result_id
 
-    newest = {whole(run) for run in runs if run.is_whole_command and run.verified}
+    newest = {whole(run) for run in runs if run.is_command and not run.number and run.verified}
     return [run for run in runs if not (run.is_command and run.number) or whole(run) in newest]
 
 

@@ -22,6 +22,7 @@ from ttbench.history.metrics import first_metric, first_value, metric_series_id,
 from ttbench.kinds import content_digest, get_kind, series_id
 from ttbench.models.results import (
     COMMAND,
+    NAMED_KINDS,
     Measurement,
     Metric,
     Result,
@@ -68,7 +69,7 @@ _FACTS = (
 _PACKED = ("setup", "platform", "labels", "samples")
 _REST = (
     "fingerprint", "created_at", "job_id", "imported", "series", "kernel", "device", "backend",
-    "arch", "card", "retracted", "host_load", "metrics",
+    "arch", "card", "retracted", "host_load", "profile", "metrics",
 )  # fmt: skip
 _figures_of, _facts_of = (
     attrgetter(*(f"device.{name}" if name in _SENSORS else name for name in names))
@@ -145,7 +146,7 @@ class Packer:
         packed = (setup, self._platform(result), labels, _pack_samples(result.samples_s))
         named, created_at = named_metrics(result), spell_time(result.created_at)
         rest = (
-            _fingerprint(result.created_at, figures, facts, packed, named),
+            _fingerprint(result.created_at, figures, facts, packed, named, result.profile),
             created_at,
             result.job_id,
             result.imported,
@@ -157,6 +158,7 @@ class Packer:
             device.card,
             result.retracted and result.retracted.model_dump_json(),
             host_load,
+            result.profile,
             self._metric_rows(result, series, named, commit_time or created_at),
         )
         self._rows.append((*figures, *facts, *packed, *rest))
@@ -172,6 +174,8 @@ class Packer:
         figures: list[tuple[Any, ...]] = [(own["id"], first_value(result), better, None)]
         for metric in named:
             series = _describe_metric(result, metric.name, metric.unit, own)
+            if result.kind in NAMED_KINDS:
+                series["summary"] = ""
             self._batch.series[series["id"]] = series
             figures.append(
                 (series["id"], metric.value, metric.better, _pack_samples(metric.samples))
@@ -214,7 +218,7 @@ class Packer:
 
     def _series_of(self, result: Measurement, setup: bytes) -> dict[str, Any]:
         device = result.device
-        name = result.name if result.kind == COMMAND else None
+        name = result.name if result.kind in NAMED_KINDS else None
         key = (result.kind, name, setup, result.fidelity, device.arch, device.card, device.mesh)
         if (series := self._series.get(key)) is None:
             options = self._document(result.options)
@@ -241,10 +245,11 @@ def _describe_series(result: Measurement) -> dict[str, Any]:
         "metric": metric,
         "unit": unit,
     }
-    if result.kind != COMMAND:
+    if result.kind not in NAMED_KINDS:
         return series
-    # Its command line may change along its series, so no one of them describes it.
-    return _describe_metric(result, metric, unit, series | {"summary": ""})
+    # Its command line or its ops may change along its series, so no one result describes it.
+    summary = "" if result.kind == COMMAND else metric
+    return _describe_metric(result, metric, unit, series | {"summary": summary})
 
 
 def _describe_metric(
@@ -268,12 +273,14 @@ def _fingerprint(
     facts: tuple[Any, ...],
     packed: tuple[bytes, ...],
     named: list[Metric],
+    profile: str | None,
 ) -> bytes:
     """The time, so that the index grows at one end, then a digest of the rest of the content."""
     numbers = struct.pack("<9d", *[math.inf if each is None else each for each in figures])
     content = b"".join([numbers, to_json(facts), *packed])
     if named:
         content += to_json([(m.name, m.value, m.unit, m.better, m.samples) for m in named])
+    content += (profile or "").encode()
     microseconds = (time - _YEAR_ONE) // _MICROSECOND
     return microseconds.to_bytes(8, "big") + hashlib.sha256(content).digest()[:12]
 

@@ -126,7 +126,7 @@ class LogRow(Table):
 
 
 class BlobRow(Table):
-    """A long pattern, stored once however many cases list it."""
+    """A long pattern or a profile, stored once however many cases or results have it."""
 
     __tablename__ = "blobs"
 

@@ -95,6 +95,7 @@ class ResultRow(Table):
     neighbours: Mapped[int | None]
     host_load: Mapped[float | None]
     retracted: Mapped[dict[str, Any] | None]
+    profile: Mapped[str | None]  # the digest of a blob
 
     __table_args__ = (
         UniqueConstraint("job_id", "case"),
@@ -112,6 +113,7 @@ class ResultRow(Table):
             sqlite_where=text("verified = 0"),
         ),
         Index("ix_results_retracted", "created_at", "id", **partial("retracted IS NOT NULL")),
+        Index("ix_results_profiled", "created_at", "id", **partial("profile IS NOT NULL")),
         # No amount of imports slows the look at what a chip itself ran last.
         Index("ix_results_of_jobs", "device", "created_at", **partial("job_id IS NOT NULL")),
     )

@@ -16,6 +16,7 @@ from ttbench.errors import TTBenchError
 from ttbench.hardware import Description
 from ttbench.models.common import Id, Text
 from ttbench.models.results import Metric
+from ttbench.profiles.importing import read_left
 from ttbench_backend.protocol import Cache, OpenRequest, Outcome, Request
 from ttbench_store.attempts import Claim, ClaimLost, Ending
 from ttbench_store.database import RetryingStore
@@ -167,13 +168,15 @@ class CommandRunner(SourceRunner):
         ended = space.run_on_chip(config["argv"], env, time.monotonic() + timeout_s)
         left = find_artifacts(out)
         error, metrics = f"the command {ended.error}" if ended.error else left.excess, []
-        simulated = self._description.fidelity != "measured"
+        simulated, profile = self._description.fidelity != "measured", None
         if not error:
             directions = {"lower": config["lower"], "higher": config["higher"]}
             try:
                 reading = read_metrics(left.files, simulated=simulated, **directions)
-                metrics = reading.metrics
-                left.warnings += reading.warnings
+                taken = {metric.name for metric in reading.metrics}
+                profile, times, notes = read_left(left.files, simulated=simulated, taken=taken)
+                metrics = reading.metrics + times
+                left.warnings += reading.warnings + notes
             except TTBenchError as fault:
                 error = str(fault)
         elif left.excess and ended.error:
@@ -186,7 +189,12 @@ class CommandRunner(SourceRunner):
             error=error,
             samples_s=[ended.seconds] if ended.seconds else [],
             metrics=metrics,
-            ending=Ending(exit_status=ended.status, artifacts=artifacts, warnings=left.warnings),
+            ending=Ending(
+                exit_status=ended.status,
+                artifacts=artifacts,
+                warnings=left.warnings,
+                profile=profile,
+            ),
             needs_probe=ended.error is not None or killed_on_a_card,
         )
 
