@@ -12,6 +12,7 @@ from ttbench.hardware import BackendName, Description
 
 Cache = Literal["warm", "disk", "cold"]
 NOT_COMPILED = "its kernels do not compile"  # how the error of such a case starts
+STAMPS_SWITCH = "TTBENCH_STAMPS"  # with `off`, ttnn's kernels are compiled without stamps
 
 Message = dict[str, Any]
 

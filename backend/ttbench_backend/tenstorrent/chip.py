@@ -17,6 +17,8 @@ from ttbench.hardware import Description
 from ttbench.ops.mesh import Mesh, is_whole_torus
 from ttbench_backend.host import memory_bytes
 from ttbench_backend.protocol import Cache, DeviceLost, OpenRequest
+from ttbench_backend.tenstorrent.stamped_root import FOLDER
+from ttbench_backend.tenstorrent.stamps import Stamping
 
 MAX_PROGRAMS = 1024
 _TRACE_REGION_BYTES = 64 * 2**20
@@ -43,6 +45,7 @@ class Chip:
         self._kernels.trim()
         self._mock = opening.fidelity == "mock"
         self.fabric: ttnn.FabricConfig | None = None  # the one that a collective has started
+        self.stamping = Stamping.start(opening)
         self._open()
         self.description = describe(self._mesh, self.device, opening)
 
@@ -276,7 +279,12 @@ class KernelCache:
                 shutil.rmtree(build)
 
     def _builds(self) -> list[Path]:
-        return [path for path in self.folder.glob("tt-metal-cache*/kernels/*/*") if path.is_dir()]
+        return [
+            path
+            for folder in (self.folder, self.folder / FOLDER)  # without stamps, and with them
+            for path in folder.glob("tt-metal-cache*/kernels/*/*")
+            if path.is_dir()
+        ]
 
 
 def _last_use_and_size(build: Path) -> tuple[float, int]:

@@ -110,8 +110,8 @@ def test_a_damaged_kernel_cache_is_set_aside_and_rebuilt(supervisors):
     supervisor = supervisors("sim:blackhole")
     description, _ = clone(supervisor)
     cache = KernelCache(supervisor.folder, description.software["ttnn_digest"])
-    kernel = next(cache.folder.glob("*/kernels/*/*/brisc/brisc.elf"))
-    firmware = next(cache.folder.glob("*/firmware/brisc/brisc.elf"))
+    kernel = next(cache.folder.glob("stamped/*/kernels/*/*/brisc/brisc.elf"))
+    firmware = next(cache.folder.glob("stamped/*/firmware/brisc/brisc.elf"))
     for binary in (kernel, firmware):
         whole = binary.read_bytes()
         one_bit_off = whole[:500] + bytes([whole[500] ^ 1]) + whole[501:]

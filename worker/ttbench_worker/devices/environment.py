@@ -8,6 +8,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import ttbench_backend
+from ttbench_backend.protocol import STAMPS_SWITCH
+from ttbench_backend.tenstorrent.stamped_root import metal_root as metal_root
 from ttbench_worker.devices.device import Device
 from ttbench_worker.errors import ExecutorFailed
 
@@ -55,6 +57,8 @@ def for_device(
         "TT_METAL_INSPECTOR_RPC": "0",
         "OMPI_MCA_btl": "self",  # else ttnn's MPI listens on every interface
     }
+    if STAMPS_SWITCH in os.environ:
+        environment[STAMPS_SWITCH] = os.environ[STAMPS_SWITCH]
     if device.cluster:
         environment["TT_METAL_MOCK_CLUSTER_DESC_PATH"] = str(device.cluster)
     if device.fidelity == "simulated":
@@ -76,11 +80,6 @@ def for_device(
 def debugging(environment: Mapping[str, str]) -> str:
     """The debugging tools of ttnn that are set, as results record them. Empty with none."""
     return " ".join(f"{name}={environment[name]}" for name in _DEBUGGING if name in environment)
-
-
-def metal_root(library: Path) -> Path:
-    """A wheel holds tt-metal's files; in a source checkout they lie two levels above ttnn."""
-    return library if (library / "tt_metal").is_dir() else library.parent.parent
 
 
 def wolfpine_folder(arch: str) -> Path | None:

@@ -17,6 +17,8 @@ from ttbench_backend.tenstorrent.ops import tensors
 from ttbench_backend.tenstorrent.ops.launch import Launch, bind, function_of, mesh_of, reason
 from ttbench_backend.tenstorrent.ops.tensors import poison
 from ttbench_backend.tenstorrent.ops.tile_copy import TileCopy
+from ttbench_backend.tenstorrent.stamped_root import NoCycles
+from ttbench_backend.tenstorrent.stamps import CycleCounter, digest
 
 _CALLS_A_TRACE = 16  # spreads the host's round trip, which would hide a small op's own time
 
@@ -52,7 +54,8 @@ def _measure(chip: Chip, mesh: ttnn.MeshDevice, trial: Trial) -> Outcome:
         tensors.poison(tensors.allocate(call.output, mesh), mesh)
     function = function_of(call, mesh)
     launch = bind(function, call, inputs)
-    with chip.watching_cache() as cache:
+    counter = CycleCounter(chip.stamping, mesh, chip.description.arch)
+    with chip.watching_cache() as cache, counter.warming_up():
         output = launch()
         ttnn.synchronize_device(mesh)
     if any(_place(output) == _place(each) for each in inputs if each.device() is not None):
@@ -71,7 +74,22 @@ def _measure(chip: Chip, mesh: ttnn.MeshDevice, trial: Trial) -> Outcome:
     outcome = judged(trial, tensors.download(output), figures)
     if outcome.wrong_answer and (cause := _known_wrong_answer(call, chip.description)):
         return replace(outcome, error=f"{cause}; {outcome.error}")
-    return outcome
+    if not outcome.verified or isinstance(function, TileCopy):
+        return outcome
+    output.deallocate()  # so that the counted calls have the room that the timed ones had
+    return _with_cycles(outcome, counter, launch, call)
+
+
+def _with_cycles(outcome: Outcome, counter: CycleCounter, launch: Launch, call: Call) -> Outcome:
+    """Cycles come from further calls, so that no timed call stamps. Without them, it says why."""
+    try:
+        if call.op.on_host:
+            raise NoCycles("ttnn does this op on the host")
+        cycles, cores = counter.count(launch, call.config["nruns"])
+    except NoCycles as problem:
+        return replace(outcome, software=outcome.software | {"no_cycles": str(problem)})
+    software = outcome.software | {"stamps": digest()}
+    return replace(outcome, device_cycles=cycles, cores=cores, software=software)
 
 
 def _time(

@@ -8,6 +8,7 @@ from typing import Any
 import ttnn
 
 from ttbench_backend.tenstorrent.ops.tensors import download
+from ttbench_backend.tenstorrent.stamped_root import OWN_KERNEL
 
 IN, OUT, CLOCK = 0, 16, 1  # circular buffers
 _TILE_ELEMENTS = 32 * 32
@@ -83,6 +84,7 @@ class TileCopy:
                 core_ranges=cores,
                 compile_time_args=constants,
                 runtime_args=args,
+                defines=OWN_KERNEL,
                 config=config,
             )
 

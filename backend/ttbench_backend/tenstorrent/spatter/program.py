@@ -14,6 +14,7 @@ from ttbench.hardware import Description
 from ttbench.spatter.requirements import RISCS, TILE_ELEMENTS, element_stride
 from ttbench.spatter.workload import ELEMENT_BYTES
 from ttbench_backend.tenstorrent.spatter.plan import MAX_RUN
+from ttbench_backend.tenstorrent.stamped_root import OWN_KERNEL
 
 _KERNELS = Path(__file__).parents[1] / "kernels"
 
@@ -78,6 +79,7 @@ def build_program(
             core_ranges=cores,
             compile_time_args=[*settings, risc],
             common_runtime_args=arguments,
+            defines=OWN_KERNEL,
             config=config(),
         )
         for risc, config in enumerate([ttnn.ReaderConfigDescriptor, ttnn.WriterConfigDescriptor])
