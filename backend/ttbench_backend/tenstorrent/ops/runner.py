@@ -161,6 +161,9 @@ def _known_failure(call: Call, device: Description) -> str | None:
         return f"{call.op.name} needs the fabric, which simulated chips lack; try `ttbench check`"
     if device.card == "wolfpine" and call.op.name in _CRASH_WOLFPINE:
         return f"{call.op.name} crashes or hangs the Wolfpine simulator; it runs on ttsim"
+    program = call.args.get("program_config", {}).get("type", "")
+    if device.card == "wolfpine" and ("1D" in program or "DRAMSharded" in program):
+        return f"{program} crashes or hangs the Wolfpine simulator; it runs on ttsim"
     if (device.card, device.arch) == ("ttsim", "wormhole") and _unpacks_to_dest(call):
         return "UnpackToDestFp32 aborts Wormhole's ttsim; it runs on Blackhole's, and on Wolfpine"
     return None
@@ -174,6 +177,9 @@ def _known_wrong_answer(call: Call, device: Description) -> str | None:
             "this case is known to go wrong on the Wolfpine simulator, which misroutes transfers "
             "to some cores' L1: use dram, or ttsim"
         )
+    fused = call.args.get("program_config", {}).get("fused_activation")
+    if device.card == "wolfpine" and "relu" in (fused, call.args.get("activation")):
+        return "the Wolfpine simulator is known to leave out a fused relu: use ttsim"
     return None
 
 
