@@ -19,6 +19,7 @@ _COLUMNS: dict[str, Callable[[Result], object]] = {
     "time (s)": lambda result: result.time_s and f"{result.time_s:.4g}",
     "cycles": lambda result: result.device_cycles,
     "MHz": lambda result: result.device.clock_mhz and f"{result.device.clock_mhz:.0f}",
+    "kernel (s)": lambda result: result.kernel_time_s and f"{result.kernel_time_s:.4g}",
     "MB/s": lambda result: result.bandwidth_mb_s,
     "of peak": lambda result: result.peak_share and f"{result.peak_share:.1%}",
     "GFLOP/s": lambda result: result.flops and result.flops / 1e9,
@@ -56,6 +57,9 @@ def print_results(results: Iterable[Result], *, with_ids: bool = False) -> None:
         say("Simulated rows give a simulator's cycles: no time or bandwidth was measured.")
     if any_without_figure(ordered):
         say(f"Rows with no cycles were checked, and have no figure: {NO_SIMULATED_FIGURE}.")
+    for reason in dict.fromkeys(result.software.get("no_cycles") for result in ordered):
+        if reason:
+            say(f"Some rows have no cycles, because {reason}.")
 
 
 def _by_job(results: Iterable[Result]) -> list[Result]:

@@ -12,8 +12,16 @@ def printed(results, capsys):
 def test_a_card_s_time_has_its_cycles_and_clock_beside_it(service, database, capsys):
     store(database, [measurement(device=CHIP | {"clock_mhz": 1350.0}, device_cycles=987)])
     header, row = printed(service.client.results(), capsys)
-    assert "time (s) cycles MHz" in " ".join(header)
-    assert "0.001 987 1350" in " ".join(row)
+    assert "time (s) cycles MHz kernel (s)" in " ".join(header)
+    assert "0.001 987 1350 7.311e-07" in " ".join(row)
+
+
+def test_simulated_cycles_give_no_time_and_missing_ones_a_reason(service, database, capsys):
+    simulated = {"fidelity": "simulated", "device": CHIP | {"clock_mhz": 1350.0}}
+    uncounted = measurement(1, None, software={"no_cycles": "it rained"}, **simulated)
+    store(database, [measurement(0, None, device_cycles=987, **simulated), uncounted])
+    text = " ".join(word for line in printed(service.client.results(), capsys) for word in line)
+    assert "kernel (s)" not in text and "no cycles, because it rained." in text
 
 
 def test_a_stored_result_says_who_checked_it(service, database):

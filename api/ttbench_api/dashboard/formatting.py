@@ -44,6 +44,8 @@ def cycles_and_clock(result: Result) -> str:
         return ""
     cycles, clock = result.device_cycles, result.device.clock_mhz
     parts = [count(cycles, "cycle") if cycles else "", f"{clock:,.0f} MHz" if clock else ""]
+    if result.kernel_time_s:
+        parts.append(f"{quantity(result.kernel_time_s, 's')} without dispatch")
     return ", ".join(filter(None, parts))
 
 

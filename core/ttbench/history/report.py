@@ -25,7 +25,7 @@ from ttbench.text import displayable
 CASE_HEADERS = ("case", "what", "device", "base", "head", "ratio", "interval", "verdict")
 BANDWIDTH_HEADERS = ("case", "what", "base MB/s", "of peak", "head MB/s", "of peak")
 UNMATCHED_HEADERS = ("only in", "case", "what", "device", "reason")
-NO_SIMULATED_FIGURE = "a simulator gives no time, and counts no cycles for ttnn's own ops"
+NO_SIMULATED_FIGURE = "a simulator gives no time, and this op's cycles were not counted"
 ADVISORY = (
     "`wall_time` includes starting and compiling, so it is only advisory where a command has other "
     "metrics"

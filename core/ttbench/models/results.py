@@ -95,6 +95,13 @@ class Measurement(BaseModel):
         default=None, description="The digest of its profile, if any. An export has the data here"
     )
 
+    @property
+    def kernel_time_s(self) -> float | None:
+        """A card's time without dispatch, from its cycles and its clock."""
+        if self.fidelity != "measured" or not (self.device_cycles and self.device.clock_mhz):
+            return None
+        return self.device_cycles / (self.device.clock_mhz * 1e6)
+
 
 class Result(Measurement):
     id: int

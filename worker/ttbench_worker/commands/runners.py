@@ -39,7 +39,7 @@ from ttbench_worker.executor.process import ExecutorClient, Launch
 log = logging.getLogger(__name__)
 
 _OF_THE_HOST = ("compiler", "simulator", "driver", "debugging")
-_OF_A_CASE = ("kernel", "fabric")
+_OF_A_CASE = ("kernel", "fabric", "stamps", "no_cycles")
 _MAX_ERROR = 1000
 _LEEWAY_S = 15  # for the executor's own deadline and signals to act first
 
