@@ -267,6 +267,7 @@ class Op:
     function: str | None = None  # its path under ttnn, if that is not its name
     collective: bool = False
     scatters: bool = False  # a collective that cuts `dim` into a part for each chip
+    flattens: bool = False  # the output's leading dimensions are joined, but ttnn may part them
     on_host: bool = False  # ttnn makes the output on the host and copies it, which no trace holds
 
     @property

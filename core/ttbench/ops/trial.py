@@ -94,6 +94,8 @@ class Trial:
         return draw(rng, shape, dtype, positive=values == "positive")
 
     def _compare(self, got: Array, expected: Array) -> Accuracy:
+        if self.call.op.flattens:
+            got = got.reshape(1, 1, -1, got.shape[-1])
         if got.shape != expected.shape:
             raise WrongOutput(f"its shape is {list(got.shape)}, not {list(expected.shape)}")
         tolerance = self.call.op.tolerance(self.call)

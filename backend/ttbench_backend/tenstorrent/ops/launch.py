@@ -20,8 +20,6 @@ Launch = Callable[[], ttnn.Tensor]
 
 MAX_REASON = 600
 
-_WITH_WEIGHTS = {"conv2d": Conv2d, "group_norm": GroupNorm}
-
 
 def mesh_of(chip: Chip, call: Call) -> AbstractContextManager[ttnn.MeshDevice]:
     return chip.mesh(call.mesh, fabric=call.op.collective, ring=call.wants_ring)
@@ -32,8 +30,10 @@ def function_of(call: Call, mesh: ttnn.MeshDevice) -> Callable[..., ttnn.Tensor]
     name = call.op.function or call.op.name
     if name == "tile_copy":
         return TileCopy(mesh)
-    if name in _WITH_WEIGHTS:
-        return _WITH_WEIGHTS[name](call, mesh)
+    if name == "conv2d":
+        return Conv2d(mesh)
+    if name == "group_norm":
+        return GroupNorm(call, mesh)
     function: Callable[..., ttnn.Tensor] = attrgetter(name)(ttnn)
     return function if call.inputs else partial(function, device=mesh)
 

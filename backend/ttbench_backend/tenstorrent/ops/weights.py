@@ -20,7 +20,7 @@ from ttbench_backend.tenstorrent.ops import tensors
 class Conv2d:
     """ttnn itself prepares the weights, as their order depends on the sharding that it picks."""
 
-    def __init__(self, call: Call, mesh: ttnn.MeshDevice) -> None:
+    def __init__(self, mesh: ttnn.MeshDevice) -> None:
         self._mesh = mesh
         self._prepared: dict[str, ttnn.Tensor | None] = {}
 

@@ -73,6 +73,8 @@ def _shape(call: Call) -> Shape:
     q, k, v, *mask = call.shapes
     if k != v or (k[0], k[3]) != (q[0], q[3]):
         raise ValueError(f"k and v must have the same shape, [{q[0]}, heads, sequence, {q[3]}]")
+    if q[3] % 32:
+        raise ValueError(f"a head's size must be a multiple of 32, not {q[3]}")
     if q[1] % k[1]:
         raise ValueError(f"q's {q[1]} heads must divide among the {k[1]} of k and v")
     if call.args.get("scale", 1) <= 0:

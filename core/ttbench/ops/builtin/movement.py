@@ -83,6 +83,8 @@ def _in_tiles(call: Call) -> Shape:
 def _in_rows(call: Call) -> Shape:
     if call.inputs[0].layout != "row_major":
         raise ValueError("the input's layout must be row_major")
+    if any(size % 32 for size in (1, *call.shapes[0])[-2:]):
+        raise ValueError("the last two dimensions must be multiples of 32; to_layout pads them")
     return call.shapes[0]
 
 

@@ -237,6 +237,7 @@ OPS = [
         shape=_convolved,
         scratch=_conv_scratch,
         implied=_conv_implied,
+        flattens=True,
         inputs=(
             Operand("input_tensor", "any", _CONV_TYPES, "row_major", by_name=True),
             Operand("weight_tensor", "any", _CONV_TYPES, "row_major", by_name=True, prepared=True),
@@ -263,6 +264,7 @@ OPS = [
         shape=_pooled,
         scratch=lambda call: 2 * 8 * _Window.of(call.args, _POOL_IMAGE).padded_elements,
         implied=_pool_implied,
+        flattens=True,
         inputs=(Operand(dtypes=("bfloat16", "bfloat8_b"), layout="row_major"),),
         args={
             "kernel_size": Arg("pair"),
