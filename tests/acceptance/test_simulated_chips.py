@@ -78,7 +78,21 @@ def test_stock_ops_run_verified(sim_stack):
         assert (result.fidelity, result.time_s, result.flops) == ("simulated", None, None)
         assert result.verification == "reference"
         assert (result.max_abs_error == 0) == (result.config["op"] not in ("full", "matmul"))
+        on_host = result.config["op"] in ("ones", "zeros", "full")
+        assert ("no_cycles" in result.software, result.device_cycles is None) == (on_host, on_host)
     assert 0.9999 < results[-1].pcc < 1
+
+
+def test_a_stock_matmul_has_exact_cycles_and_a_history(sim_stack):
+    longer = case("matmul", tensor(32, 64), tensor(64, 32))
+    jobs, results = zip(*(run(sim_stack, SAMPLES["matmul"], longer) for _ in range(2)), strict=True)
+    first, second = ([each.device_cycles for each in job] for job in results)
+    assert first == second and 0 < first[0] < first[1]
+    assert [job[1].cache for job in results] == ["cold", "warm"]
+    (metric,) = results[1][0].metrics
+    assert (metric.name, metric.value, metric.series) == ("cycles", first[0], results[0][0].series)
+    compared = sim_stack.cli("compare", *(job.id for job in jobs), "--fail-on-regression")
+    assert (compared.returncode, f"{first[1]} simulated cycles" in compared.stdout) == (0, True)
 
 
 def test_unpacking_straight_to_dest_is_exact(sim_stack):
@@ -147,6 +161,8 @@ def test_a_mesh_runs_each_chips_part_and_single_chip_jobs_too(mesh_stack):
         (True, 8192),
         (True, 4096),
     ]
+    assert [each.cores for each in results[:3]] == [2, 2, 1]
+    assert len({each.device_cycles for each in results[:3]}) == 1
     assert "fabric" in results[3].error
 
 

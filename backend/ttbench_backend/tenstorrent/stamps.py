@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import ttnn
@@ -125,7 +125,7 @@ def _require_use(opening: OpenRequest) -> None:
         if os.environ.get(name, "0") != "0":
             raise NoCycles(f"{name} is set, and that profiler needs the same L1")
     if not hasattr(getattr(ttnn._ttnn.multi_device, "experimental", None), "read_core_l1"):
-        raise NoCycles("this build of ttnn cannot read a core's L1")
+        raise NoCycles("this build of ttnn has no read_core_l1")
 
 
 def digest() -> str:
@@ -148,13 +148,16 @@ class CycleCounter:
     @contextmanager
     def warming_up(self) -> Iterator[None]:
         """On a simulator, this call shows which cores the op uses, and when each starts."""
-        before = self._counts() if self._simulated and not self._problem else None
+        before = None
+        with self._noting_a_problem():
+            if self._simulated and not self._problem:
+                before = self._counts()
+            elif not self._problem:
+                self._disarm(self._cores)  # an executor may have been killed while it counted
         yield
         if before is not None:
-            try:
+            with self._noting_a_problem():
                 self._seen = self._stamps_since(before)
-            except NoCycles as problem:
-                self._problem = str(problem)
 
     def count(self, call: Callable[[], object], runs: int) -> Count:
         """On a card, the least of a few calls. Raises `NoCycles`."""
@@ -165,9 +168,18 @@ class CycleCounter:
         arming = dict.fromkeys(self._cores, _armed(0))
         return min(total(self._run(call, arming)) for _ in range(min(runs, _CARD_RUNS)))
 
+    @contextmanager
+    def _noting_a_problem(self) -> Iterator[None]:
+        try:
+            yield
+        except NoCycles as problem:
+            self._problem = str(problem)
+
     def _count_aligned(self, call: Callable[[], object]) -> Count:
-        """Each kernel waits for the one that came last in the call before, then for the end of a
-        period. If some land in the next period, a shift by part of one parts them no longer."""
+        """Each kernel waits as long as it was early in the call before, then until a period ends.
+
+        Kernels that reach the end of one may start a period apart. The next try shifts them all.
+        """
         seen = self._seen
         total(seen)  # with no kernel, there is nothing to call again for
         for attempt in range(_TRIES_TO_ALIGN):
@@ -192,8 +204,11 @@ class CycleCounter:
             call()
             return self._stamps_since(before)
         finally:
-            for core in arming:
-                self._write(core, [0])
+            self._disarm(arming)
+
+    def _disarm(self, cores: Iterable[Core]) -> None:
+        for core in cores:
+            self._write(core, [0])
 
     def _counts(self) -> dict[Core, Words]:
         ttnn.synchronize_device(self._mesh)
@@ -223,15 +238,20 @@ class CycleCounter:
             yield Stamp(core, risc, turn, program, arrival, arrival + wait, end)
 
     def _read(self, core: Core, first: int, words: int) -> Words:
-        place, chip = ttnn.CoreCoord(core.x, core.y), ttnn.MeshCoordinate(*core.chip)
-        read = ttnn._ttnn.multi_device.experimental.read_core_l1
-        found = read(self._mesh, place, self._address + 4 * first, 4 * words, chip)
-        return np.array(found, np.uint32)
+        return np.array(self._access("read_core_l1", core, first, 4 * words), np.uint32)
 
     def _write(self, core: Core, words: list[int]) -> None:
+        self._access("write_core_l1", core, 0, words)
+
+    def _access(self, name: str, core: Core, first: int, argument: int | list[int]) -> Any:
+        """ttnn calls these two functions experimental, so their failure is not the case's."""
         place, chip = ttnn.CoreCoord(core.x, core.y), ttnn.MeshCoordinate(*core.chip)
-        write = ttnn._ttnn.multi_device.experimental.write_core_l1
-        write(self._mesh, place, self._address, words, chip)
+        try:
+            function = getattr(ttnn._ttnn.multi_device.experimental, name)
+            return function(self._mesh, place, self._address + 4 * first, argument, chip)
+        except (AttributeError, TypeError, RuntimeError) as error:
+            cause = str(error).strip().partition("\n")[0][:100]
+            raise NoCycles(f"ttnn's {name} failed: {cause}") from error
 
 
 def _armed(programs: int) -> Words:
