@@ -5,13 +5,14 @@ import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
 from tests.release import old_program
 from tests.release.lab import CHIP, LONG_PATTERN, MATMUL, SECOND_CHIP, SIMULATED_CHIP, Lab, gather
 from tests.release.releases import environment_of, extract, git
-from tests.support import command_results, own_code
+from tests.support import command_results, own_code, profiles
 from tests.support import results as past
 from tests.support.needs import need
 from tests.support.queue import CARD
@@ -114,6 +115,12 @@ def fill_with_everything(stack, lab, database):
             lab.command(ann, body, OWN_CHIP, left={"out.json": b"{}"}, metrics=rate, status=status)
         newer = {"requirements": ["ttnn==0.81.1"]}
         ann.rerun(lab.run(ann, [gather("newer ttnn", 10)], on=OWN_CHIP, source=newer))
+
+        # Profiles that step, with the labels that the old program compares by.
+        with TemporaryDirectory() as folder:
+            for at in range(8):
+                file = profiles.write(Path(folder), [profiles.matmul(1000 + at + at // 4 * 500)])
+                ann.import_profiles([file], name="profiled", card="n150", labels=own["labels"])
 
         # Retracted results: the newest of a series, and all of another.
         ann.retract(job_id=lab.commits(ann, stepping, [5], "main", first=20)[0], note="too hot")

@@ -27,6 +27,7 @@ from ttbench.models.results import (
     ResultDevice,
     Retraction,
 )
+from ttbench.profiles.header import find_header
 from ttbench.profiles.rows import MAX_CALL_BYTES, unpack
 from ttbench.submission.body import MAX_BODY_BYTES, ValueCounter
 from ttbench.validation import invalid_input
@@ -242,6 +243,8 @@ def _explain(error: ValidationError, line: bytes) -> InvalidInput:
         text = line.decode()
     except UnicodeDecodeError:
         return InvalidInput("this is not UTF-8 text: save the file as UTF-8, uncompressed")
+    if find_header(line):
+        return InvalidInput("this is a profile: send it to POST /profiles, or `import_profiles`")
     if "\r" in text:
         return InvalidInput("lines must end in LF or CRLF, not in a CR alone")
     if not text.startswith("{"):

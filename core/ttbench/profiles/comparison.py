@@ -22,7 +22,7 @@ from ttbench.models.profiles import (
 from ttbench.models.results import Result
 from ttbench.profiles.alignment import align
 from ttbench.profiles.rates import spell_shape, work_of
-from ttbench.profiles.rows import Call
+from ttbench.profiles.rows import Call, fields_of
 from ttbench.profiles.summary import MAX_LISTED, seconds, totals_of
 from ttbench.profiles.timeline import NS, Op, Timeline, by_code
 
@@ -33,7 +33,6 @@ _MAX_REPLACED = 8  # a longer stretch with no match is listed op by op
 _MAX_FUSED = 3
 _MAX_CHANGES = 8
 _VALUE_WIDTH = 60
-_FIELD = re.compile(r"\b(\w+)=(\([^()]*\)|\{[^{}]*\}|[^;()]*)")
 
 
 class _Match(NamedTuple):
@@ -182,7 +181,7 @@ def _settings(call: Call) -> dict[str, str]:
     for name, value in call.attributes().items():
         if "semaphore" in name:  # addresses, which differ from run to run
             continue
-        if fields := _FIELD.findall(value):
+        if fields := fields_of(value).items():
             found[name] = value.partition("(")[0]
             found |= {f"{name}.{key}": text for key, text in fields if key != "math_fidelity"}
         else:

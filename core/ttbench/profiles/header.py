@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 START_BYTES = 2**16
-CODE, TYPE, DURATION = "OP CODE", "OP TYPE", "DEVICE KERNEL DURATION [ns]"
+CODE, TYPE, DEVICE, DURATION = "OP CODE", "OP TYPE", "DEVICE ID", "DEVICE KERNEL DURATION [ns]"
 _TITLE_LINES = 50
 _LINE_END = re.compile(r"\r\n|\r|\n")
 
@@ -16,6 +16,7 @@ class Header(NamedTuple):
     encoding: str
     delimiter: str
     lines_above: int
+    is_whole: bool  # it has every column that a profile needs
 
 
 def plain(name: str) -> str:
@@ -36,7 +37,7 @@ def find_header(start: bytes) -> Header | None:
             continue
         for delimiter in ",;\t|":
             with suppress(csv.Error):
-                names = next(csv.reader([line], delimiter=delimiter))
-                if len(_TELLING.intersection(map(plain, names))) >= 2:
-                    return Header(encoding, delimiter, number)
+                names = set(map(plain, next(csv.reader([line], delimiter=delimiter))))
+                if len(_TELLING & names) >= 2:
+                    return Header(encoding, delimiter, number, names >= {*_TELLING, plain(DEVICE)})
     return None

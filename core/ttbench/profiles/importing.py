@@ -114,9 +114,10 @@ class Left(NamedTuple):
 
 def read_left(files: Mapping[str, Path], *, simulated: bool, taken: Collection[str]) -> Left:
     """`taken` are the names of the command's other metrics."""
-    if not (names := sorted(name for name, path in files.items() if _is_profile(path))):
+    names = [name for name in files if Path(name).match("ops_perf_results*.csv")]
+    if not (names := names or [name for name, path in files.items() if _is_profile(path)]):
         return Left(None, [], [])
-    name = names[-1]  # the profiler puts the time in the name
+    name = max(names)  # the profiler puts the time in the name
     rows, warnings = read_file(name, files[name])
     if len(names) > 1:
         warnings.append(f"a result has one profile, and this is the last of {len(names)} by name")
@@ -133,5 +134,7 @@ def read_left(files: Mapping[str, Path], *, simulated: bool, taken: Collection[s
 
 
 def _is_profile(path: Path) -> bool:
+    """A user's own digest of a profile has some of its columns, and must not fail the command."""
     with path.open("rb") as file:
-        return find_header(file.read(START_BYTES)) is not None
+        header = find_header(file.read(START_BYTES))
+    return bool(header and header.is_whole)

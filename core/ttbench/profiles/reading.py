@@ -13,7 +13,16 @@ from typing import TextIO
 import numpy as np
 
 from ttbench.errors import InvalidInput, TooLarge
-from ttbench.profiles.header import CODE, DURATION, START_BYTES, TYPE, Header, find_header, plain
+from ttbench.profiles.header import (
+    CODE,
+    DEVICE,
+    DURATION,
+    START_BYTES,
+    TYPE,
+    Header,
+    find_header,
+    plain,
+)
 from ttbench.profiles.rows import (
     COLUMNS,
     FIDELITIES,
@@ -31,11 +40,11 @@ from ttbench.text import printable
 MAX_FILE_BYTES = 2**30
 MAX_ROW_CHARACTERS = 2**20
 
-_DEVICE, _GAP, _HOST = "DEVICE ID", "OP TO OP LATENCY [ns]", "HOST DURATION [ns]"
+_GAP, _HOST = "OP TO OP LATENCY [ns]", "HOST DURATION [ns]"
 _TRACE, _REPLAY = "METAL TRACE ID", "METAL TRACE REPLAY SESSION ID"
 _FIDELITY, _CORES, _ATTRIBUTES = "MATH FIDELITY", "CORE COUNT", "ATTRIBUTES"
 _ARCH, _WORKERS = "DEVICE ARCH", "AVAILABLE WORKER CORE COUNT"
-_NUMBERS = (_DEVICE, DURATION, _GAP, _HOST, _TRACE, _REPLAY)  # in the order of `COLUMNS`
+_NUMBERS = (DEVICE, DURATION, _GAP, _HOST, _TRACE, _REPLAY)  # in the order of `COLUMNS`
 _FACTS = (CODE, TYPE, _FIDELITY, _CORES, _ATTRIBUTES, _ARCH, _WORKERS)
 _TENSOR_PARTS = ("W", "Z", "Y", "X", "LAYOUT", "DATATYPE", "MEMORY")
 _TENSOR_COLUMN = re.compile(rf"(INPUT|OUTPUT)([0-9]{{1,4}})({'|'.join(_TENSOR_PARTS)})")
@@ -221,7 +230,7 @@ class _Reader:
         if its_type is None:
             self._warn("type", f"{TYPE} {given_type[:40]!r} is unknown, and counts as the host's")
         if its_type == "device":
-            self._require(DURATION, _DEVICE)
+            self._require(DURATION, DEVICE)
             self._arch = self._arch or re.sub(r"[^a-z0-9_]|_b0$", "", arch.lower())[:32]
             self._worker_cores = max(self._worker_cores, self._count(workers, _WORKERS, 1e5))
         parts = len(_TENSOR_PARTS)

@@ -24,6 +24,10 @@ def share(part: float | None, whole: float | None = 1) -> str:
     return f"{part / whole:.1%}" if whole and part is not None else ""
 
 
+def short_code(code: str) -> str:
+    return code.removesuffix("DeviceOperation") or code
+
+
 def op_time(op: ProfileOp) -> str:
     return f"{time(op.host_time_s)} on host" if op.type == "host" else time(op.time_s)
 

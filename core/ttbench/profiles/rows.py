@@ -79,6 +79,20 @@ class Call:
         return {name: "".join(value) for name, *value in _ATTRIBUTE.findall(self.attribute_text)}
 
 
+def fields_of(value: str) -> dict[str, str]:
+    """Those of an attribute such as `Config(grid=(x=8;y=4);block=2)`, each as it is spelled."""
+    inner = value.partition("(")[2].removesuffix(")")
+    fields, depth, start = {}, 0, 0
+    for mark in re.finditer(r"[][(){};,]|$", inner):
+        if mark[0] in ("(", "[", "{", ")", "]", "}"):
+            depth += 1 if mark[0] in "([{" else -1
+        elif not depth:
+            name, is_field, text = inner[start : mark.start()].partition("=")
+            fields |= {name.strip(): text.strip()} if is_field else {}
+            start = mark.end()
+    return fields
+
+
 def _shape(text: str) -> tuple[int, ...]:
     return tuple(map(int, text.split(","))) if text else ()
 

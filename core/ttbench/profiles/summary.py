@@ -52,7 +52,8 @@ def detail(result: Result, timeline: Timeline, number: int) -> OpDetail:
     if not 1 <= number <= len(timeline.ops):
         raise NotFound(f"profile {result.id} has ops 1 to {len(timeline.ops)}, and no op {number}")
     op, rater = timeline.ops[number - 1], _Rater(result, timeline)
-    job, not_carried = job_of(op, f"{result.name[:200]} op {number}", rater.arch)
+    name = f"{result.name[:200]} op {number}"
+    job, not_carried = job_of(timeline.ops, number, name, rater.arch, rater.chip)
     return OpDetail(
         **dict(rater.rate(op)),
         tensors=list(op.call.tensors().values()),
