@@ -25,6 +25,7 @@ _CALLS_A_TRACE = 16  # spreads the host's round trip, which would hide a small o
 Timed = tuple[ttnn.Tensor, list[float]]
 
 _CRASH_WOLFPINE = ("add", "subtract")
+_TILIZE = ("tilize", "scatter", "conv2d")
 
 
 def run(chip: Chip, request: Request) -> Outcome:
@@ -166,11 +167,15 @@ def _known_failure(call: Call, device: Description) -> str | None:
         return f"{program} crashes or hangs the Wolfpine simulator; it runs on ttsim"
     if (device.card, device.arch) == ("ttsim", "wormhole") and _unpacks_to_dest(call):
         return "UnpackToDestFp32 aborts Wormhole's ttsim; it runs on Blackhole's, and on Wolfpine"
+    if (device.card, device.arch) == ("ttsim", "wormhole") and _transposes_int32(call):
+        return "a scatter with int32 indices aborts Wormhole's ttsim unless `dim` is the last"
     return None
 
 
 def _known_wrong_answer(call: Call, device: Description) -> str | None:
     """The likely cause of a wrong output. Such cases still run, as many of them come out right."""
+    if (device.card, device.arch) == ("wolfpine", "wormhole") and call.op.name in _TILIZE:
+        return "ops that make tiles of rows are known to go wrong on Wolfpine's Wormhole: use ttsim"
     in_l1 = any(tensor.memory != "dram" for tensor in [*call.inputs, call.output])
     if device.card == "wolfpine" and in_l1:
         return (
@@ -181,6 +186,12 @@ def _known_wrong_answer(call: Call, device: Description) -> str | None:
     if device.card == "wolfpine" and "relu" in (fused, call.args.get("activation")):
         return "the Wolfpine simulator is known to leave out a fused relu: use ttsim"
     return None
+
+
+def _transposes_int32(call: Call) -> bool:
+    if call.op.name != "scatter":
+        return False
+    return call.inputs[1].dtype == "int32" and call.args["dim"] < len(call.output_shape) - 1
 
 
 def _unpacks_to_dest(call: Call) -> bool:
