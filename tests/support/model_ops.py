@@ -50,7 +50,9 @@ ON_TTSIM = ON_WOLFPINE | {
     "pad part of a tile": pad(tensor(2, 32, 32), [[0, 30], [0, 5]], 3),
     "pad integers": pad(rows(4, 16, dtype="int32"), [[0, 16]], -7),
     "gather down": case("gather", tensor(64, 32), tensor(dtype="uint16"), args={"dim": 0}),
-    "scatter down": case("scatter", rows(8, 32), tensor(4, 16), rows(6, 32), args={"dim": 0}),
+    "scatter down": case(
+        "scatter", rows(8, 32), tensor(4, 16, dtype="uint16"), rows(6, 32), args={"dim": 0}
+    ),
 }
 ON_A_MOCK = {
     "conv2d": conv(padding=1, bias=True) | HIFI,
