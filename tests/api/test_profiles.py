@@ -66,7 +66,7 @@ def test_a_csv_becomes_one_result_that_survives_an_export(service, tmp_path):
 def test_history_changes_comparisons_and_retraction(service, tmp_path):
     client, ids = service.client, []
     for at in range(16):
-        rows = [matmul(10_000 + at % 3 + at // 8 * 5000), op("Unary", 1000)]
+        rows = [matmul(10_000 + at + at // 8 * 5000), op("Unary", 1000)]
         ids.append(add(client, tmp_path, rows, labels={"version": str(at // 8)}))
     changes = list(client.changes(include_all=True))
     assert {(each.metric, each.result_id, each.advisory) for each in changes} == {

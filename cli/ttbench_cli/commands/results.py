@@ -170,9 +170,9 @@ def import_(
     from ttbench.spatter.suites import read_suite
     from ttbench_cli.service import connect
 
-    described = {"device": device, "card": card, "arch": arch, "threads": threads}
+    described: dict[str, Any] = {"device": device, "card": card, "arch": arch, "threads": threads}
     described |= {"created_at": created_at, "backend": backend, "peak_gb_s": peak}
-    origin: dict[str, Any] = {key: value for key, value in described.items() if value is not None}
+    origin = {key: value for key, value in described.items() if value is not None}
     if suite is None and name is None and (origin or label):
         raise InvalidInput(
             "those options describe a Spatter table, which needs its --suite, "

@@ -62,6 +62,7 @@ _FIDELITY_OF = {name.lower(): name for name in FIDELITIES}
 _NO_VALUE = ("", "-", "nan", "n/a", "na", "none", "null")
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}([.,])[0-9]{3}((?:\1[0-9]{3})*)((?!\1)[.,][0-9]+)?")
+_AS_IN_ACCOUNTS = re.compile(r"\(([0-9.,]+)\)|([0-9.,]+)-")
 _SPACING = re.compile("[\\s'\u2019]")
 _REMEMBERED_CHARACTERS = 2**24
 _CUT_SHORT = "the file is cut short. Did the profiler finish, and was all of it copied?"
@@ -283,6 +284,8 @@ class _Reader:
         if cell.isdecimal() and len(cell) < 19:
             return float(cell)
         text = _SPACING.sub("", cell).rstrip(";").replace("\N{MINUS SIGN}", "-")
+        if negative := _AS_IN_ACCOUNTS.fullmatch(text):
+            text = f"-{negative[1] or negative[2]}"
         if grouped := _GROUPED.fullmatch(text):
             if grouped[2] or grouped[3] or grouped[1] == self._delimiter == ",":
                 text = text.replace(grouped[1], "")

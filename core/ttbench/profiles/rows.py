@@ -82,7 +82,8 @@ class Call:
 def fields_of(value: str) -> dict[str, str]:
     """Those of an attribute such as `Config(grid=(x=8;y=4);block=2)`, each as it is spelled."""
     inner = value.partition("(")[2].removesuffix(")")
-    fields, depth, start = {}, 0, 0
+    fields: dict[str, str] = {}
+    depth = start = 0
     for mark in re.finditer(r"[][(){};,]|$", inner):
         if mark[0] in ("(", "[", "{", ")", "]", "}"):
             depth += 1 if mark[0] in "([{" else -1

@@ -275,8 +275,7 @@ def _matmul(row: _Row) -> Json:
         "core_grid": _integers(row.take("user_core_coord").replace("-", " ")) or None,
     }
     name = (text := row.take("program_config")).partition("(")[0]
-    case = {"op": "linear" if len(row.inputs) > 2 else "matmul", "args": args}
-    case["inputs"] = inputs = list(map(row.input, row.inputs[:3]))
+    inputs = list(map(row.input, row.inputs[:3]))
     if "DRAMSharded" in name and isinstance(inputs[0]["memory"], str):
         row.left_out.append(f"the {name}, which needs those shards")
         inputs[1]["memory"] = "dram"
@@ -286,7 +285,7 @@ def _matmul(row: _Row) -> Json:
         args["activation"] = None if "fused_activation" in config else args["activation"]
     elif text:
         row.left_out.append(f"the {name[:100]}, so ttnn chooses the program")
-    return case
+    return {"op": "linear" if len(inputs) > 2 else "matmul", "inputs": inputs, "args": args}
 
 
 def _unary(row: _Row) -> Json:

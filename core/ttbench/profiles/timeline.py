@@ -70,7 +70,8 @@ def timeline_of(rows: Rows) -> Timeline:
     ).tolist()
 
     ops: list[Op] = []
-    signpost, last_is_valid = None, None  # None before the first op
+    signpost: str | None = None
+    last_is_valid: bool | None = None  # None before the first op
     for group in sorted(_groups(calls, devices), key=min):
         if calls[at := group[0]].type == "signpost":
             signpost = calls[at].code

@@ -78,7 +78,7 @@ def test_devices_may_follow_each_other_and_lack_rows(read):
 
 
 def test_invalid_durations_are_left_out(read):
-    bad = [op("A", ""), op("A", -1), op("A", 7e9, gap=-7e9), op("A", "inf")]
+    bad = [op("A", ""), op("A", -1), op("A", 7e9, gap="(7,000,000,000)"), op("A", "inf")]
     found, warnings = read([*bad, op("A", 10, gap=7e9), op("A", 20, gap=-900_000)])
     timeline = timeline_of(found)
     assert [(each.time, each.gap) for each in timeline.ops[4:]] == [(10, None), (20, None)]
