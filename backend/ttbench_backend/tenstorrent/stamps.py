@@ -35,6 +35,7 @@ from ttbench_backend.tenstorrent.stamped_root import (
 _CARD_RUNS = 5
 _TRIES_TO_ALIGN = 16
 _LEAST_DELAY = 32  # cycles, in which a kernel gets from its stamp to its wait
+_MOST_WOLFPINE_WAITS = 1_000_000  # cycles, over all kernels: about a minute of simulating
 _DELAY = 1  # its place in a record
 
 Words = NDArray[np.uint32]
@@ -94,11 +95,28 @@ def _programs(stamps: Iterable[Stamp]) -> list[list[Stamp]]:
     return list(found.values())
 
 
+def overlapping(program: Iterable[Stamp]) -> list[list[Stamp]]:
+    """A simulated program's kernels in groups, each of which ended before the next one's cores
+    began. No kernel can have waited for one of another group."""
+    of_core = defaultdict(list)
+    for stamp in sorted(program, key=lambda each: each.arrival):
+        of_core[stamp.core].append(stamp)
+    groups: list[list[Stamp]] = []
+    end = -1
+    for own in of_core.values():
+        if own[0].arrival > end:
+            groups.append([])
+        groups[-1] += own
+        end = max(end, *(each.end for each in own))
+    return groups
+
+
 @dataclass(frozen=True, kw_only=True)
 class Stamping:
     """How this process's kernels were compiled."""
 
     simulated: bool = False
+    on_wolfpine: bool = False
     addresses: Mapping[str, int] = field(default_factory=dict)  # by architecture
     problem: str | None = None  # why they have no stamps
 
@@ -113,7 +131,7 @@ class Stamping:
             addresses = stamped_root.use(root, Path(opening.cache_folder), simulated=simulated)
         except NoCycles as problem:
             return cls(problem=str(problem))
-        return cls(simulated=simulated, addresses=addresses)
+        return cls(simulated=simulated, on_wolfpine=opening.card == "wolfpine", addresses=addresses)
 
 
 def _require_use(opening: OpenRequest) -> None:
@@ -137,6 +155,7 @@ class CycleCounter:
 
     def __init__(self, stamping: Stamping, mesh: ttnn.MeshDevice, arch: str) -> None:
         self._mesh, self._simulated, self._problem = mesh, stamping.simulated, stamping.problem
+        self._on_wolfpine = stamping.on_wolfpine
         self._address = stamping.addresses.get(arch, 0)
         if not (self._address or self._problem):
             self._problem = f"ttbench has no stamps for {arch}"
@@ -184,16 +203,27 @@ class CycleCounter:
         total(seen)  # with no kernel, there is nothing to call again for
         for attempt in range(_TRIES_TO_ALIGN):
             arming = {core: _armed(MAX_PROGRAMS) for core in {each.core for each in seen}}
-            for program in _programs(seen):
-                last = max(each.arrival for each in program)
-                shift = _LEAST_DELAY + attempt * (PERIOD * 3 // 8 + 1) % PERIOD
-                for each in program:
+            shift, waits = _LEAST_DELAY + attempt * (PERIOD * 3 // 8 + 1) % PERIOD, 0
+            for group in self._groups(seen):
+                last = max(each.arrival for each in group)
+                for each in group:
                     records = arming[each.core][HEAD_WORDS:].reshape(-1, RISCS, RECORD_WORDS)
                     records[each.turn, each.risc, _DELAY] = last - each.arrival + shift
+                    waits += last - each.arrival
+            if self._on_wolfpine and waits > _MOST_WOLFPINE_WAITS:
+                raise NoCycles("Wolfpine takes too long to start so many cores together; use ttsim")
             seen = self._run(call, arming)
-            if all(len({each.start for each in program}) == 1 for program in _programs(seen)):
+            if all(len({each.start for each in group}) == 1 for group in self._groups(seen)):
                 return total(seen)
         raise NoCycles("the simulator did not start the op's kernels together")
+
+    def _groups(self, stamps: Iterable[Stamp]) -> list[list[Stamp]]:
+        """The kernels to start together. Wolfpine starts cores thousands of cycles apart, and is
+        slow to simulate a wait, so there only cores that may depend on each other wait."""
+        programs = _programs(stamps)
+        if not self._on_wolfpine:
+            return programs
+        return [group for program in programs for group in overlapping(program)]
 
     def _run(self, call: Callable[[], object], arming: Mapping[Core, Words]) -> list[Stamp]:
         ttnn.synchronize_device(self._mesh)

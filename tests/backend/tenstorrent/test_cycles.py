@@ -11,7 +11,7 @@ from tests.support.needs import need
 from tests.support.ops import SAMPLES, case, op_request, tensor
 from ttbench_backend.protocol import OpenRequest
 from ttbench_backend.tenstorrent.stamped_root import NoCycles, write_view
-from ttbench_backend.tenstorrent.stamps import Core, Stamp, total
+from ttbench_backend.tenstorrent.stamps import Core, Stamp, overlapping, total
 
 CALLERS = "tt_metal/hw/firmware/src/tt-1xx"
 READ = [
@@ -38,6 +38,12 @@ def test_programs_add_up_and_cores_need_no_common_clock():
     assert total(stamps) == (90 + 30, 2)
     assert total([*stamps, stamp(7, 0, 100, chip=(0, 1))]) == (120, 3)
     assert total([stamp(1, late, late + 2**33)]).cycles == 2**33
+
+
+def test_cores_that_ran_one_after_another_need_not_start_together():
+    early, late = stamp(1, 0, 10), stamp(1, 20, 150, risc=1)
+    waited_for, alone = stamp(1, 100, 120, x=1), stamp(1, 200, 210, x=2)
+    assert overlapping([alone, waited_for, late, early]) == [[early, late, waited_for], [alone]]
 
 
 def test_stamps_that_cannot_be_added_up_give_no_figure():
