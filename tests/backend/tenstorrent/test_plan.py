@@ -18,6 +18,7 @@ from ttbench_backend.tenstorrent.spatter.plan import (
     cut_pattern,
     share_by_address,
     share_evenly,
+    spans,
     stagger,
     writes_collide,
 )
@@ -131,6 +132,12 @@ def test_runs_spell_out_the_pattern(runs, pieces):
         assert spelled == pattern[piece * columns :][:columns].tolist()
         assert max(length for _, length in entries) <= MAX_RUN
         assert (cut.lowest[piece], cut.ends[piece]) == (min(spelled), max(spelled) + 1)
+
+
+@given(patterns, small)
+def test_a_span_holds_its_piece_and_no_more(pattern, columns):
+    pieces = [pattern[left : left + columns] for left in range(0, len(pattern), columns)]
+    assert spans(pattern, columns).tolist() == [[min(piece), max(piece) + 1] for piece in pieces]
 
 
 @given(sizes, st.sampled_from(CHIPS), st.booleans())

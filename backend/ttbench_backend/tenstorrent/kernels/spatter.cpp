@@ -12,6 +12,8 @@
 #include "transfers.h"
 #include "sweep.h"
 #include "dense.h"
+#include "relay.h"
+#include "outer.h"
 
 struct Sparse {
     Paging paging;
@@ -36,6 +38,7 @@ struct Task {
     uint32_t piece, columns, first, rows, rounds, dense_page;
     Range owned;
     Piece read, write;
+    Range inner;  // the span of the inner pattern's piece, in a multi kernel
 };
 
 struct Report {
@@ -51,25 +54,8 @@ struct Workspace {
     alignas(DRAM_ALIGNMENT) uint32_t spare;
     alignas(DRAM_ALIGNMENT) Entry read_entries[CAPACITY];
     alignas(DRAM_ALIGNMENT) Entry write_entries[CAPACITY];
-    alignas(DRAM_ALIGNMENT) uint64_t packed[CAPACITY];
-    alignas(DRAM_ALIGNMENT) uint8_t read_slots[CAPACITY * Reads::SLOT];
-    alignas(DRAM_ALIGNMENT) uint8_t write_slots[CAPACITY * Writes::SLOT];
+    Tile tile;
 };
-
-// Replaces each index by what the outer pattern holds there.
-void look_up(const Array<ELEMENT> outer, Entry* entries, uint32_t count, uint8_t* scratch) {
-    const uint32_t slots = address_of(scratch);
-    Reads reads;
-    for (uint32_t j = 0, slot = slots; j < count; j++, slot += Reads::SLOT) {
-        const uint32_t index = entries[j].index;
-        reads.transfer(outer.locate(index), Reads::place(slot, index * ELEMENT, 1), 1);
-    }
-    reads.finish();
-    await_reads();
-    for (uint32_t j = 0, slot = slots; j < count; j++, slot += Reads::SLOT) {
-        entries[j].index = *at<uint32_t>(Reads::place(slot, entries[j].index * ELEMENT, 1));
-    }
-}
 
 class Worker {
 public:
@@ -86,23 +72,19 @@ public:
     }
 
     // Returns the elements that it moved to their destination.
-    uint32_t run(uint32_t task_number) {
+    FORCE_INLINE uint32_t run(uint32_t task_number) {
         args.tasks.load(task_number, &l1.task, sizeof(Task));
         const bool new_piece = task.piece != loaded_piece;
         loaded_piece = task.piece;
-        uint32_t moved = 0;
-        if constexpr (READS) {
-            moved = gather(side<Reads>(new_piece));
+        if constexpr (READS && WRITES) {
+            return relay(side<NotedReads>(new_piece, l1.tile.notes),
+                         side<NotedWrites>(new_piece, l1.tile.notes));
+        } else if constexpr (READS) {
+            return gather(side<Reads>(new_piece, l1.tile.read_slots));
         } else {
-            args.dense.load(task.dense_page, l1.packed, tile_bytes());
+            args.dense.load(task.dense_page, l1.tile.packed, tile_bytes());
+            return scatter(side<Writes>(new_piece, l1.tile.write_slots));
         }
-        if constexpr (WRITES) {
-            moved = scatter(side<Writes>(new_piece));
-        } else {
-            await_stores(l1.spare);
-            args.dense.store(task.dense_page, l1.packed, tile_bytes());
-        }
-        return moved;
     }
 
 private:
@@ -115,15 +97,17 @@ private:
     uint32_t tile_bytes() const { return task.rows * task.columns * ELEMENT; }
 
     template <class Way>
-    FORCE_INLINE Side side(bool new_piece) {
-        constexpr bool reading = std::is_same_v<Way, Reads>;
+    FORCE_INLINE Side side(bool new_piece, const void* slots) {
+        constexpr bool reading = std::is_base_of_v<Reads, Way>;
         const Sparse& sparse = reading ? args.source : args.destination;
         const Piece& piece = reading ? task.read : task.write;
         Entry* const entries = reading ? l1.read_entries : l1.write_entries;
         if (new_piece) {
             sparse.pieces.load(task.piece, entries, piece.entry_count * sizeof(Entry));
             if constexpr (INDIRECT) {
-                look_up({args.outer, &outer_banks}, entries, piece.entry_count, l1.read_slots);
+                const Array<ELEMENT> outer{args.outer, &outer_banks};
+                const uint32_t scratch = address_of(l1.tile.read_slots);
+                look_up(outer, task.inner, entries, piece.entry_count, scratch);
             }
         }
         return {
@@ -133,7 +117,7 @@ private:
             .entry_count = piece.entry_count,
             .span = piece.span,
             .owned = task.owned,
-            .slots = reading ? address_of(l1.read_slots) : address_of(l1.write_slots),
+            .slots = address_of(slots),
             .columns = task.columns,
             .rows = task.rows,
         };
@@ -151,7 +135,7 @@ private:
         return moved;
     }
 
-    uint32_t gather(const Side& side) {
+    FORCE_INLINE uint32_t gather(const Side& side) {
         const uint32_t last_round = task.first + (task.rounds - 1) * args.wrap;
         uint32_t moved = 0;
         if (task.rounds > 1) {
@@ -160,18 +144,32 @@ private:
         }
         moved += sweep<Reads>(side, last_round, task.rows);
         await_reads();
-        if constexpr (!WRITES) {
-            await_departures();  // of the packed tile before this one
-        }
-        pack(side, last_round, l1.packed);
+        await_departures();  // of the packed tile before this one
+        pack(side, last_round, l1.tile.packed);
+        await_stores(l1.spare);
+        args.dense.store(task.dense_page, l1.tile.packed, tile_bytes());
         return moved;
     }
 
-    uint32_t scatter(const Side& side) {
+    FORCE_INLINE uint32_t scatter(const Side& side) {
         await_departures();  // from the slots of the tile before this one
-        unpack(side, l1.packed);
+        unpack(side, l1.tile.packed);
         await_stores(l1.spare);
         return sweep_rounds<Writes>(side, task.rounds);
+    }
+
+    // gs never wraps, so its task has one round.
+    FORCE_INLINE uint32_t relay(const Side& from, const Side& to) {
+        await_departures();  // from the slots of the tile before this one
+        sweep<NotedReads>(from, task.first, task.rows);
+        await_reads();
+        if (COALESCE && std::min(from.entry_count, to.entry_count) < task.columns) {
+            regroup(from, to, task.first, l1.tile);
+        } else if (STRIDE == ELEMENT) {  // elements that have a block each are all alike
+            realign(from, to, task.first, l1.tile);
+        }
+        await_stores(l1.spare);
+        return sweep<NotedWrites>(to, task.first, task.rows);
     }
 };
 

@@ -27,14 +27,14 @@ struct Side {
 };
 
 template <uint32_t Unroll, class Item, class Visit>
-FORCE_INLINE void for_each(const Item* item, uint32_t count, Visit visit) {
-    for (const Item* end = item + count / Unroll * Unroll; item != end; item += Unroll) {
+FORCE_INLINE void for_each(Item* item, uint32_t count, Visit visit) {
+    for (Item* end = item + count / Unroll * Unroll; item != end; item += Unroll) {
 #pragma GCC unroll 8
         for (uint32_t j = 0; j < Unroll; j++) {
             visit(item[j]);
         }
     }
-    for (const Item* end = item + count % Unroll; item != end; item++) {
+    for (Item* end = item + count % Unroll; item != end; item++) {
         visit(*item);
     }
 }
@@ -67,7 +67,7 @@ NO_INLINE uint32_t move_across_pages(const Side& side, Cursor& cursor, uint32_t 
     const Array<STRIDE> array = side.array;
     const Range owned = side.owned;
     uint32_t base = cursor.base, slot;
-    Way way;
+    Way way(side);
     const auto move = [&](const Entry entry) INLINE_LAMBDA {
         const uint32_t own_slot = slot, start = base + entry.index;
         slot += entry.length * Way::SLOT;
@@ -80,14 +80,14 @@ NO_INLINE uint32_t move_across_pages(const Side& side, Cursor& cursor, uint32_t 
             }
         }
         if constexpr (COALESCE) {
-            const uint32_t l1 = Way::place(own_slot, start * STRIDE, entry.length);
+            const uint32_t l1 = way.place(own_slot, start * STRIDE, entry.length);
             for (uint32_t part; index < end; index += part) {
                 part = std::min(end - index, array.room(index));
                 way.transfer(array.locate(index), l1 + (index - start) * ELEMENT, part);
             }
         } else {
             const uint64_t dram = array.locate(start);
-            way.transfer(dram, Way::place(own_slot, dram, 1), 1);
+            way.transfer(dram, way.place(own_slot, dram, 1), 1);
         }
     };
     do {
@@ -117,13 +117,13 @@ NO_INLINE uint32_t move_listed(const Side& side, Cursor& cursor, uint32_t iterat
     Window window(side, cursor.base);
     Ring ring = cursor.ring;
     uint32_t slot;
-    Way way;
+    Way way(side);
     const auto move = [&](const Entry entry) INLINE_LAMBDA {
         const uint32_t dram = window.origin + entry.index * STRIDE;
         if constexpr (COALESCE) {
             way.aim(window.page, entry.length);
         }
-        way.issue(dram, Way::place(slot, dram, entry.length), entry.length);
+        way.issue(dram, way.place(slot, dram, entry.length), entry.length);
         slot += entry.length * Way::SLOT;
     };
     way.aim(window.page, 1);
@@ -151,13 +151,13 @@ NO_INLINE uint32_t move_held(const Side& side, Cursor& cursor, uint32_t iteratio
     }
     Window window(side, cursor.base);
     Ring ring = cursor.ring;
-    Way way;
+    Way way(side);
     way.aim(window.page, length);
     do {
 #pragma GCC unroll 8
         for (uint32_t j = 0; j < HELD; j++) {
             const uint32_t dram = window.origin + offsets[j];
-            way.issue(dram, Way::place(ring.row + j * Way::SLOT, dram, length), length);
+            way.issue(dram, way.place(ring.row + j * Way::SLOT, dram, length), length);
         }
         window.origin += step;
         if constexpr (!OneRow) {

@@ -16,6 +16,8 @@ FORCE_INLINE uint32_t packet_bytes(uint32_t elements) {
     return elements * ELEMENT;
 }
 
+struct Side;
+
 struct Reads {
     static constexpr bool OWNED = false;
 
@@ -23,6 +25,9 @@ struct Reads {
     static constexpr uint32_t SLOT = DRAM_ALIGNMENT;
 
     uint32_t moved = 0, issued = 0;
+
+    Reads() = default;
+    FORCE_INLINE explicit Reads(const Side&) {}
 
     FORCE_INLINE static uint32_t place(uint32_t slot, uint32_t dram, uint32_t /* elements */) {
         return slot + dram % DRAM_ALIGNMENT;
@@ -64,6 +69,8 @@ struct Writes {
 
     uint32_t moved = 0;
 
+    FORCE_INLINE explicit Writes(const Side&) {}
+
     FORCE_INLINE static uint32_t place(uint32_t slot, uint32_t dram, uint32_t elements) {
         return slot + (dram & ELEMENT) * (elements | 1);
     }
@@ -83,4 +90,14 @@ struct Writes {
     }
 
     FORCE_INLINE uint32_t finish() { return moved; }
+};
+
+// The L1 that a tile passes through. Each array is in the order of its rows, and then its columns.
+struct alignas(DRAM_ALIGNMENT) Tile {
+    union {
+        uint64_t packed[CAPACITY];  // as the dense buffer is in DRAM
+        uint32_t notes[CAPACITY];   // for gs, which has none: the address of each value in L1
+    };
+    alignas(DRAM_ALIGNMENT) uint8_t read_slots[CAPACITY * Reads::SLOT];
+    alignas(DRAM_ALIGNMENT) uint8_t write_slots[CAPACITY * Writes::SLOT];
 };

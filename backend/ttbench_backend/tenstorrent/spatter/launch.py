@@ -22,6 +22,7 @@ from ttbench_backend.tenstorrent.spatter.plan import (
     cut_pattern,
     share_by_address,
     share_evenly,
+    spans,
     stagger,
 )
 from ttbench_backend.tenstorrent.spatter.program import Variant, build_program
@@ -95,7 +96,7 @@ class Launch:
         plan = self._plan(one_owner)
         self._tasks = plan.tasks
         self._dense = self._dense_table(source, poison)
-        self._task_table = Table(chip, self._task_records())
+        self._task_table = Table(chip, self._task_records(workload))
         self._reports = Table(chip, _blank_reports(plan))
         self._program = build_program(variant, chip.description, self._arguments())
 
@@ -152,12 +153,17 @@ class Launch:
         self._tasks["dense_page"] = np.arange(len(self._tasks))
         return Table(self._chip, np.full((len(self._tasks), self._tiling.elements), poison))
 
-    def _task_records(self) -> NDArray[np.uint32]:
+    def _task_records(self, workload: Workload) -> NDArray[np.uint32]:
         """The kernel's `Task` for each."""
         records = [structured_to_unstructured(self._tasks)]
         for side in (self._read, self._write):
             absent = np.zeros((len(self._tasks), 3), np.int64)
             records.append(side.pieces.summaries()[self._tasks["piece"]] if side else absent)
+        if self._variant.indirect:
+            inner = workload.pattern_gather if self._read else workload.pattern_scatter
+            records.append(spans(inner, self._tiling.columns)[self._tasks["piece"]])
+        else:
+            records.append(np.zeros((len(self._tasks), 2), np.int64))
         return np.hstack(records).astype(np.uint32)
 
     def _arguments(self) -> list[int]:

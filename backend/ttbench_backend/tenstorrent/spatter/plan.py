@@ -55,8 +55,15 @@ def cut_pattern(stored: Indices, indices: Indices, columns: int, *, coalesce: bo
         entries = np.zeros((len(starts), columns), np.uint32)
         entries.reshape(-1)[: len(stored)] = stored
         counts = np.diff(starts, append=len(indices))
+    lowest, ends = spans(indices, columns).T
+    return Pieces(entries, counts, lowest, ends)
+
+
+def spans(indices: Indices, columns: int) -> Indices:
+    """A row for each piece: its lowest index, and one past its highest."""
+    starts = np.arange(0, len(indices), columns)
     lowest, highest = np.minimum.reduceat(indices, starts), np.maximum.reduceat(indices, starts)
-    return Pieces(entries, counts, lowest, highest + 1)
+    return np.column_stack([lowest, highest + 1])
 
 
 def _runs(stored: Indices, indices: Indices, columns: int) -> tuple[NDArray[np.uint32], Indices]:
