@@ -26,12 +26,12 @@ ELEMENTS = 4096
 KERNELS = ("gather", "scatter", "gs", "multigather", "multiscatter")
 WIDE = np.random.default_rng(0).choice(2**18, ELEMENTS, replace=False).tolist()
 
-# A name, the pattern, its options, and the targets for gather and scatter.
+# A name, the pattern, its options, and a target for each kernel that has one.
 PATTERNS = [
-    ("`UNIFORM:8:4`", list(range(0, 32, 4)), {}, (7, 10)),
-    ("Random, 256 indices over 2 MiB", WIDE[:256], {}, (20, 24)),
-    ("Random, 4,096 indices, count 1", WIDE, {}, (20, 24)),
-    ("`UNIFORM:8:1`, coalesced", list(range(8)), {"coalesce": True}, (1.5, 1.5)),
+    ("`UNIFORM:8:4`", list(range(0, 32, 4)), {}, (7, 10, 15, None, None)),
+    ("Random, 256 indices over 2 MiB", WIDE[:256], {}, (20, 24, None, None, None)),
+    ("Random, 4,096 indices, count 1", WIDE, {}, (20, 24, None, 25, 25)),
+    ("`UNIFORM:8:1`, coalesced", list(range(8)), {"coalesce": True}, (1.5, 1.5, 3, None, None)),
 ]
 
 
@@ -42,6 +42,29 @@ def case_of(kernel, pattern, elements):
     if kernel.startswith("multi"):
         case[f"pattern_{kernel.removeprefix('multi')}"] = list(range(len(pattern)))
     return case | {"pattern": pattern}
+
+
+def unlike_cases():
+    """Above, gs has the same pattern twice and an inner pattern counts up, which costs least."""
+    rng = np.random.default_rng(1)
+
+    def gs(gather, scatter):
+        return case_of("gs", list(gather), ELEMENTS) | {"pattern_scatter": list(scatter)}
+
+    def multigather(outer_length):
+        outer = rng.choice(2**18, outer_length, replace=False).tolist()
+        inner = rng.choice(outer_length, ELEMENTS, replace=False).tolist()
+        return case_of("multigather", WIDE, ELEMENTS) | {"pattern": outer, "pattern_gather": inner}
+
+    coalesced = {"coalesce": True}
+    return [
+        ("`UNIFORM:8:1` to `UNIFORM:8:4`", gs(range(8), range(0, 32, 4)), {}),
+        ("`UNIFORM:8:4` to the same plus 1", gs(range(0, 32, 4), range(1, 33, 4)), {}),
+        ("`UNIFORM:8:1` to the same plus 1, coalesced", gs(range(8), range(1, 9)), coalesced),
+        ("4,096 random indices to the same reversed", gs(WIDE, WIDE[::-1]), {}),
+        ("4,096 random inner indices, of 4,096 outer", multigather(ELEMENTS), {}),
+        ("4,096 random inner indices, of 65,536 outer", multigather(16 * ELEMENTS), {}),
+    ]
 
 
 def open_chip(folder):
@@ -73,7 +96,7 @@ def report(chip):
 
     rows = []
     for name, pattern, options, targets in PATTERNS:
-        for kernel, target in zip(KERNELS, [*targets, None, None, None], strict=True):
+        for kernel, target in zip(KERNELS, targets, strict=True):
             case = case_of(kernel, pattern, ELEMENTS)
             tuned = tuned_cycles(case, **options) / ELEMENTS
             plain = plain_cycles(chip, spatter_request(case, chip.description, {})) / ELEMENTS
@@ -81,6 +104,13 @@ def report(chip):
             rows.append([name, kernel, *figures])
     print(f"Cycles an element: one core, packed, {ELEMENTS:,} elements, {chip.description.card}.\n")
     print_table(["Pattern", "Kernel", "ttbench", "Target", "Plain kernel", "Plain / ttbench"], rows)
+
+    rows = [
+        [name, case["kernel"], f"{tuned_cycles(case, **options) / ELEMENTS:.2f}"]
+        for name, case, options in unlike_cases()
+    ]
+    print("Cycles an element, where a kernel's two patterns are less alike.\n")
+    print_table(["Patterns", "Kernel", "ttbench"], rows)
 
     rows = []
     for kernel in KERNELS:
