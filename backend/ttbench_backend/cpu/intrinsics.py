@@ -29,8 +29,34 @@ def move(_: Any, target: Any, source: Any) -> Any:
 
 
 @_intrinsic
+def move_together(_: Any, target: Any, sources: Any) -> Any:
+    """`target[k] = *sources[k]` for each k, as a load for each and one wide store.
+
+    Follow this with `keep_rolled`, so that the store is never dropped.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        # As doubles, which x86 loads straight into a part of a vector. No bit changes.
+        vector = ir.VectorType(ir.DoubleType(), len(sources))
+        row = ir.Constant(vector, ir.Undefined)
+        for k, source in enumerate(cgutils.unpack_tuple(builder, values[1])):
+            element = builder.load(builder.bitcast(source, vector.element.as_pointer()))
+            row = builder.insert_element(row, element, _INT(k))
+        # The fence is no instruction. Without it, LLVM would store the row's halves separately.
+        name = f"llvm.arithmetic.fence.v{len(sources)}f64"
+        prototype = ir.FunctionType(vector, [vector])
+        row = builder.call(cgutils.get_or_insert_function(builder.module, prototype, name), [row])
+        builder.store(row, builder.bitcast(values[0], vector.as_pointer()), align=8)
+
+    return types.void(target, sources), emit
+
+
+@_intrinsic
 def keep_rolled(_: Any) -> Any:
-    """Keep LLVM from unrolling the loop round this: its way costs more than short patterns gain."""
+    """Keep LLVM from unrolling the loop round this: its way costs more than short patterns gain.
+
+    LLVM must also assume that this reads and writes any memory.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         nothing = builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
@@ -45,6 +71,21 @@ def advanced(_: Any, pointer: Any, elements: Any) -> Any:
         return builder.gep(values[0], [values[1]])
 
     return pointer(pointer, elements), emit
+
+
+@_intrinsic
+def on_stack(_: Any, elements: Any) -> Any:
+    """An array of a constant length that starts a cache line, and lasts as long as the caller."""
+    if not isinstance(elements, types.IntegerLiteral):
+        return None  # Numba then asks again, with the constant
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        with builder.goto_entry_block():
+            array = builder.alloca(_WORD, elements.literal_value)
+        array.align = 64
+        return array
+
+    return types.CPointer(types.int64)(elements), emit
 
 
 @_intrinsic
