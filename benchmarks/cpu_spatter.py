@@ -4,6 +4,10 @@ TTBENCH_SPATTER is upstream's binary (Release, OpenMP), and TTBENCH_SPATTER_SUIT
 standard-suite folder. A shared host's memory speed drifts within seconds, so for bandwidth the two
 programs take turns at each case, and the ratio is the median over neighbouring runs. Costs are
 measured first, with little imported, as a child's peak memory starts from that of its parent.
+
+ttbench asks for huge pages and upstream does not, so every other run of upstream gets them from
+glibc 2.35 or later. "Page faults left" is those runs' faults over its plain runs'. Near 100%, huge
+pages made no difference: either it got none, or the host gives them to every process.
 """
 
 import argparse
@@ -30,6 +34,8 @@ SUITES = {
     "amg": ("app-traces/amg.json", 1),
     "nekbone": ("app-traces/nekbone.json", 1),
 }
+PEERS = ("Upstream", "Upstream with huge pages")
+HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 COST_ROUNDS = 3
 MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
@@ -39,24 +45,28 @@ class Run:
     rows: list  # each case's bytes and time_s
     process_s: float
     peak_bytes: int
+    faults: int
     open_s: float = 0.0  # in an executor that is already open
     idle_bytes: int = 0
 
 
-def measure(command):
-    """The command's output, seconds and peak memory."""
+def measure(command, environment=None):
+    """The command's output, seconds, peak memory and page faults."""
     start = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as child:
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, env=os.environ | (environment or {}), **pipes) as child:
         output = child.stdout.read().decode()
         _, status, usage = os.wait4(child.pid, 0)
     if status:
         sys.exit(f"{command} failed:\n{output}")
-    return output.splitlines(), time.perf_counter() - start, usage.ru_maxrss * MAXRSS_UNIT
+    seconds = time.perf_counter() - start
+    return output.splitlines(), seconds, usage.ru_maxrss * MAXRSS_UNIT, usage.ru_minflt
 
 
-def run_upstream(binary, file, threads):
+def run_upstream(binary, file, threads, huge_pages=False):
     backend = "serial" if threads == 1 else "openmp"
-    lines, *cost = measure([binary, "-v0", "-b", backend, "-t", str(threads), "-f", file])
+    command = [binary, "-v0", "-b", backend, "-t", str(threads), "-f", file]
+    lines, *cost = measure(command, HUGE_PAGES if huge_pages else None)
     fields = [line.split() for line in lines if line[:1].isdigit()]
     return Run([{"bytes": int(row[1]), "time_s": float(row[2])} for row in fields], *cost)
 
@@ -73,7 +83,7 @@ def mb_s(row):
 
 
 def take_turns(device, binary, case, threads, rounds, folder):
-    """One case's rows from each program. Upstream runs before and after each of ours."""
+    """ttbench's rows, and for each upstream's neighbouring runs without and with huge pages."""
     from benchmarks.support import cpu_suite
 
     file = Path(folder, "case.json")
@@ -83,33 +93,34 @@ def take_turns(device, binary, case, threads, rounds, folder):
         if turn % 2:
             ours += cpu_suite.run(device, [case], threads)
         elif binary:
-            theirs += run_upstream(binary, file, threads).rows
-    assert len({row["bytes"] for row in ours + theirs}) == 1, case
-    return ours, theirs
+            theirs.append(run_upstream(binary, file, threads, huge_pages=bool(turn % 4)))
+    assert len({row["bytes"] for row in ours + [run.rows[0] for run in theirs]}) == 1, case
+    return ours, [pair[::-1] if n % 2 else pair for n, pair in enumerate(pairwise(theirs))]
 
 
 def print_bandwidth(binary, files, threads, rounds, folder):
     from benchmarks.support import cpu_suite
 
-    device, rows, medians = cpu_suite.open_cpu(folder), [], []
+    device, rows, medians = cpu_suite.open_cpu(folder), [], {peer: [] for peer in PEERS}
     for name, file in files.items():
         for case in json.loads(Path(file).read_bytes()):
-            ours, theirs = take_turns(device, binary, case, threads, rounds, folder)
-            rows.append([name, ours[0]["summary"], f"{median(map(mb_s, ours)):,.0f}", "", "", ""])
-            if theirs:
-                # Each neighbour by itself: in a mean of the two, one slow run would count twice.
-                turns = zip(ours, pairwise(theirs), strict=True)
-                ratios = [mb_s(row) / mb_s(peer) for row, peers in turns for peer in peers]
-                medians.append(math.exp(median(map(math.log, ratios))))
-                rows[-1][3:] = (
-                    f"{median(map(mb_s, theirs)):,.0f}",
-                    f"{medians[-1]:.2f}",
-                    f"{min(ratios):.2f} to {max(ratios):.2f}",
-                )
+            ours, pairs = take_turns(device, binary, case, threads, rounds, folder)
+            row = [name, ours[0]["summary"], f"{median(map(mb_s, ours)):,.0f}"]
+            for peer, runs in zip(PEERS, zip(*pairs, strict=True), strict=False):
+                theirs = [mb_s(run.rows[0]) for run in runs]
+                ratios = [mb_s(own) / other for own, other in zip(ours, theirs, strict=True)]
+                medians[peer].append(math.exp(median(map(math.log, ratios))))
+                span = f"{min(ratios):.2f} to {max(ratios):.2f}"
+                row += f"{median(theirs):,.0f}", f"{medians[peer][-1]:.2f}", span
+            if pairs:
+                row.append(f"{max(huge.faults / plain.faults for plain, huge in pairs):.0%}")
+            rows.append(row)
     device.close()
-    print_table(["Suite", "Case", "ttbench MB/s", "Upstream MB/s", "Ratio", "Range"], rows)
-    if medians:
-        print(f"Geometric mean {geometric_mean(medians):.2f}, lowest {min(medians):.2f}.\n")
+    of_peers = [title for peer in PEERS for title in (f"{peer} MB/s", "Ratio", "Range")]
+    headers = ["Suite", "Case", "ttbench MB/s", *of_peers, "Page faults left"]
+    print_table(headers[: len(rows[0])], rows)
+    for peer, found in medians.items() if binary else ():
+        print(f"{peer}: geometric mean {geometric_mean(found):.2f}, lowest {min(found):.2f}.\n")
 
 
 def against(ours, theirs, digits):
@@ -161,6 +172,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--suites", nargs="+", choices=SUITES, default=list(SUITES))
     parser.add_argument("--threads", nargs="+", type=int, default=sorted({1, host.cores()}))
+    parser.add_argument("--no-cost", action="store_true", help="measure only bandwidth")
     arguments = parser.parse_args()
     source = Path(os.environ.get("TTBENCH_SPATTER_SUITES", "../shared/spatter/suites"))
     if not source.is_dir():
@@ -175,7 +187,7 @@ def main():
             ("Cost", print_cost, min(arguments.rounds, COST_ROUNDS)),
             ("Bandwidth", print_bandwidth, arguments.rounds),
         ]
-        for title, print_part, rounds in parts:
+        for title, print_part, rounds in parts[arguments.no_cost :]:
             for threads in arguments.threads:
                 team = "serial" if threads == 1 else f"{threads} threads"
                 print(f"### {title}: {host.cpu_model()}, {team}\n")
