@@ -17,8 +17,10 @@ FORCE_INLINE void look_up_in_stretch(
     });
 }
 
-FORCE_INLINE void look_up_singly(
-    const Array<ELEMENT> outer, Entry* entries, uint32_t count, uint32_t scratch) {
+// A function apart that works on a copy, as the loops of sweep.h are, and for the same reason.
+NO_INLINE void look_up_singly(
+    const Array<ELEMENT>& shared, Entry* entries, uint32_t count, uint32_t scratch) {
+    const Array<ELEMENT> outer = shared;
     Reads reads;
     for (uint32_t j = 0, slot = scratch; j < count; j++, slot += Reads::SLOT) {
         const uint32_t index = entries[j].index;
