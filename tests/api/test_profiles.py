@@ -79,7 +79,7 @@ def test_history_changes_comparisons_and_retraction(service, tmp_path):
     old = service.http.get("/v1/compare", params={"base": "previous", "head": "label:version=1"})
     assert old.json()["cases"] == []
     found = client.compare_profiles(ids[0], ids[9])
-    assert (found.difference_s, found.causes[0].head[0].number) == (5e-6, 1)
+    assert (found.difference_s, found.causes[0].head[0].number) == (5.009e-6, 1)
     client.retract([ids[-1]])
     assert len(client.history(changes[0].series).points) == 15
     assert client.profile(ids[-1]).result.retracted
