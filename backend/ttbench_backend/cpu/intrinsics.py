@@ -74,21 +74,6 @@ def advanced(_: Any, pointer: Any, elements: Any) -> Any:
 
 
 @_intrinsic
-def on_stack(_: Any, elements: Any) -> Any:
-    """An array of a constant length that starts a cache line, and lasts as long as the caller."""
-    if not isinstance(elements, types.IntegerLiteral):
-        return None  # Numba then asks again, with the constant
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        with builder.goto_entry_block():
-            array = builder.alloca(_WORD, elements.literal_value)
-        array.align = 64
-        return array
-
-    return types.CPointer(types.int64)(elements), emit
-
-
-@_intrinsic
 def call(_: Any, function: Any, arguments: Any, count: Any) -> Any:
     """Call the C function at an address, with a constant number of words from an array.
 

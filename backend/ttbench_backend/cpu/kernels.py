@@ -23,7 +23,6 @@ class Call(NamedTuple):
     wrap: int
     first: int  # the iterations to do, numbered as in the whole run
     stop: int
-    batch: int = 0  # the iterations that a gather reads before it stores them. See `batch_of`
 
 
 # How many patterns lie between j and an address, on the side that reads and on the one that writes.
@@ -38,24 +37,11 @@ SIDES = {
 
 _ARRAY, _NUMBER = types.CPointer(types.int64), types.int64
 _CALL_WORDS = len(Call._fields)
-KERNEL_SIGNATURE = types.void(*[_ARRAY] * 5, *[_NUMBER] * 7)
+KERNEL_SIGNATURE = types.void(*[_ARRAY] * 5, *[_NUMBER] * 6)
 REPEAT_SIGNATURE = types.void(*[_ARRAY] * 3, *[_NUMBER] * 5)
 
 _GROUP = 4  # moves in one turn of the inner loop
 _SPINS_BEFORE_YIELDING = 1 << 13
-_LINE = 8  # elements in a cache line. A buffer of one line changes hands seldom enough
-_HELD = 1024  # elements of a batch, which stay in the first-level cache
-_LEAST_REUSE = 4  # a batch that stores to each place less often saves less than it costs
-
-
-def batch_of(length: int, wrap: int) -> int:
-    """The batch for threads that gather into one dense buffer, or 0 if they should have none.
-
-    Stores leave a core in order, so threads that each walk a small buffer take its cache lines from
-    one another at every iteration. They would then time that exchange, and not the pattern. A batch
-    does the same reads in the same order, and then all its stores to one place before the next.
-    """
-    return _HELD // length if _LINE < length * wrap <= _HELD // _LEAST_REUSE else 0
 
 
 def make_kernel(name: str) -> Callable[..., None]:
@@ -74,24 +60,15 @@ def make_kernel(name: str) -> Callable[..., None]:
         wrap: int,
         first: int,
         stop: int,
-        batch: int,
     ) -> None:
-        batched = writes == DENSE and batch > 0
-        output = intrinsics.on_stack(_HELD) if batched else target
         reading = _Side(reads, source, read_pattern, inner_pattern, read_delta)
-        writing = _Side(writes, output, write_pattern, inner_pattern, write_delta)
-        while first < stop:
-            rows = min(batch, stop - first) if batched else stop - first
-            slot, slots = (0, batch) if batched else (first % wrap, wrap)
-            read = read_delta * (slot if reads == DENSE else first)
-            write = write_delta * (slot if writes == DENSE else first)
-            if length == 2 * _GROUP and slots == 1:
-                _iterate_short(reading, writing, read, write, rows)
-            else:
-                _iterate(reading, writing, read, write, rows, length * slots, length)
-            if batched:
-                _store_batch(target, output, length, wrap, first, rows)
-            first += rows
+        writing = _Side(writes, target, write_pattern, inner_pattern, write_delta)
+        read = read_delta * (first % wrap if reads == DENSE else first)
+        write = write_delta * (first % wrap if writes == DENSE else first)
+        if length == 2 * _GROUP and wrap == 1:
+            _iterate_short(reading, writing, read, write, stop - first)
+        else:
+            _iterate(reading, writing, read, write, stop - first, length * wrap, length)
 
     return kernel
 
@@ -154,31 +131,12 @@ def _iterate_short(reading: _Side, writing: _Side, read: int, write: int, rows: 
     """
     low = _indices(reading, 0), _indices(writing, 0)
     high = _indices(reading, _GROUP), _indices(writing, _GROUP)
-    while rows:
+    while rows > 0:
         _move_group(reading, writing, read, write, low)
         _move_group(reading, writing, read, write, high)
         read += 0 if reading.depth == DENSE else reading.delta
         write += 0 if writing.depth == DENSE else writing.delta
         rows -= 1
-
-
-def _store_batch(dense: Any, held: Any, length: int, wrap: int, first: int, rows: int) -> None:
-    """Do every store of these iterations. Those to one place keep their order."""
-    batch = _Side(DENSE, held, held, held, length)
-    for slot in range(min(wrap, rows)):
-        row = intrinsics.advanced(dense, length * ((first + slot) % wrap))
-        j = 0
-        while j < length:
-            target, whole = intrinsics.advanced(row, j), j + _GROUP <= length
-            at = slot * length + j
-            while at < rows * length:
-                if whole:
-                    intrinsics.move_together(target, _places(batch, at, _indices(batch, 0)))
-                else:
-                    intrinsics.move(target, intrinsics.advanced(held, at))
-                intrinsics.keep_rolled()
-                at += wrap * length
-            j += _GROUP if whole else 1
 
 
 def _move_group(reading: _Side, writing: _Side, read: int, write: int, indices: Any) -> None:
@@ -235,5 +193,4 @@ def _meet(arrivals: Any, threads: int, meeting: int) -> None:
 # Inlined, so that each side's depth is a constant.
 for _part in _iterate, _iterate_short, _move_group, _next, _index, _place, _indices, _places:
     register_jitable(forceinline=True)(_part)
-register_jitable(_store_batch)
 register_jitable(_meet)

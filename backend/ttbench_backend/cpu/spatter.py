@@ -6,7 +6,7 @@ import numpy as np
 
 from ttbench.spatter import requirements
 from ttbench.spatter.workload import ELEMENT_BYTES, KERNEL_PATTERNS, Workload
-from ttbench_backend.cpu.kernels import DENSE, INDIRECT, SIDES, Call, batch_of
+from ttbench_backend.cpu.kernels import DENSE, INDIRECT, SIDES, Call
 from ttbench_backend.cpu.memory import Arena, Buffers
 from ttbench_backend.cpu.programs import (
     SOURCE_DIGEST,
@@ -112,7 +112,6 @@ class LaidOutCase:
         patterns = [address(key) for key in KERNEL_PATTERNS[workload.kernel]]
         gs = workload.kernel == "gs"
         deltas = (workload.delta_gather, workload.delta_scatter) if gs else (workload.delta,) * 2
-        shared = self._writes == DENSE and len(set(self._targets)) < len(self._targets)
         return [
             Call(
                 source=address(source),
@@ -126,7 +125,6 @@ class LaidOutCase:
                 wrap=1 if gs else workload.wrap,
                 first=share.iterations.start,
                 stop=share.iterations.stop,
-                batch=batch_of(workload.length, workload.wrap) if shared else 0,
             )
             for share, source, target in zip(
                 self._shares, self._sources, self._targets, strict=True

@@ -3,7 +3,6 @@
 import os
 import time
 import weakref
-from itertools import product
 
 import numpy as np
 import pytest
@@ -12,9 +11,7 @@ from hypothesis import given, settings
 from tests.support.cpu import KERNELS, case, cases
 from ttbench.spatter import kind, requirements
 from ttbench_backend.cpu.device import open_device
-from ttbench_backend.cpu.kernels import Call
 from ttbench_backend.cpu.memory import Arena
-from ttbench_backend.cpu.programs import KernelFunction, Programs
 from ttbench_backend.protocol import OpenRequest
 
 
@@ -122,16 +119,3 @@ def test_a_large_block_is_given_back_when_idle():
         time.sleep(0.01)
     with arena.lend(2**21) as block:
         assert len(block) == 2**21
-
-
-@pytest.mark.parametrize("kernel", ["gather", "multigather"])
-def test_a_batch_leaves_what_single_iterations_would(tmp_path, kernel):
-    programs = Programs(tmp_path)
-    run, source = KernelFunction(programs.load(kernel).kernel), np.arange(10_000)
-    for length, wrap, first, count in product((1, 7, 8, 16), (1, 3, 16), (0, 5), (1, 64, 2100)):
-        pattern = np.arange(length)[::-1].copy()
-        outputs = np.full((2, length * wrap + 1), -1)
-        for output, batch in zip(outputs, (0, 50), strict=True):
-            arrays = [each.ctypes.data for each in (source, output, pattern, pattern, pattern)]
-            run(*Call(*arrays, length, 3, length, wrap, first, first + count, batch))
-        assert np.array_equal(*outputs), (length, wrap, first, count)
