@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from math import ceil, prod
+from math import ceil, floor, log2, prod
 from typing import Any, Literal
 
 import numpy as np
 
-from ttbench.ops.dtypes import DTYPES, FLOATS, Array
+from ttbench.ops.dtypes import DTYPES, FLOATS, Array, draw
 from ttbench.ops.mesh import Mesh, ShardDim, shard_shape
 
 Memory = str | dict[str, Any]  # dram, l1, or sharded by {"strategy", "grid", ...}
@@ -48,6 +48,14 @@ class Tensor:
     def buffer(self) -> str | None:
         """dram or l1."""
         return self.memory.get("buffer", "l1") if isinstance(self.memory, dict) else self.memory
+
+    @property
+    def mean_and_rms(self) -> tuple[float, float]:
+        """Of an input's values."""
+        if not self.range:
+            return 0, 1
+        low, high = self.range
+        return (low + high) / 2, ((low * low + low * high + high * high) / 3) ** 0.5
 
 
 @dataclass(frozen=True)
@@ -225,6 +233,14 @@ class Operand:
 
 
 ANY_TENSOR = Operand(dtypes=tuple(DTYPES))
+
+
+def draw_bias(rng: np.random.Generator, call: Call, terms: int) -> Array:
+    """Up to half as large as the sums that it joins, whose rounding would hide a small bias."""
+    a, b, bias = call.inputs
+    size = terms**0.5 * a.mean_and_rms[1] * b.mean_and_rms[1] / 2
+    exponent = min(max(floor(log2(size)), -100), 100)  # a power of two keeps the values exact
+    return draw(rng, bias.shape, bias.dtype, positive=False) * np.float32(2.0**exponent)
 
 
 def broadcast_shapes(shapes: list[Shape]) -> Shape:

@@ -33,6 +33,7 @@ DTYPES = {
 FLOATS = tuple(name for name, dtype in DTYPES.items() if dtype.step)
 
 _BELOW = 4  # every drawn value is smaller than this
+_WHOLE_FLOATS = 2**24  # ttnn takes a value as a float32, which holds every integer up to this
 
 
 def draw(rng: np.random.Generator, shape: tuple[int, ...], name: str, positive: bool) -> Array:
@@ -66,6 +67,13 @@ def held_bounds(bounds: Sequence[float], name: str) -> tuple[float, float]:
     sizes = [max(map(abs, bounds))] * 2 if dtype.blocked else bounds
     below, above = (_spacing(size, dtype) for size in sizes)
     return math.ceil(low / below) * below, math.floor(high / above) * above
+
+
+def check_whole(value: float, name: str, argument: str) -> None:
+    """An argument that fills a tensor of integers."""
+    low, high = held_bounds([-_WHOLE_FLOATS, _WHOLE_FLOATS], name)
+    if not (value == int(value) and low <= value <= high):
+        raise ValueError(f"for {name}, {argument} must be an integer from {low} to {high}")
 
 
 def _spacing(value: float, dtype: DType) -> float:

@@ -104,6 +104,8 @@ class Trial:
             raise WrongOutput("the right values overflow, so give the inputs a narrower range")
         magnitude = tolerance.magnitude
         if relative and any(tensor.range for tensor in self.call.inputs):
+            if 0 < np.abs(expected).max() < np.finfo(np.float32).tiny:
+                raise WrongOutput("the right values underflow, so give the inputs another range")
             # That is the size for the usual inputs. Here it could let an output of zeros pass.
             magnitude = min(magnitude, _rms(expected) * MAX_RELATIVE_ERROR / relative)
         scale = max(_rms(expected), magnitude)

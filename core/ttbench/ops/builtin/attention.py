@@ -11,7 +11,6 @@ from ttbench.ops.definition import (
     Op,
     Operand,
     Shape,
-    Tensor,
     Tolerance,
     accumulated,
     precision,
@@ -105,18 +104,11 @@ def _flops(call: Call) -> int:
 def _tolerance(call: Call) -> Tolerance:
     """The exponential turns a score's rounding into an error that grows with the score."""
     size, keys = call.shapes[0][3], call.shapes[1][2]
-    (q_mean, q_rms), (k_mean, k_rms) = map(_mean_and_rms, call.inputs[:2])
+    (q_mean, q_rms), (k_mean, k_rms) = (each.mean_and_rms for each in call.inputs[:2])
     product = size**0.5 * q_rms * k_rms + size * abs(q_mean * k_mean)
     score = product * call.args.get("scale", size**-0.5)
     relative = accumulated(call, keys, 0).relative + (2 + max(score, 1)) * precision(call)
     return Tolerance(relative, uneven_rows=True)  # a causal query near the start averages little
-
-
-def _mean_and_rms(tensor: Tensor) -> tuple[float, float]:
-    if not tensor.range:
-        return 0, 1
-    low, high = tensor.range
-    return (low + high) / 2, ((low * low + low * high + high * high) / 3) ** 0.5
 
 
 def _mask(rng: np.random.Generator, call: Call) -> Array:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ttbench.ops.definition import Arg, Call, Op, Shape, Tolerance
-from ttbench.ops.dtypes import DTYPES, Array
+from ttbench.ops.dtypes import DTYPES, Array, check_whole
 
 _TENSOR = {
     "shape": Arg("shape", positional=True),
@@ -20,10 +20,8 @@ def _full(shape: list[int], fill_value: float) -> Array:
 
 
 def _shape(call: Call) -> Shape:
-    value, dtype = call.args["fill_value"], call.args["dtype"]
-    lowest = 0 if dtype == "uint32" else -(2**24)
-    if not DTYPES[dtype].step and not (value == int(value) and lowest <= value <= 2**24):
-        raise ValueError(f"for {dtype}, fill_value must be an integer from {lowest} to {2**24}")
+    if not DTYPES[dtype := call.args["dtype"]].step:
+        check_whole(call.args["fill_value"], dtype, "fill_value")
     return tuple(call.args["shape"])
 
 

@@ -18,10 +18,11 @@ from ttbench.ops.definition import (
     accumulated,
     broadcast_shapes,
     copied,
+    draw_bias,
     precision,
     rounded,
 )
-from ttbench.ops.dtypes import Array
+from ttbench.ops.dtypes import Array, draw_within
 
 _PRODUCT_ARGS = {
     "transpose_a": Arg("bool", False),
@@ -86,6 +87,10 @@ def _product_tolerance(call: Call) -> Tolerance:
     return accumulated(call, _depth(call), magnitude=_depth(call) ** 0.5)
 
 
+def _bias(rng: np.random.Generator, call: Call) -> Array:
+    return draw_bias(rng, call, _depth(call))
+
+
 def _embedded(call: Call) -> Shape:
     if any(len(shape) != 2 for shape in call.shapes):
         raise ValueError("indices must be [batch, sequence], and weight [rows, width]")
@@ -109,6 +114,14 @@ def _normalised(call: Call) -> Shape:
     if call.args["epsilon"] <= 0:
         raise ValueError("epsilon must be above 0")
     return call.shapes[0]
+
+
+def _unlike_rows(rng: np.random.Generator, call: Call) -> Array:
+    """Each row has its own mean and spread. The usual values would be normalised already."""
+    shape, dtype = call.shapes[0], call.inputs[0].dtype
+    factors = np.array([-2, -1, -0.25, 0.25, 1, 2], np.float32)  # which keep the values exact
+    values = draw_within(rng, shape, dtype, [-2, 3.5])
+    return np.asarray(values * rng.choice(factors, (*shape[:-1], 1)))
 
 
 def _in_groups(shape: Shape, num_groups: int) -> Shape:
@@ -184,7 +197,7 @@ OPS = [
         tolerance=_product_tolerance,
         flops=_product_flops,
         shape=_product_shape,
-        inputs=(Operand("a"), Operand("b"), Operand("bias", optional=True)),
+        inputs=(Operand("a"), Operand("b"), Operand("bias", optional=True, draw=_bias)),
         args=_PRODUCT_ARGS,
         compute=_PRODUCT_COMPUTE,
     ),
@@ -217,6 +230,7 @@ OPS = [
         tolerance=rounded(4),
         flops=lambda call: 5 * prod(call.output_shape),
         shape=_normalised,
+        inputs=(Operand(draw=_unlike_rows),),
         args=_EPSILON,
         compute=COMPUTE,
     ),
@@ -227,6 +241,7 @@ OPS = [
         tolerance=rounded(4),
         flops=lambda call: 3 * prod(call.output_shape),
         shape=_normalised,
+        inputs=(Operand(draw=_unlike_rows),),
         args=_EPSILON,
         compute=COMPUTE,
     ),

@@ -20,11 +20,10 @@ from ttbench.ops.definition import (
     copied,
     rearranged,
 )
-from ttbench.ops.dtypes import DTYPES, Array, held_bounds
+from ttbench.ops.dtypes import DTYPES, Array, check_whole, held_bounds
 
 _IN_EITHER_LAYOUT = ("bfloat16", "float32", "int32", "uint32", "uint16")
 _MULTICORE = {"use_multicore": Arg("bool", None, only_if_given=True)}
-_WHOLE_FLOATS = 2**24  # ttnn takes a value as a float32, which holds every integer up to this
 
 
 def _concatenated(call: Call) -> Shape:
@@ -85,6 +84,9 @@ def _in_rows(call: Call) -> Shape:
         raise ValueError("the input's layout must be row_major")
     if any(size % 32 for size in (1, *call.shapes[0])[-2:]):
         raise ValueError("the last two dimensions must be multiples of 32; to_layout pads them")
+    dtype = call.inputs[0].dtype
+    if not DTYPES[dtype].step and call.args["dtype"] not in (None, dtype):
+        raise ValueError(f"an input of {dtype} keeps its type, so leave out dtype")
     return call.shapes[0]
 
 
@@ -112,9 +114,8 @@ def _check_held(value: float, name: str) -> None:
     dtype, (above, below) = DTYPES[name], held_bounds([value, value], name)
     if dtype.blocked and value:
         raise ValueError(f"values of {name} share exponents, so pad it only with 0")
-    if not dtype.step and (above != below or abs(value) > _WHOLE_FLOATS):
-        low, high = held_bounds([-_WHOLE_FLOATS, _WHOLE_FLOATS], name)
-        raise ValueError(f"for {name}, value must be an integer from {low} to {high}")
+    if not dtype.step:
+        check_whole(value, name, "value")
     if above != below:
         raise ValueError(f"{name} does not hold the value {value}; use {below} or {above}")
 

@@ -22,6 +22,7 @@ from ttbench.ops.definition import (
     Tensor,
     Tolerance,
     accumulated,
+    draw_bias,
     rearranged,
 )
 from ttbench.ops.dtypes import Array
@@ -171,11 +172,17 @@ def _conv_flops(call: Call) -> int:
     return prod(call.output_shape) * (2 * prod(call.shapes[1][1:]) + biases)
 
 
+def _conv_terms(call: Call) -> int:
+    """The most products in one sum, without those on padding."""
+    window = _Window.of(call.args, _CONV_IMAGE)
+    inside = prod(ceil_div(min(a.span, a.size), a.dilation) for a in (window.down, window.across))
+    return call.shapes[1][1] * inside
+
+
 def _conv_tolerance(call: Call) -> Tolerance:
     """Each element of the kernel adds at least one tile, however few channels a group has."""
-    window, (_, channels, *kernel) = _Window.of(call.args, _CONV_IMAGE), call.shapes[1]
-    inside = prod(ceil_div(min(a.span, a.size), a.dilation) for a in (window.down, window.across))
-    return accumulated(call, round_up(channels, 32) * prod(kernel), (channels * inside) ** 0.5 / 2)
+    _, channels, *kernel = call.shapes[1]
+    return accumulated(call, round_up(channels, 32) * prod(kernel), _conv_terms(call) ** 0.5 / 2)
 
 
 def _conv_scratch(call: Call) -> int:
@@ -241,7 +248,15 @@ OPS = [
         inputs=(
             Operand("input_tensor", "any", _CONV_TYPES, "row_major", by_name=True),
             Operand("weight_tensor", "any", _CONV_TYPES, "row_major", by_name=True, prepared=True),
-            Operand("bias_tensor", "any", _CONV_TYPES, "row_major", optional=True, prepared=True),
+            Operand(
+                "bias_tensor",
+                "any",
+                _CONV_TYPES,
+                "row_major",
+                optional=True,
+                prepared=True,
+                draw=lambda rng, call: draw_bias(rng, call, _conv_terms(call)),
+            ),
         ),
         args={
             "stride": Arg("pair", [1, 1], only_if_given=True),
