@@ -27,6 +27,7 @@ from ttbench_cli.terminal import complain, print_json, print_table, say
 Args = dict[str, Any]
 
 _CHECKS_AT_ONCE = 8  # a mock compiles each, and a request for them must not time out
+_SPARE_REFUSALS = 100  # if the fault is in a tensor, ttnn would refuse thousands, one by one
 _SHOWN = 10
 _DEFAULT, _GIVEN = "ttnn's default", "the file's own"
 _SIMULATED = (
@@ -59,12 +60,14 @@ class Search:
         devices, (_, suite) = client.devices(), planning.resolve(request.model_dump())
         self._case = tuning.with_fixed_compute(call_of(suite.cases[0].config))
         found = planning.matching_devices(request.target, suite.mesh, devices)
-        self._chip = planning.smallest(planning.by_class(found)[0])
+        # This refuses a product that no chip holds, before its candidates are counted.
+        (where,) = planning.plan_job(request.model_dump(), devices).placements
+        self._chip = planning.smallest([d for d in found if d.device_class == where.device_class])
         if self._chip.backend == "cpu":
             raise InvalidInput("there is no card to tune for; try --device sim:blackhole")
         self._call = call_of(self._settled(self._case["args"]).config)
         self._mock_target = Target(arch=self._chip.arch, runtime=request.target.runtime)
-        self._mock = choose_mock(self._mock_target, suite.mesh, devices)
+        self._mock = None if request.source else choose_mock(self._mock_target, suite.mesh, devices)
         self._baselines = {_DEFAULT: tuning.args_with(self._call, None)}
         if self._case["args"] != self._baselines[_DEFAULT]:
             self._baselines[_GIVEN] = self._case["args"]
@@ -91,7 +94,7 @@ class Search:
 
     def _accepted(self, candidates: Iterator[Args], limit: int) -> Iterator[Args]:
         """Those that ttnn does not refuse, as far as a mock cluster can tell."""
-        mock = None if self._request.source else self._mock
+        mock = self._mock
         while batch := list(islice(candidates, min(limit, _CHECKS_AT_ONCE))):
             if asked := [each for each in batch if mock and can_judge(mock, self._settled(each))]:
                 job = self._job(*asked) | {"target": self._mock_target.model_dump()}
@@ -100,6 +103,8 @@ class Search:
                         self._dropped.append((args, case.constraints["reason"]))
                         batch.remove(args)
             yield from batch
+            if len(self._dropped) >= limit + _SPARE_REFUSALS:
+                return
 
     def print_candidates(self, *, as_json: bool) -> None:
         listed = [(args, None) for args in self._chosen] + self._dropped

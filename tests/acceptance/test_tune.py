@@ -83,3 +83,8 @@ def test_tune_beats_a_poor_configuration(stack, tmp_path):
 def test_tune_lists_candidates_for_bare_sizes(stack):
     listed = stack.cli("tune", "64x64x64", "--list", "--limit", 1, check=True).stdout
     assert "MultiCast(grid=2x2 per_core=1x1 in0_block_w=2" in listed
+
+
+def test_tune_refuses_a_product_that_no_chip_holds(stack):
+    run = stack.cli("tune", "735134400x32x1024", "--list")
+    assert run.returncode and "bytes of DRAM on a chip" in run.stderr

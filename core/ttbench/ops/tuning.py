@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, product, zip_longest
 from math import isqrt, prod
 from typing import Any
@@ -59,6 +60,11 @@ class _Split:
     fields: Mapping[str, Any]
     turns: int = 1  # the parts that a core does one after another
 
+    @property
+    def in_blocks(self) -> bool:
+        """Whether the program may work through a core's part in smaller blocks."""
+        return "fuse_batch" in self.fields
+
 
 def candidates(call: Call, device: Description) -> list[Program]:
     """Those whose buffers fit in L1, the most promising first.
@@ -73,7 +79,7 @@ def candidates(call: Call, device: Description) -> list[Program]:
     ways: dict[str, list[tuple[int, Program]]] = {}
     for split in matmul.splits(device.grid):
         way = ways.setdefault(f"{split.family} {split.fields.get('mcast_in0')}", [])
-        way += filter(None, (matmul.program(split, depth, room) for depth in matmul.depths()))
+        way += matmul.programs(split, room)
     ranked = (sorted(way, key=lambda each: each[0]) for way in ways.values())
     return [each[1] for each in chain.from_iterable(zip_longest(*ranked)) if each]
 
@@ -90,8 +96,13 @@ class _Matmul:
         self.is_batched = prod(self.b.shape[:-2]) > 1
         if not self.is_batched:  # one matrix of weights, so the batch is only more rows
             self.batch, self.m = 1, self.batch * self.m
+        self._tile_bytes = [  # a tensor that is sharded in L1 is its own buffer
+            0 if _strategy(each) and each.buffer == "l1" else DTYPES[each.dtype].size * TILE * TILE
+            for each in (self.a, self.b, call.output)
+        ]
 
-    def depths(self) -> list[int]:
+    @cached_property
+    def _depths(self) -> list[int]:
         """The values for `in0_block_w`. A block of a sharded input lies on one core."""
         width = core_shard(self.a)[1] // TILE if _strategy(self.a) else self.k
         return [depth for depth in _divisors(width) if self.k % depth == 0]
@@ -99,7 +110,8 @@ class _Matmul:
     def splits(self, grid: tuple[int, int]) -> Iterator[_Split]:
         (x, y), m, n = grid, self.m, self.n
         if _strategy(self.a):
-            yield from self._sharded_splits()
+            if not any(size % TILE for size in core_shard(self.a)):
+                yield from self._sharded_splits()
             return
         for across, down in product(_counts(n, x), _counts(m, y)):
             yield self._in_2d(ceil_div(m, down), [across, down], transposed=False)
@@ -144,23 +156,26 @@ class _Matmul:
     def _multicast(self, grid: list[int]) -> dict[str, Any]:
         return {"compute_with_storage_grid_size": grid, "fuse_batch": not self.is_batched}
 
-    def program(self, split: _Split, depth: int, room: int) -> tuple[int, Program] | None:
-        """With the best block that fits, and the tiles that a core then handles."""
-        in_blocks = "fuse_batch" in split.fields
+    def programs(self, split: _Split, room: int) -> Iterator[tuple[int, Program]]:
+        """For each depth, with the best block that fits, and the tiles that a core then handles."""
         blocks = [(split.rows, split.columns)]
-        if in_blocks and not _strategy(self.a) and not _strategy(self.call.output):
+        if split.in_blocks and not _strategy(self.a) and not _strategy(self.call.output):
             blocks = list(product(_divisors(split.rows), _divisors(split.columns)))
-        fitting = [block for block in blocks if self._buffer_bytes(*block, depth) <= room]
-        if not fitting:
-            return None
-        cost, (rows, columns) = min((self._cost(split, each, depth), each) for each in fitting)
+        for depth in self._depths:  # a block that is too large stays so at every greater depth
+            blocks = [block for block in blocks if self._buffer_bytes(*block, depth) <= room]
+            if not blocks:
+                return
+            cost, block = min((self._cost(split, each, depth), each) for each in blocks)
+            yield cost, self._program(split, *block, depth)
+
+    def _program(self, split: _Split, rows: int, columns: int, depth: int) -> Program:
         program = {"type": _type(split.family), **split.fields, "in0_block_w": depth}
         program |= {"per_core_M": split.rows, "per_core_N": split.columns}
-        if in_blocks:
+        if split.in_blocks:
             program |= {"out_block_h": rows, "out_block_w": columns}
         if split.fields:
             program["out_subblock_h"], program["out_subblock_w"] = self._subblock(rows, columns)
-        return cost, program
+        return program
 
     def _cost(self, split: _Split, block: tuple[int, int], depth: int) -> int:
         """Tiles multiplied, tiles packed after each block of depth, and tiles read."""
@@ -171,13 +186,8 @@ class _Matmul:
     def _buffer_bytes(self, rows: int, columns: int, depth: int) -> float:
         """The least that the circular buffers take. A mock cluster gives the true figure."""
         copies = 1 if depth == self.k else 2  # one is filled while the other is read
-        tiles = [
-            (self.a, copies * rows * depth),
-            (self.b, copies * depth * columns),
-            (self.call.output, rows * columns),
-        ]
-        own = [(t, count) for t, count in tiles if not (_strategy(t) and t.buffer == "l1")]
-        return sum(DTYPES[tensor.dtype].size * count for tensor, count in own) * TILE * TILE
+        a, b, output = self._tile_bytes
+        return copies * depth * (a * rows + b * columns) + output * rows * columns
 
     def _subblock(self, rows: int, columns: int) -> tuple[int, int]:
         """The largest that the registers hold. A sharded output is written in whole rows."""

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.op_keys import matmul, program, tuned_cases
-from tests.support.ops import CARD, SAMPLES, settled
+from tests.support.op_keys import matmul, program, sharded, tuned_cases
+from tests.support.ops import CARD, SAMPLES, case, settled, tensor
 from ttbench.errors import InvalidInput
 from ttbench.ops import requirements, tuning
 from ttbench.ops.registry import call_of
@@ -58,3 +58,13 @@ def test_the_default_keeps_an_activation_that_was_fused():
 def test_only_a_product_is_tuned():
     with pytest.raises(InvalidInput, match="not clone"):
         tuned_cases(SAMPLES["clone"], CARD)
+
+
+@pytest.mark.timeout(20)
+def test_sizes_with_many_divisors_are_listed_quickly():
+    assert tuning.candidates(call_of(settled(matmul(161_280, 23_040, 40_320), CARD).config), CARD)
+
+
+def test_shards_of_less_than_a_tile_suit_no_program():
+    rows = tensor(4, 64, layout="row_major", memory=sharded("height", 2, 1))
+    assert tuned_cases(case("matmul", rows, tensor(64, 64)), CARD) == []
