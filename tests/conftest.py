@@ -29,6 +29,8 @@ _SLOW = (
     "tests/worker/test_worker.py",
     "tests/backend/tenstorrent/test_kernels.py",
     "tests/backend/tenstorrent/test_altered.py",
+    "tests/backend/tenstorrent/test_model_ops.py",
+    "tests/backend/tenstorrent/test_cycles.py",
     "tests/deploy/",
     "tests/api/dashboard/",
     "tests/cli/test_team_histories.py",
