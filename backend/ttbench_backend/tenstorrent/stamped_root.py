@@ -56,18 +56,25 @@ def use(root: Path, cache: Path, *, simulated: bool) -> dict[str, int]:
 def write_view(root: Path, view: Path, *, simulated: bool) -> dict[str, int]:
     addresses = {arch: _address(root, arch) for arch in ("blackhole", "wormhole")}
     callers = {name: _stamped(root, name, addresses, simulated) for name in _RISC_OF_CALLER}
+    try:
+        _link(root, view, callers | {HEADER.name: HEADER.read_text()})
+    except OSError as error:  # as on a file system that has no links
+        raise NoCycles(f"ttnn's files cannot be linked in the cache: {error.strerror}") from error
+    return addresses
+
+
+def _link(root: Path, view: Path, copies: Mapping[str, str]) -> None:
     shutil.rmtree(view, ignore_errors=True)
     for folder in [*reversed(_CALLERS.parents), _CALLERS]:
         (view / folder).unlink(missing_ok=True)
         (view / folder).mkdir(parents=True)
         for entry in (root / folder).iterdir():
             (view / folder / entry.name).symlink_to(entry.absolute())
-    for name, text in (callers | {HEADER.name: HEADER.read_text()}).items():
+    for name, text in copies.items():
         path = view / _CALLERS / name
         path.unlink(missing_ok=True)  # or the text would go through the link
         path.write_text(text)
         os.utime(path, (1, 1))  # ccache distrusts a file that was only just written
-    return addresses
 
 
 def _address(root: Path, arch: str) -> int:

@@ -4,6 +4,7 @@ Sweeps are counted first. Each case is then read as a `Draft`, which knows its s
 expanded only once the whole suite is known to be within the limits.
 """
 
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -34,6 +35,7 @@ from ttbench.text import storable
 
 _MAX_RUNS = 10_000
 _MAX_NAME = 256
+_MAX_NAMED_VALUE = 40
 NUMBER_RANGES = {
     "delta": (0, MAX_NUMBER),
     "delta_gather": (0, MAX_NUMBER),
@@ -138,7 +140,11 @@ def _read_case(entry: Entry, point: Mapping[str, Any], scale: Fraction) -> Draft
     name = _read_name(given.get("name", ""), f"{path}.name")
     # Tables show a case's name, or else a summary that has no options. Points must differ.
     if point and (name or options):
-        others = {key: each for key, each in point.items() if key not in ("name", *options)}
+        others = {
+            key: _place_in(entry.axes[key], each) if isinstance(each, list) else each
+            for key, each in point.items()
+            if key not in ("name", *options)
+        }
         given["name"] = name = _with_values(name, others)
     numbers["count"] = max(1, int(numbers["count"] * scale))
     draft = Draft(
@@ -226,12 +232,25 @@ def _read_name(value: object, field: str) -> str:
 
 
 def _with_values(name: str, values: Mapping[str, object]) -> str:
-    words = [
-        f"{key}={value[:40] if isinstance(value, str) else shown(value)}"
-        for key, value in values.items()
-        if not isinstance(value, list)
-    ]
-    return " ".join(filter(None, [name, *words]))[:_MAX_NAME]
+    """Points differ in their last words, so a name that is too long keeps a digest of those."""
+    words = [f"{key}={_spelled(value)}" for key, value in values.items()]
+    return _shortened(" ".join(filter(None, [name, *words])), _MAX_NAME)
+
+
+def _place_in(values: Sequence[object], array: object) -> str:
+    """An array may be too long to spell, or even to compare, for every point."""
+    return next(f"#{place}" for place, each in enumerate(values) if each is array)
+
+
+def _spelled(value: object) -> str:
+    return _shortened(value, _MAX_NAMED_VALUE) if isinstance(value, str) else shown(value)
+
+
+def _shortened(text: str, width: int) -> str:
+    if len(text) <= width:
+        return text
+    end = f"...#{zlib.crc32(text.encode(errors='replace')):08x}"
+    return text[: width - len(end)] + end
 
 
 def _read_numbers(

@@ -41,7 +41,12 @@ def read_axes(sweep: object, keys: Keys, path: str, warn: Callable[[str], None])
         warn(f'the sweep {shown(sweep)} is ignored: give an object such as {{"stride": [1, 2]}}')
         return {}
     # An op's sweep has paths, so `options.cores` and `pattern.stride` are read too.
-    flat = {key.removeprefix("options.").replace(".", "_"): each for key, each in sweep.items()}
+    flat: dict[str, object] = {}
+    for key, each in sweep.items():
+        name = key.removeprefix("options.").replace(".", "_")
+        if keys.name(name) and flat.get(name, each) != each:
+            raise InvalidInput("is given twice; keep one", field=f"{path}.sweep.{keys.name(name)}")
+        flat[name] = each
     known, unknown = keys.sort(flat, f"{path}.sweep")
     for key in unknown:
         warn(

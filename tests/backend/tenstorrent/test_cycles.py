@@ -3,13 +3,15 @@
 import shutil
 from importlib.util import find_spec
 from pathlib import Path
+from unittest.mock import MagicMock, Mock, patch
 
 import pytest
 
 from tests.support.chip import simulated
 from tests.support.needs import need
 from tests.support.ops import SAMPLES, case, op_request, tensor
-from ttbench_backend.protocol import OpenRequest
+from ttbench_backend.protocol import OpenRequest, Outcome
+from ttbench_backend.tenstorrent.ops.runner import _with_cycles
 from ttbench_backend.tenstorrent.stamped_root import NoCycles, write_view
 from ttbench_backend.tenstorrent.stamps import Core, Stamp, overlapping, total
 
@@ -98,6 +100,24 @@ def test_headers_that_do_not_suit_are_named(root, tmp_path, file, old, new, reas
     with pytest.raises(NoCycles, match=reason):
         write_view(root, tmp_path / "view", simulated=True)
     assert not (tmp_path / "view").exists()
+
+
+def test_a_cache_that_cannot_hold_links_only_costs_the_cycles(root, tmp_path):
+    refusal = PermissionError(1, "Operation not permitted")
+    with (
+        patch.object(Path, "symlink_to", side_effect=refusal),
+        pytest.raises(NoCycles, match="not permitted"),
+    ):
+        write_view(root, tmp_path / "view", simulated=True)
+
+
+def test_a_counted_call_that_fails_leaves_the_result_whole():
+    counter = Mock(**{"count.side_effect": RuntimeError("out of L1 " * 100)})
+    timed, call = Outcome(verified=True, samples_s=[1.0]), MagicMock(**{"op.on_host": False})
+    outcome = _with_cycles(timed, counter, Mock(), call)
+    assert (outcome.verified, outcome.samples_s, outcome.device_cycles) == (True, [1.0], None)
+    assert "out of L1" in outcome.software["no_cycles"]
+    assert len(outcome.software["no_cycles"]) <= 256
 
 
 def run(chip, given, seed=1):

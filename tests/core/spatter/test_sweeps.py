@@ -71,6 +71,21 @@ def test_what_is_no_sweep_still_runs_with_a_warning(sweep):
     assert "is ignored" in suite.warnings[0]
 
 
+@pytest.mark.parametrize(
+    ("name", "sweep"),
+    [
+        ("n" * 256, {"cores": [1, 2]}),
+        ("n" * 256, {"count": [1, 2], "cores": [1]}),
+        ("n", {"pattern": [[0, 1], [0, 2]]}),
+        ("", {"pattern": [[0] * 50 + [1], [0] * 50 + [2]], "cores": [1]}),
+        ("n", {"pattern": ["0," * 50 + "1", "0," * 50 + "2"]}),
+    ],
+)
+def test_the_names_of_points_differ(name, sweep):
+    first, second = (case.name for case in swept(UNIFORM | {"name": name}, **sweep).cases)
+    assert first != second and len(first) <= 256
+
+
 def test_a_warning_names_the_case_in_the_file_once():
     cases = [UNIFORM | {"sweep": {"stride": [1, 2]}}, UNIFORM | {"sweep": {"seed": [1, 2]}}]
     (warning,) = kind.resolve(cases, {}).warnings
@@ -84,6 +99,7 @@ def test_a_warning_names_the_case_in_the_file_once():
         (UNIFORM | {"sweep": {"length": [2**25]}}, "sweep.length"),
         (UNIFORM | {"sweep": {"layout": ["wide"]}}, "sweep.layout"),
         (UNIFORM | {"sweep": {"count": [1.5]}}, "count"),
+        (UNIFORM | {"sweep": {"cores": [1], "options.cores": [2]}}, "sweep.cores"),
         ({"pattern": [0, 1], "sweep": {"stride": [2]}}, "sweep.stride"),
         ({"pattern": "UNIFORM:8", "sweep": {"stride": [2]}}, "pattern"),
     ],

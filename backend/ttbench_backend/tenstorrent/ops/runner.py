@@ -10,6 +10,7 @@ from ttbench.ops import requirements
 from ttbench.ops.definition import Call
 from ttbench.ops.registry import call_of
 from ttbench.ops.trial import Trial
+from ttbench.text import printable
 from ttbench_backend.op_outcome import judged
 from ttbench_backend.protocol import Outcome, Request
 from ttbench_backend.tenstorrent.chip import Chip
@@ -21,6 +22,7 @@ from ttbench_backend.tenstorrent.stamped_root import NoCycles
 from ttbench_backend.tenstorrent.stamps import CycleCounter, digest
 
 _CALLS_A_TRACE = 16  # spreads the host's round trip, which would hide a small op's own time
+_MAX_NOTE = 256  # characters, in a value of a result's `software`
 
 Timed = tuple[ttnn.Tensor, list[float]]
 
@@ -88,9 +90,16 @@ def _with_cycles(outcome: Outcome, counter: CycleCounter, launch: Launch, call: 
             raise NoCycles("ttnn does this op on the host")
         cycles, cores = counter.count(launch, call.config["nruns"])
     except NoCycles as problem:
-        return replace(outcome, software=outcome.software | {"no_cycles": str(problem)})
+        return _without_cycles(outcome, str(problem))
+    except RuntimeError as error:  # the timed calls ran, and their output was right
+        return _without_cycles(outcome, f"a counted call failed: {reason(error)}")
     software = outcome.software | {"stamps": digest()}
     return replace(outcome, device_cycles=cycles, cores=cores, software=software)
+
+
+def _without_cycles(outcome: Outcome, cause: str) -> Outcome:
+    note = {"no_cycles": printable(cause)[:_MAX_NOTE]}
+    return replace(outcome, software=outcome.software | note)
 
 
 def _time(
