@@ -25,7 +25,9 @@ from ttbench.models.files import MAX_MANIFEST_BYTES, MAX_UPLOAD_BYTES, File, Upl
 from ttbench.models.filters import ExportFilter, ImportQuery
 from ttbench.models.history import ImportReport
 from ttbench.models.jobs import Job, JobRequest
+from ttbench.models.profiles import ProfileImport, ProfileOrigin
 from ttbench.models.users import User
+from ttbench.profiles.reading import MAX_FILE_BYTES as MAX_PROFILE_BYTES
 from ttbench.submission.bisections import plan_bisection
 from ttbench.submission.body import MAX_BODY_BYTES, Body, ValueCounter
 from ttbench.submission.checking import (
@@ -45,7 +47,7 @@ from ttbench_store.devices import service as devices
 from ttbench_store.jobs import service as jobs
 from ttbench_store.jobs import specs
 from ttbench_store.jobs.service import Idempotency
-from ttbench_store.results import exporting, importing
+from ttbench_store.results import exporting, importing, profiles
 from ttbench_store.users import service as users
 
 _DEFAULT_BYTES = 2**20
@@ -224,6 +226,13 @@ class Intake:
                 while (report := await self._child.run(_continue_import)) is None:
                     pass
                 return report
+
+    async def import_profile(
+        self, request: Request, user: User, origin: ProfileOrigin
+    ) -> ProfileImport:
+        """Always in the child, as a small packed profile may expand to a large one."""
+        async with _receive_file(request, MAX_PROFILE_BYTES) as upload:
+            return await self._child.run(profiles.import_profile, upload, user, origin, self._quota)
 
     async def export(self, wanted: ExportFilter) -> AsyncIterator[bytes]:
         """The child expands large patterns into files, so a slow reader holds little memory."""

@@ -15,10 +15,8 @@ from ttbench.models.profiles import (
     ProfileQuery,
 )
 from ttbench.models.results import Result
-from ttbench.profiles.reading import MAX_FILE_BYTES
 from ttbench_api.auth import Caller
 from ttbench_api.dependencies import BodyIntake, Cursor, Limit, RowId, Store
-from ttbench_api.intake import _receive_file
 from ttbench_store.results import profiles
 
 router = APIRouter(tags=["profiles"])
@@ -31,9 +29,7 @@ async def import_profile(
     origin: Annotated[ProfileOrigin, Query()], request: Request, intake: BodyIntake, user: Caller
 ) -> ProfileImport:
     """Import the per-op CSV of tt-metal's profiler, as one result of kind `profile`."""
-    quota = int(request.app.state.settings.quota_bytes)
-    async with _receive_file(request, MAX_FILE_BYTES) as upload:
-        return await intake.in_child(profiles.import_profile, upload, user, origin, quota)
+    return await intake.import_profile(request, user, origin)
 
 
 @router.get("/profiles")
