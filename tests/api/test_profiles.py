@@ -111,5 +111,8 @@ def test_refusals_and_the_quota(database, database_url, tmp_path):
             ann.profile_op(1, 7)
         with pytest.raises(NotFound, match="no result 2"):
             ann.profile(2)
+        old = [op("A", 1) | {"DEVICE ARCH": "", "METAL TRACE REPLAY SESSION ID": 1}]
+        found = ann.profile(add(ann, tmp_path, old, card="galaxy", arch="Wormhole_B0"))
+        assert (found.peaks.cores, found.replays[0].name) == (64, "replay 1")
         with pytest.raises(InvalidInput, match="a profile is no job"):
             ann.submit({"kind": "profile", "cases": [{}]})

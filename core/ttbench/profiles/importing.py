@@ -61,7 +61,7 @@ def line_of(
 def _device(
     origin: ProfileOrigin, registered: Device | None, timeline: Timeline, warnings: list[str]
 ) -> dict[str, Any]:
-    given = {"arch": origin.arch and origin.arch.removesuffix("_b0"), "card": origin.card}
+    given = {"arch": origin.arch and origin.arch.lower().removesuffix("_b0"), "card": origin.card}
     mesh, host = (1, max(timeline.devices, 1)), None
     if registered:
         if (registered.backend, registered.fidelity) != ("tenstorrent", "measured"):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ttbench.hardware import DRAM_PEAK_GB_S
 from ttbench.models.profiles import Peaks, Tensor
-from ttbench.profiles.rows import FIDELITIES, Call
+from ttbench.profiles.rows import FIDELITIES, MAX_TENSORS, Call
 
 BOUND = 0.65  # the share of a peak from which it counts as the limit
 
@@ -80,7 +80,8 @@ def work_of(call: Call) -> Work:
             return _matmul(call, *known)
         if re.search("conv2d|optimizedconvnew", call.lower_code):
             return _convolution(call, *known) or plain
-    if _STREAMING.search(call.lower_code) and all(each.padded_shape for each in tensors.values()):
+    may_have_more = any(f"{side}_{MAX_TENSORS - 1}" in tensors for side in ("INPUT", "OUTPUT"))
+    if _STREAMING.search(call.lower_code) and not may_have_more:
         return plain._replace(dram_bytes=_dram_bytes(_whole(tensors.values())))
     return plain
 
@@ -115,7 +116,10 @@ def _whole(tensors: Iterable[Tensor]) -> dict[Tensor, int]:
 
 
 def _dram_bytes(elements: Mapping[Tensor, int]) -> float | None:
-    in_dram = (tensor for tensor in elements if "DRAM" in tensor.memory)
+    """None unless the file says enough of every tensor that may be in DRAM."""
+    in_dram = [tensor for tensor in elements if "DRAM" in tensor.memory or not tensor.memory]
+    if not all(tensor.memory and tensor.dtype and tensor.padded_shape for tensor in in_dram):
+        return None
     return sum(elements[tensor] * _element_bytes(tensor.dtype) for tensor in in_dram) or None
 
 

@@ -30,6 +30,7 @@ from ttbench.profiles.rows import (
     MAX_CALL_BYTES,
     MAX_CALLS,
     MAX_NAME,
+    MAX_ROW_CHARACTERS,
     MAX_ROWS,
     MAX_TENSORS,
     Call,
@@ -38,7 +39,6 @@ from ttbench.profiles.rows import (
 from ttbench.text import printable
 
 MAX_FILE_BYTES = 2**30
-MAX_ROW_CHARACTERS = 2**20
 
 _GAP, _HOST = "OP TO OP LATENCY [ns]", "HOST DURATION [ns]"
 _TRACE, _REPLAY = "METAL TRACE ID", "METAL TRACE REPLAY SESSION ID"
@@ -53,7 +53,8 @@ _NEEDED_FOR = {
     _CORES: "shares of peak FLOP/s",
     _FIDELITY: "shares of peak FLOP/s",
     _ATTRIBUTES: "configurations",
-    **{f"INPUT_0_{part}": "rates" for part in _TENSOR_PARTS if part != "LAYOUT"},
+    **{f"INPUT_0_{part}": "rates" for part in "WZYX"},
+    **{f"INPUT_0_{part}": "DRAM bandwidths" for part in ("DATATYPE", "MEMORY")},
 }
 _TYPES = {
     "ttdnndevice": "device", "signpost": "signpost", "pythonfallback": "host", "ttdnncpu": "host",

@@ -16,11 +16,11 @@ from numpy.typing import NDArray
 
 from ttbench.errors import InvalidInput, TooLarge
 from ttbench.models.profiles import Tensor
-from ttbench.text import printable
 
 MAX_ROWS = 500_000
 MAX_CALLS = 100_000
 MAX_CALL_BYTES = 64 * 2**20  # of all distinct calls together
+MAX_ROW_CHARACTERS = 2**20  # of the CSV
 MAX_TENSORS = 64  # inputs, and also outputs, that are kept of a call
 MAX_NAME = 200
 LARGEST = 1e18
@@ -33,12 +33,13 @@ _LEVEL = 3
 _NUMBERS = np.dtype("<f8")
 _MAX_BYTES = 100 + MAX_ROWS * len(COLUMNS) * _NUMBERS.itemsize + MAX_CALL_BYTES
 _HEADING = re.compile(rb"ttbench profile 1 (\d{1,9}) (\d{1,5}) (\w{0,32})\n")
+_TEXT = r"[^\0-\x1f\x7f-\x9f]"  # a control character is spelled out, in up to four
 _CALL = re.compile(
-    rf"([^\t]{{1,{MAX_NAME}}})\t(device|host|signpost)\t({'|'.join(FIDELITIES)}|)\t([0-9]{{0,5}})"
-    rf"\t([^\t]{{0,{2 * MAX_TENSORS * 256}}})\t([^\t]*)"
+    rf"({_TEXT}{{1,{MAX_NAME}}})\t(device|host|signpost)\t({'|'.join(FIDELITIES)}|)\t([0-9]{{0,5}})"
+    rf"\t({_TEXT}{{0,{2 * MAX_TENSORS * 256}}})\t({_TEXT}{{0,{4 * MAX_ROW_CHARACTERS}}})"
 )
-_SHAPE = r"((?:[0-9]{1,12},){3}[0-9]{1,12}|)"
-_TENSOR = re.compile(rf"((?:IN|OUT)PUT_[0-9]+):{_SHAPE}:{_SHAPE}:(\w*):(\w*):(\w*)")
+_SHAPE = r"((?:[1-9][0-9]{0,11},){3}[1-9][0-9]{0,11})"
+_TENSOR = re.compile(rf"((?:IN|OUT)PUT_[0-9]+):(?:{_SHAPE}:{_SHAPE}|:):(\w*):(\w*):(\w*)")
 _ATTRIBUTE = re.compile(r"""['"](\w+)['"]\s*:\s*(?:'([^']*)'|"([^"]*)"|([^;,}\s]+))""")
 
 
@@ -55,7 +56,7 @@ class Call:
 
     @classmethod
     def from_line(cls, line: str) -> "Call":
-        if not (found := _CALL.fullmatch(line)) or printable(line) != line:
+        if not (found := _CALL.fullmatch(line)):
             raise ValueError("one of its calls is malformed")
         code, its_type, fidelity, cores, tensors, attributes = found.groups()
         return cls(code, its_type, fidelity, int(cores or 0) or None, tensors, attributes)
@@ -150,7 +151,7 @@ def _rows(content: bytes) -> Rows:
     start, columns = heading.end() + numbers.nbytes, numbers.reshape(len(COLUMNS), -1).copy()
     if content.count(b"\n", start) >= MAX_CALLS or len(content) - start > MAX_CALL_BYTES:
         raise ValueError("it has too many calls")
-    calls = list(map(Call.from_line, content[start:].decode().split("\n")))
+    calls = [Call.from_line(line.decode()) for line in content[start:].split(b"\n")]
     if (abs(columns) > LARGEST).any() or not np.isin(columns[CALL], range(len(calls))).all():
         raise ValueError("a number is out of range")
     return Rows(calls, columns, heading[3].decode(), int(heading[2]))

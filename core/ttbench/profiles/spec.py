@@ -28,6 +28,10 @@ _IMPLIED = re.compile(
     r".*semaphore.*|(in|out)put_dtype|dtype|input_memory_config|bcast_batch|worker_grid|is_sfpu"
     r"|subtile_broadcast_type|(input|output)_layout.*|bfp8_pack_precise|preserve_fp32_precision"
 )
+_PARAMETERS = re.compile(r"param\w{0,9}=[^)]{0,99}[1-9][^)]*")
+_SHARD_SPEC = re.compile(
+    r"(?<!nd_)shard_spec=ShardSpec.((?:(?!shard_spec=).){0,9999}?)\bshape=[{\[]([^}\]]*)"
+)
 _DEFAULTS = {"groups": "1", "num_global_cb_receivers": "1", "scaler": "1"}
 _OUTPUT_MEMORY = ("output_mem_config", "output_memory_config", "memory_config")
 _SWITCHES = ("fuse_batch", "transpose_mcast", "mcast_in0", "exp_approx_mode")
@@ -147,7 +151,7 @@ class _Row:
     def activation(self, text: str) -> str | None:
         names = re.findall(r"UnaryOpType::(\w+)", text)
         if names in (["RELU"], ["GELU"], ["SILU"]):
-            if re.search(r"param\w*=[^)]{0,99}[1-9]", text):
+            if _PARAMETERS.search(text):
                 self.left_out.append(f"the approximate mode of the fused {names[0]}")
             return str(names[0]).lower()
         self.leave_out({"activation": text})
@@ -191,11 +195,11 @@ class _Row:
             shape = [prod(rows), -(-width // (banks * _TILE)) * _TILE]
             self.left_out.append(f"{tensor.name}'s shards, taken to be one on each DRAM bank")
             return {"strategy": "width", "grid": [banks, 1], "shape": shape, "buffer": "dram"}
-        for call in [*self._earlier, self.call]:
+        for call in dict.fromkeys([*self._earlier, self.call]):
             made = call.tensors().get("OUTPUT_0")
             if made and (made.padded_shape, made.memory) == (tensor.padded_shape, tensor.memory):
-                texts = (call.attributes().get(name, "") for name in _OUTPUT_MEMORY)
-                if shards := self._shards(tensor, next(filter(None, texts), "")):
+                texts = filter(None, map(call.attributes().get, _OUTPUT_MEMORY))
+                if shards := self._shards(tensor, next(texts, "")):
                     return shards
         return self._interleaved(tensor)
 
@@ -217,7 +221,7 @@ class _Row:
         return self._interleaved(tensor)
 
     def _shards(self, tensor: Tensor, text: str) -> Json | None:
-        spec = re.search(r"(?<!nd_)shard_spec=ShardSpec.(.{0,9999}?)\bshape=[{\[]([^}\]]*)", text)
+        spec = _SHARD_SPEC.search(text)
         corners = _integers(re.sub(r"(?<![a-z])-", " ", spec[1])) if spec else []
         if not spec or not corners or len(corners) % 4:
             return None
@@ -291,7 +295,7 @@ def _matmul(row: _Row) -> Json:
 def _unary(row: _Row) -> Json:
     chain = row.need("op_chain")
     name = _known(" then ".join(map(_word, re.findall(r"UnaryOpType::\w+", chain))), 1)
-    if parameters := re.search(r"param\w*=[^)]{0,99}[1-9][^)]*", chain):
+    if parameters := _PARAMETERS.search(chain):
         row.left_out.append(f"{name}'s {parameters[0][:100]}")
     return {"op": name}
 

@@ -82,7 +82,8 @@ def seconds(ns: float | None) -> float | None:
 
 
 def _replay_name(op: Op) -> str | None:
-    return None if op.replay is None else f"trace {op.trace}, replay {op.replay}"
+    trace = "" if op.trace is None else f"trace {op.trace}, "
+    return None if op.replay is None else f"{trace}replay {op.replay}"
 
 
 class _Rater:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from sqlalchemy import select
 
-from ttbench.errors import InvalidInput, LimitReached, Unavailable
+from ttbench.errors import InvalidInput, LimitReached, TTBenchError, Unavailable
 from ttbench.history.jsonl import ImportRules, Line, Reader, lines_of
 from ttbench.models.filters import ImportQuery
 from ttbench.models.history import ImportReport
@@ -84,8 +84,8 @@ def import_line(database: Database, line: bytes, user: User, quota: int) -> tupl
     rules = ImportRules(user=user.name, others="adopt", now=present, undated_at=undated_at)
     try:
         found = Reader(rules).read(Line(1, len(line), line))
-    except InvalidInput as error:
-        raise InvalidInput(str(error).removeprefix("line 1: ")) from None
+    except TTBenchError as error:
+        raise type(error)(str(error).removeprefix("line 1: ")) from None
     assert found is not None
     (packer := Packer()).add(*found)
     (fingerprint,) = (batch := packer.take()).columns["fingerprint"]

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import time
 import zlib
 
 import pytest
@@ -14,6 +15,7 @@ from tests.support.profiles import (
     DURATION,
     MODEL,
     MODEL_NS,
+    SHARDED_MATMULS,
     matmul,
     on_host,
     op,
@@ -24,7 +26,7 @@ from tests.support.profiles import (
 from ttbench.errors import InvalidInput, TooLarge
 from ttbench.profiles import reading, rows
 from ttbench.profiles.importing import read_left
-from ttbench.profiles.rates import work_of
+from ttbench.profiles.rates import chip_of, work_of
 from ttbench.profiles.reading import read_rows
 from ttbench.profiles.rows import pack, unpack
 from ttbench.profiles.spec import job_of
@@ -181,6 +183,46 @@ def test_packed_rows_are_not_trusted(read, monkeypatch):
     monkeypatch.setattr(rows, "_MAX_BYTES", 100)
     with pytest.raises(TooLarge):
         unpack(data)
+
+
+@pytest.mark.parametrize("tail", [b"\1", b"\xc2\x9b", b"\t", b"x" * (2**22 + 1)], ids=len)
+def test_a_packed_call_holds_only_what_a_row_could(read, tail):
+    content = zlib.decompress(pack(read(CLEAN)[0]).data)
+    with pytest.raises(InvalidInput, match="malformed"):
+        unpack(zlib.compress(content + tail))
+
+
+@pytest.mark.parametrize("shapes", ["1,1,1024,1024:", ":1,1,1024,1024", "1,1,0,0:1,1,0,0"])
+def test_a_packed_tensor_needs_two_shapes_that_make_sense(read, shapes):
+    content = zlib.decompress(pack(read(SHARDED_MATMULS[2:])[0]).data)
+    content = content.replace(b"1,1,1024,1024:1,1,1024,1024", shapes.encode())
+    ops = timeline_of(unpack(zlib.compress(content))[0]).ops
+    assert work_of(ops[0].call).operations is None
+    assert job_of(ops, 1, "op", "wormhole", chip_of("wormhole", "n150", 0))[0] is None
+
+
+def test_long_attributes_do_not_stall_a_job(read):
+    activation = "UnaryOpType::RELU " + "param" * 80_000
+    row = matmul(
+        1, user_fused_activation=activation, memory_config="shard_spec=ShardSpec(" * 20_000
+    )
+    ops = timeline_of(read([row | tensor("OUTPUT_0", 32, 1024, memory="L1_WIDTH_SHARDED")])[0]).ops
+    started = time.process_time()
+    assert job_of(ops, 1, "op", "wormhole", None)[0]
+    assert time.process_time() - started < 2
+
+
+@pytest.mark.parametrize("column", ["INPUT_1_DATATYPE", "INPUT_1_MEMORY", "OUTPUT_0_MEMORY"])
+def test_an_empty_cell_gives_no_bandwidth_rather_than_a_wrong_one(read, column):
+    (call,) = read([matmul(1) | {column: ""}])[0].calls
+    assert work_of(call)[1:] == (2 * 32 * 1024**2, None)
+
+
+def test_an_op_with_more_inputs_than_are_kept_has_no_bandwidth(read):
+    row = op("ConcatDeviceOperation", 1)
+    for number in range(70):
+        row |= tensor(f"INPUT_{number}", 32, 32)
+    assert work_of(read(text_of([row], list(row)))[0].calls[0]).dram_bytes is None
 
 
 def test_old_and_new_headers_give_the_same_work(read):
