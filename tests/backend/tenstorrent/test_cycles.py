@@ -143,7 +143,7 @@ def test_a_matmul_has_exact_cycles_on_ttsim(ttsim, dispatch, tmp_path, monkeypat
     monkeypatch.setenv("TTBENCH_TTSIM_DISPATCH", dispatch)
     with simulated(ttsim, tmp_path) as chip:
         cold, warm = run(chip, matmul()), run(chip, matmul(), 2)
-        longer = run(chip, matmul(inner=64))
+        longer = run(chip, matmul(inner=128))  # at 64, Wormhole gains more from ttnn's wider block
         spread = [run(chip, matmul(rows=256, memory="l1"), seed) for seed in range(3)]
         chip.supervisor.close()
         disk = run(chip, matmul(), 3)
