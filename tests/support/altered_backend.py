@@ -133,7 +133,7 @@ def fabrics(chip, request):
     galaxy = replace(chip.description, mesh=(8, 4), cluster=request.options["cluster"])
     with MonkeyPatch.context() as patch:
         patch.setattr(chip, "description", galaxy)
-        return {"fabrics": [chip._fabric_for(shape).name for shape in [(8, 4), (1, 4)]]}
+        return {"fabrics": [chip._fabric_for(each, False).name for each in [(8, 4), (1, 4)]]}
 
 
 def weighed_and_not_run(chip, request):
