@@ -23,6 +23,7 @@ OPEN_WRITES = {
     "POST /v1/schedules",
     "POST /v1/check",
     "POST /v1/import",
+    "POST /v1/profiles",
     "POST /v1/devices/{name}/reserve",
     "POST /v1/login-links",
     "POST /v1/webhooks",
