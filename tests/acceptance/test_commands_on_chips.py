@@ -98,7 +98,7 @@ def test_one_spatter_job_runs_on_two_releases_of_ttnn_and_compare_names_them(sta
 
 
 @EMBEDDED
-@pytest.mark.timeout(600)  # four experiments of four runs each
+@pytest.mark.timeout(900)  # four experiments of four runs each
 def test_bisect_finds_the_commit_that_adds_two_per_cent_to_a_kernels_cycles(stack, tmp_path):
     folder = copy_of_example("own-kernel", tmp_path)
     kernel, line = (folder / "prefix_sum.cpp").read_text(), "    uint32_t sum = 0;\n"

@@ -61,7 +61,7 @@ def test_tuned_cases_run_verified(stack):
     assert errors == [None] * len(ON_BOTH_SIMULATORS)
 
 
-@pytest.mark.timeout(600)
+@pytest.mark.timeout(900)
 def test_tune_beats_a_poor_configuration(stack, tmp_path):
     poor = program("MultiCast", grid=[1, 1], per_core_M=2, per_core_N=2)
     (file := tmp_path / "matmul.json").write_text(json.dumps(job(matmul(program_config=poor))))

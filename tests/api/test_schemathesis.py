@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.queue import CASE, Queue
 
 # Left to themselves, some requests would wait for an hour, and others revoke the token in use.
@@ -21,6 +23,7 @@ parameters = { "path.name" = "bob" }
 """
 
 
+@pytest.mark.timeout(900)  # thousands of requests, beside other tests
 def test_no_generated_request_causes_a_server_error(service, tmp_path):
     (tmp_path / "schemathesis.toml").write_text(CONFIG)
     service.add_user("bob")
