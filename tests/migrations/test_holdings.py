@@ -2,14 +2,13 @@
 
 from contextlib import closing
 
-from alembic import command
-from sqlalchemy import MetaData, insert, select
+from sqlalchemy import select
 
+from tests.support.migrations import copy_as_of
 from tests.support.queue import Queue
-from ttbench_migrations import alembic_config, upgrade
+from ttbench_migrations import upgrade
 from ttbench_store.database import Database
 from ttbench_store.jobs import service as jobs
-from ttbench_store.tables import metadata
 from ttbench_store.tables.jobs import HoldingRow
 
 BEFORE = "0004"
@@ -36,14 +35,7 @@ def test_results_and_waiting_jobs_hold_their_patterns(database_url, tmp_path):
         queue.submit(cases=cases(4), target={"each": True})
         expected = holders(today)
         with closing(Database(database_url)) as earlier:
-            with today.read() as new, earlier.write() as old:
-                command.upgrade(alembic_config(old.connection()), BEFORE)
-                (schema := MetaData()).reflect(old.connection())
-                for table in metadata.sorted_tables:
-                    if table.name in schema.tables:
-                        columns = [table.c[name] for name in schema.tables[table.name].c.keys()]  # noqa: SIM118
-                        for row in new.execute(select(*columns)).mappings():
-                            old.execute(insert(schema.tables[table.name]), dict(row))
+            copy_as_of(BEFORE, today, earlier)
             upgrade(earlier)
             assert holders(earlier) == expected
     assert len(expected) == 5

@@ -55,7 +55,8 @@ class Health:
         suspicion, self._suspicion = self._suspicion, None
         if failure is None:
             if user:
-                self._store.write(shares.charge, user, time.monotonic() - began)
+                device, took_s = self._registration.device, time.monotonic() - began
+                self._store.write(shares.charge, user, device, took_s, purpose="probe")
             self._set("ready", None)
         else:
             self._broken(f"{failure}\nIt was probed as {suspicion}" if suspicion else failure)

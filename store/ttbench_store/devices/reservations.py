@@ -97,7 +97,15 @@ def end(session: Session, row: DeviceRow, time: datetime) -> None:
     """Charge for the reservation, and free the device. The caller holds the lock on its row."""
     if row.reserved_by and row.reserved_from:
         held_s = _held_s(row, time)
-        shares.charge(session, row.reserved_by, held_s, time)
+        shares.charge(
+            session,
+            row.reserved_by,
+            row.name,
+            held_s,
+            purpose="reservation",
+            since=row.reserved_from,
+            time=time,
+        )
         if turn := session.get(TurnRow, (row.name, row.reserved_by)):
             turn.held_s, turn.ended_at = turn.held_s + held_s, time
         if row.condition == "ready":

@@ -122,7 +122,10 @@ def _release(session: Session, job: JobRow, time: datetime) -> None:
     held_s = shares.held_s(job.claimed_at, job.held_until)
     job.run_s += held_s
     if job.role == "run":
-        shares.charge(session, job.user, held_s, time)
+        assert job.device is not None
+        shares.charge(
+            session, job.user, job.device, held_s, job_id=job.id, since=job.claimed_at, time=time
+        )
 
 
 # A job's log: what its worker noted, and what its executor printed.

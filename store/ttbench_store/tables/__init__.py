@@ -10,6 +10,7 @@ from ttbench_store.tables import (
     notifications,
     results,
     schedules,
+    usage,
     users,
 )
 
@@ -23,6 +24,7 @@ __all__ = [
     "notifications",
     "results",
     "schedules",
+    "usage",
     "users",
 ]
 

@@ -8,18 +8,28 @@ two disagree. So a hold is as long as the time that really passed.
 from collections.abc import Collection
 from datetime import datetime, timedelta
 from time import monotonic
+from typing import Literal
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import bindparam, func, insert, select
 
 from ttbench.scheduling import Share, decayed
 from ttbench_store.database import Session, now
 from ttbench_store.tables.devices import DeviceRow
 from ttbench_store.tables.jobs import JobRow
+from ttbench_store.tables.usage import ChargeRow
 from ttbench_store.tables.users import UserRow
+
+Purpose = Literal["job", "reservation", "probe"]
+
+CHIPS = (
+    DeviceRow.description["mesh", 0].as_integer() * DeviceRow.description["mesh", 1].as_integer()
+)
 
 _LEAST_STEP = timedelta(seconds=1)  # less is the delay between reading the two clocks
 
 _USERS = select(UserRow).where(UserRow.name.in_(bindparam("names", expanding=True)))
+_HELD_CHIPS = select(CHIPS).where(DeviceRow.name == bindparam("held")).scalar_subquery()
+_CHARGE = insert(ChargeRow).values(chips=func.coalesce(_HELD_CHIPS, 1)).inline()
 _HOLDS = (
     select(JobRow.user, JobRow.claimed_at, JobRow.held_until, JobRow.held_until.label("alive"))
     .where(JobRow.state == "running", JobRow.role == "run")
@@ -51,11 +61,27 @@ def of(session: Session, names: Collection[str], time: datetime) -> dict[str, Sh
     return shares
 
 
-def charge(session: Session, user: str, seconds: float, time: datetime | None = None) -> None:
-    time = time or now(session)
+def charge(
+    session: Session,
+    user: str,
+    device: str,
+    seconds: float,
+    *,
+    purpose: Purpose = "job",
+    job_id: int | None = None,
+    since: datetime | None = None,
+    time: datetime | None = None,
+) -> None:
+    """Add a hold of one device to the user's share and to the ledger. Without `since`, it ends
+    at `time`, which is now."""
+    time, length = time or now(session), timedelta(seconds=max(seconds, 0))
+    since = since or time - length
+    entry = {"user": user, "device": device, "purpose": purpose, "job_id": job_id}
+    span = {"started_at": since, "ended_at": since + length}
+    session.connection().execute(_CHARGE, {**entry, **span, "held": device})
     lock = {"key_share": True}
     row = session.get_one(UserRow, user, with_for_update=lock, populate_existing=True)
-    row.used_s = _used_s(row, time) + max(seconds, 0)
+    row.used_s = _used_s(row, time) + length.total_seconds()
     row.used_at = time
 
 
