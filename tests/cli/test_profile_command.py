@@ -10,7 +10,7 @@ pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 
 
 def test_from_a_file_to_the_job_of_one_op(ttbench, tmp_path, monkeypatch):
-    monkeypatch.setattr("ttbench.client.MAX_OPS_A_PAGE", 4)
+    monkeypatch.setattr("ttbench.client.profiles.MAX_OPS_A_PAGE", 4)
     file, cut = write(tmp_path, MODEL), write(tmp_path, text_of(MODEL)[:-40], "cut.csv")
     named = "--name", "model", "--device", "lab", "--card", "n300"
     assert "is a profile. Give --name" in ttbench("import", file)[1]

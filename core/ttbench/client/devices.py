@@ -1,0 +1,61 @@
+"""Devices, their topology, and the ops that they run."""
+
+from typing import Any
+
+from ttbench.client.calls import Calls, segment
+from ttbench.models.devices import Device
+from ttbench.models.ops import OpInfo
+from ttbench.models.topology import Topology
+
+
+class DeviceCalls(Calls):
+    def devices(self) -> list[Device]:
+        return list(self._items(Device, "/devices", {}))
+
+    def device(self, name: str) -> Device:
+        """By its name, or by a SPEC that only one device has."""
+        return self._device("GET", name)
+
+    def reserve_device(self, name: str, seconds: float) -> Device:
+        """The device is yours once its `reservation.since` is set. Its `warnings` say if you got
+        less time than you asked for."""
+        return self._device("POST", name, "/reserve", json={"seconds": seconds})
+
+    def release_device(self, name: str) -> Device:
+        return self._device("POST", name, "/release")
+
+    def drain_device(self, name: str) -> Device:
+        return self._device("POST", name, "/drain")
+
+    def resume_device(self, name: str) -> Device:
+        return self._device("POST", name, "/resume")
+
+    def remove_device(self, name: str) -> None:
+        self._request("DELETE", f"/devices/{segment(name)}")
+
+    def ops(self) -> list[OpInfo]:
+        """Every op that a job may name."""
+        return [OpInfo.model_validate(op) for op in self._request("GET", "/ops").json()["items"]]
+
+    def topology(self, cluster: str | None = None) -> Topology:
+        """The chips and links of the cards, or of one of its `other_clusters`."""
+        response = self._request("GET", "/topology", {"cluster": cluster})
+        return Topology.model_validate(response.json())
+
+    def cluster_descriptor(self, cluster: str | None = None) -> str:
+        """The topology as YAML that a mock worker can open."""
+        return self._request("GET", "/topology.yaml", {"cluster": cluster}).text
+
+    def set_topology(self, descriptor: str | bytes) -> Topology:
+        """Describe the cards by this YAML, in place of what workers report. Admins only."""
+        headers = {"Content-Type": "application/yaml"}
+        response = self._request("PUT", "/topology", content=descriptor, headers=headers)
+        return Topology.model_validate(response.json())
+
+    def unset_topology(self) -> None:
+        """Go back to what workers report. Admins only."""
+        self._request("DELETE", "/topology")
+
+    def _device(self, method: str, name: str, action: str = "", **request: Any) -> Device:
+        reply = self._request(method, f"/devices/{segment(name)}{action}", **request)
+        return Device.model_validate_json(reply.content)
