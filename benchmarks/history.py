@@ -106,7 +106,7 @@ def raw_load_rate(url, file):
 def settle(database):
     """What autovacuum would do within minutes, perhaps in the middle of the timings."""
     if database.engine.dialect.name == "postgresql":
-        with database.engine.execution_options(isolation_level="AUTOCOMMIT").connect() as server:
+        with database.engine.execution_options(no_transaction=True).connect() as server:
             server.exec_driver_sql("VACUUM ANALYZE")
 
 

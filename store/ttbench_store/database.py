@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 import sqlite3
 import zlib
 from collections.abc import Callable, Iterator
@@ -9,13 +10,27 @@ from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from datetime import datetime, timezone
 from functools import partial
 from pathlib import Path
+from select import POLLIN, poll
 from time import monotonic, sleep
 from typing import Any, Concatenate, ParamSpec, TypeVar
+from urllib.parse import urlencode, urlsplit
 from weakref import WeakKeyDictionary, finalize
 
 from anyio import to_thread
-from sqlalchemy import Connection, Engine, Pool, create_engine, event, exc, func, make_url, select
+from sqlalchemy import (
+    URL,
+    Connection,
+    Engine,
+    Pool,
+    create_engine,
+    event,
+    exc,
+    func,
+    make_url,
+    select,
+)
 from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.orm import Session
 
 from ttbench import disks
@@ -40,12 +55,17 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Query = Callable[Concatenate[Session, P], T]  # a function of the store
 
+_URL_FORMS = "use postgresql://USER:PASSWORD@HOST/NAME or sqlite:///FILE"
+_SEVERAL_HOSTS = re.compile(
+    r"(?P<start>postgres[\w+]*://(?:[^@]*@|(?!.*@)))(?P<hosts>[^/?,]+(?:,[^/?,]+)+)(?P<rest>[/?].*)?"
+)
 _RETRY_S = 0.5
 _POOL = {"pool_size": 10, "max_overflow": 10, "pool_timeout": 15}
 _WAL_BYTES = 8 << 20  # twice what it reaches between two checkpoints
 _SQLITE_FULL = ("database or disk is full", "disk I/O error")
 # PostgreSQL's disk cannot be seen from here, so it counts as full for a while after it says so.
 _POSTGRESQL_FULL, _FULL_FOR_S = "53100", 10
+_POSTGRESQL_READ_ONLY = "25006"
 _found_full: WeakKeyDictionary[Pool, float] = WeakKeyDictionary()
 
 
@@ -58,7 +78,7 @@ class Database:
         self._writer = self.engine.execution_options(writes=True)
         self._autocommit = self.engine
         if self.engine.dialect.name == "postgresql":
-            self._autocommit = self.engine.execution_options(isolation_level="AUTOCOMMIT")
+            self._autocommit = self.engine.execution_options(no_transaction=True)
 
     @contextmanager
     def read(self) -> Iterator[Session]:
@@ -95,6 +115,15 @@ class Database:
     def full_disk(self) -> str | None:
         """Say so if the database has no room."""
         return _full_disk(self.engine)
+
+    def read_only(self) -> str | None:
+        """Say so if the server refuses writes, as a standby does."""
+        with self.autocommit() as session:
+            setting = select(func.current_setting("transaction_read_only"))
+            if is_sqlite(session) or session.scalar(setting) == "off":
+                return None
+            session.invalidate()  # a new connection may reach a server that takes them
+        return "the database is read-only"
 
     def note_full_disk(self) -> None:
         _found_full[self.engine.pool] = monotonic()
@@ -202,35 +231,91 @@ def _reachable() -> Iterator[None]:
 
 
 def _create_engine(text: str, stall_s: int) -> Engine:
+    url = _parse_url(text)
+    if url.get_backend_name() != "sqlite":
+        return _create_postgresql_engine(url, stall_s)
+    Path(url.database or ".").parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    engine = create_engine(url, connect_args={"timeout": 30}, hide_parameters=True, **_POOL)
+    event.listen(engine, "connect", _prepare_sqlite)
+    event.listen(engine, "begin", _begin_sqlite)
+    return engine
+
+
+def _parse_url(text: str) -> URL:
+    with suppress(exc.ArgumentError, ValueError):
+        url = make_url(_move_hosts_to_query(text))
+        if url.get_backend_name() in ("sqlite", "postgresql", "postgres"):
+            return url
+    raise InvalidInput(_URL_FORMS, field="TTBENCH_DATABASE_URL")
+
+
+def _move_hosts_to_query(text: str) -> str:
+    """PostgreSQL's own tools take `HOST:PORT,HOST:PORT`. SQLAlchemy takes lists in the query."""
+    if not (found := _SEVERAL_HOSTS.fullmatch(text)):
+        return text
+    addresses = [urlsplit(f"//{address}") for address in found["hosts"].split(",")]
+    lists = {
+        "host": ",".join(address.hostname or "" for address in addresses),
+        "port": ",".join(str(address.port or 5432) for address in addresses),
+    }
+    rest = found["rest"] or "/"
+    return f"{found['start']}{rest}{'&' if '?' in rest else '?'}{urlencode(lists)}"
+
+
+def _create_postgresql_engine(url: URL, stall_s: int) -> Engine:
+    # A cut link must fail in seconds, not after the kernel's quarter of an hour.
+    defaults = {
+        "connect_timeout": "3",
+        "keepalives_idle": "5",
+        "keepalives_interval": "2",
+        "tcp_user_timeout": "15000",
+    }
+    if "," in ",".join(url.normalized_query.get("host", ())):
+        defaults["target_session_attrs"] = "read-write"
     try:
-        url = make_url(text)
-    except (exc.ArgumentError, ValueError):
-        url = None
-    if url is None or url.get_backend_name() not in ("sqlite", "postgresql", "postgres"):
-        raise InvalidInput(
-            "use postgresql://USER:PASSWORD@HOST/NAME or sqlite:///FILE",
-            field="TTBENCH_DATABASE_URL",
+        engine = create_engine(
+            url.set(drivername="postgresql+psycopg", query={**defaults, **url.query}),
+            hide_parameters=True,
+            isolation_level="AUTOCOMMIT",  # _begin_postgresql starts transactions
+            **_POOL,
         )
-    if url.get_backend_name() == "sqlite":
-        Path(url.database or ".").parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        engine = create_engine(url, connect_args={"timeout": 30}, hide_parameters=True, **_POOL)
-        event.listen(engine, "connect", _prepare_sqlite)
-        event.listen(engine, "begin", _begin_sqlite)
-        return engine
-    return create_engine(
-        url.set(drivername="postgresql+psycopg"),
-        hide_parameters=True,
-        # A cut link must fail in seconds, not after the kernel's quarter of an hour.
-        connect_args={
-            "connect_timeout": 3,
-            "keepalives_idle": 5,
-            "keepalives_interval": 2,
-            "tcp_user_timeout": 15_000,
-            "options": f"-c idle_in_transaction_session_timeout={stall_s}s",
-            **url.query,
-        },
-        **_POOL,
-    )
+    except exc.ArgumentError:  # a port that is no number, or more ports than hosts
+        raise InvalidInput(_URL_FORMS, field="TTBENCH_DATABASE_URL") from None
+    event.listen(engine, "connect", _prepare_postgresql)
+    event.listen(engine, "checkout", _refuse_closed_connection)
+    event.listen(engine, "begin", partial(_begin_postgresql, stall_s=stall_s))
+    event.listen(engine, "handle_error", _leave_read_only_server)
+    return engine
+
+
+def _prepare_postgresql(connection: Any, _record: Any) -> None:
+    """Behind a pooler such as PgBouncer, a prepared statement would stay on a connection that
+    the next transaction does not get. A pooler shows itself by making up the server's pid."""
+    if connection.execute("SELECT pg_backend_pid()").fetchone()[0] != connection.info.backend_pid:
+        connection.prepare_threshold = None
+
+
+def _refuse_closed_connection(connection: Any, _record: Any, _proxy: Any) -> None:
+    """An idle connection has something to read only once the server or a keepalive has ended it.
+    Unlike a ping, looking costs no round trip. The pool then opens a new connection."""
+    socket = poll()
+    socket.register(connection.fileno(), POLLIN)
+    if socket.poll(0):
+        raise exc.DisconnectionError("the server closed this connection")
+
+
+def _begin_postgresql(connection: Connection, *, stall_s: int) -> None:
+    """The limit travels in the same message as BEGIN. As a setting of the whole connection, a
+    pooler would refuse it, or pass it on to other clients."""
+    if not connection.get_execution_options().get("no_transaction"):
+        limit = f"SET LOCAL idle_in_transaction_session_timeout = '{stall_s}s'"
+        connection.exec_driver_sql(f"BEGIN; {limit}")
+
+
+def _leave_read_only_server(context: ExceptionContext) -> None:
+    """After a failover, the pool's connections may all lead to what is now a standby."""
+    if getattr(context.original_exception, "sqlstate", None) == _POSTGRESQL_READ_ONLY:
+        context.is_disconnect = True
 
 
 def _prepare_sqlite(connection: sqlite3.Connection, _record: Any) -> None:

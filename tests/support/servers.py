@@ -1,4 +1,4 @@
-"""PostgreSQL and Redis servers of our own, on loopback, for tests and benchmarks."""
+"""Servers of our own, such as PostgreSQL and Redis, on loopback, for tests and benchmarks."""
 
 import itertools
 import os
@@ -60,7 +60,16 @@ class Server:
             self.process = subprocess.Popen(
                 self.command(), cwd=self.folder, stdout=log, stderr=log, user=self.user
             )
-        until(self.answers, type(self).__name__)
+
+        def started():
+            assert self.process.poll() is None, (self.folder / "log").read_text()[-3000:]
+            return self.answers()
+
+        until(started, type(self).__name__)
+
+    def answers(self):
+        with socket.socket() as probe:
+            return probe.connect_ex((self.host, self.port)) == 0
 
     def stop(self, number=None):
         self.process.send_signal(number or self.stop_signal)
@@ -102,6 +111,41 @@ class Postgres(Server):
         return self.url(name)
 
 
+class PgBouncer(Server):
+    """In transaction mode. Each transaction gets another connection than the last, if it can."""
+
+    stop_signal = signal.SIGQUIT  # from release 1.23, SIGTERM waits for the clients
+    user = Postgres.user
+
+    def __init__(self, postgres):
+        super().__init__()
+        self.postgres = postgres
+        if self.user:
+            shutil.chown(self.folder, self.user)
+        (self.folder / "users").write_text('"ttbench" ""\n')
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host={postgres.host} port={postgres.port}\n"
+            f"[pgbouncer]\nlisten_addr = {self.host}\nlisten_port = {self.port}\n"
+            "unix_socket_dir =\nauth_type = trust\nauth_file = users\n"
+            "pool_mode = transaction\nserver_round_robin = 1\nserver_idle_timeout = 10\n"
+        )
+
+    def command(self):
+        return ["pgbouncer", "pgbouncer.ini"]
+
+    def in_front_of(self, url):
+        return url.replace(f":{self.postgres.port}/", f":{self.port}/")
+
+
+def make_certificate(folder, name="IP:127.0.0.1"):
+    """A self-signed certificate, which is therefore its own authority, and its key."""
+    certificate, key = folder / "certificate.pem", folder / "key.pem"
+    command = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
+    command += ["-nodes", "-subj", f"/CN={folder.name}", "-addext", f"subjectAltName={name}"]
+    subprocess.run([*command, "-out", certificate, "-keyout", key], check=True, capture_output=True)
+    return certificate, key
+
+
 class Redis(Server):
     def command(self):
         return ["redis-server", "--bind", self.host, "--port", str(self.port), "--save", ""]
@@ -119,3 +163,22 @@ class Redis(Server):
                 return connection.ping()
         except redis.ConnectionError:
             return False
+
+
+class TlsRedis(Redis):
+    def __init__(self, host="127.0.0.1", *, name=None):
+        super().__init__(host)
+        self.certificate, self.key = make_certificate(self.folder, name or f"IP:{host}")
+
+    def command(self):
+        tls = ["--tls-port", str(self.port), "--tls-auth-clients", "no"]
+        tls += ["--tls-cert-file", self.certificate, "--tls-key-file", self.key]
+        tls += ["--tls-ca-cert-file", self.certificate, "--tls-replication", "yes"]
+        return [*super().command(), "--port", "0", *tls]
+
+    @property
+    def url(self):
+        return f"rediss://{self.host}:{self.port}/0?ssl_ca_certs={self.certificate}"
+
+    def connect(self):
+        return redis.Redis.from_url(self.url, ssl_check_hostname=False)

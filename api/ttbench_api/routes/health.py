@@ -18,11 +18,11 @@ async def healthz() -> dict[str, str]:
 
 @router.get("/readyz", responses={503: RESPONSES[503]})
 def readyz(database: Store) -> dict[str, str]:
-    """The database answers, and has room and this version's schema. Jobs need no broker."""
+    """The database takes writes, and has room and this version's schema. Jobs need no broker."""
     try:
         require_current(database)
     except Conflict as error:
         raise Unavailable(str(error)) from None
-    if reason := database.full_disk():
+    if reason := database.read_only() or database.full_disk():
         raise Unavailable(reason)
     return {"status": "ready"}
