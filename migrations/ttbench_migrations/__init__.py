@@ -8,10 +8,16 @@ from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import Script, ScriptDirectory
-from sqlalchemy import Connection
+from sqlalchemy import Connection, inspect, text
 
 from ttbench.errors import Conflict
 from ttbench_store.database import Database, serialise
+from ttbench_store.tables import metadata
+
+VERSION_TABLE = "ttbench_version"
+# Release 0.1.0 used Alembic's default name, as other applications in the same database may.
+_OLD_VERSION_TABLE = "alembic_version"
+_TELLTALE_TABLES = {"clusters", "devices", "result_labels", "results", "undated_imports"}
 
 
 def alembic_config(connection: Connection | None = None) -> Config:
@@ -32,6 +38,8 @@ def upgrade(database: Database, progress: Callable[[int, int], None] | None = No
         with database.write() as session:
             serialise(session, "upgrade")
             connection = session.connection()
+            if _revision(connection) is None:
+                _adopt_or_check_room(connection)
             if (script := _next_revision(connection)) is None:
                 return
             if not total and hasattr(script.module, "backfill"):
@@ -54,8 +62,30 @@ def require_current(database: Database) -> None:
             raise Conflict("the database's schema is missing or older: run `ttbench db upgrade`")
 
 
+def _adopt_or_check_room(connection: Connection) -> None:
+    """With no version of ours, the database is either release 0.1.0's or new to ttbench."""
+    inspector = inspect(connection)
+    tables = set(inspector.get_table_names(inspector.default_schema_name))
+    if {_OLD_VERSION_TABLE, *_TELLTALE_TABLES} <= tables:
+        revision = _revision(connection, _OLD_VERSION_TABLE)
+        if revision in [script.revision for script in _scripts()]:
+            command.stamp(alembic_config(connection), revision)
+            connection.execute(text(f"DROP TABLE {_OLD_VERSION_TABLE}"))
+            return
+    if taken := sorted(tables & metadata.tables.keys()):
+        raise Conflict(
+            f"the database has tables with names that ttbench needs ({', '.join(taken)}): "
+            "give ttbench a database or a schema of its own"
+        )
+
+
+def _revision(connection: Connection, table: str = VERSION_TABLE) -> str | None:
+    context = MigrationContext.configure(connection, opts={"version_table": table})
+    return context.get_current_revision()
+
+
 def _next_revision(connection: Connection) -> Script | None:
-    revision = MigrationContext.configure(connection).get_current_revision()
+    revision = _revision(connection)
     if revision is not None and revision not in [script.revision for script in _scripts()]:
         raise Conflict(
             f"the database's schema ({revision}) is newer than this ttbench: "

@@ -2,11 +2,13 @@
 
 from alembic import context
 
+from ttbench_migrations import VERSION_TABLE
 from ttbench_store.tables import metadata
 
 context.configure(
     connection=context.config.attributes["connection"],
     target_metadata=metadata,
+    version_table=VERSION_TABLE,
     render_as_batch=True,
 )
 with context.begin_transaction():

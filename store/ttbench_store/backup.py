@@ -57,7 +57,7 @@ def _copy(source: Path, target: Path, amendment: str = "") -> None:
 
 def _check(copy: sqlite3.Connection, source: Path) -> None:
     tables = {name for (name,) in copy.execute("SELECT name FROM sqlite_master")}
-    if not {"alembic_version", "results"} <= tables:
+    if not ("results" in tables and tables & {"ttbench_version", "alembic_version"}):
         raise InvalidInput(f"{source} is not a ttbench database")
     if (verdict := copy.execute("PRAGMA quick_check").fetchone()[0]) != "ok":
         raise InvalidInput(f"{source} is damaged: {verdict}")
