@@ -29,6 +29,7 @@ from ttbench_api.routes import (
     results,
     schedules,
     topology,
+    usage,
     users,
     webhooks,
 )
@@ -100,6 +101,7 @@ def create_app(settings: ApiSettings) -> FastAPI:
         devices,
         ops,
         topology,
+        usage,
         users,
     ):
         v1.include_router(module.router)

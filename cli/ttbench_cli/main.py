@@ -26,6 +26,7 @@ from ttbench_cli.commands import (
     spatter,
     topology,
     tune,
+    usage,
     users,
     webhooks,
 )
@@ -56,6 +57,7 @@ for _module in (
     history,
     schedules,
     devices,
+    usage,
     ops,
     tune,
     topology,

@@ -57,6 +57,8 @@ FIELDS = {
     "across": Field(
         "Pair cases", choices={"": "of one series", "true": "across devices and options"}
     ),
+    "step": Field("Step", choices={"": "to fit", "hour": "hour", "day": "day", "week": "week"}),
+    "by_label": Field("Also by label", "KEY", "a label's key, such as project"),
     "axis": Field("Along", choices={"": "runs", "time": "time"}),
     "measure": Field("Measure", choices={"": "bandwidth", "peak_share": "share of peak"}),
     "yaxis": Field("Scale", choices={"": "linear", "log": "logarithmic"}),

@@ -24,6 +24,7 @@ from ttbench_api.dashboard.views import (
     stride,
     submit,
     topology,
+    usage,
     webhooks,
 )
 from ttbench_api.dependencies import Store
@@ -81,5 +82,6 @@ _add_page("/profiles/{result_id}", profiles.show_one, "profile.html")
 _add_page("/profiles/{result_id}/ops/{number}", profiles.show_op, "profile_op.html")
 _add_page("/stride", stride.show, "stride.html")
 _add_page("/topology", topology.show, "topology.html")
+_add_page("/usage", usage.show, "usage.html")
 _add_page("/submit", submit.show, "submit.html")
 _add_personal_page("/webhooks", webhooks.show, "webhooks.html")

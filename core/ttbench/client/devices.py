@@ -1,11 +1,12 @@
-"""Devices, their topology, and the ops that they run."""
+"""Devices, their usage and topology, and the ops that they run."""
 
 from typing import Any
 
-from ttbench.client.calls import Calls, segment
+from ttbench.client.calls import Calls, query_of, segment
 from ttbench.models.devices import Device
 from ttbench.models.ops import OpInfo
 from ttbench.models.topology import Topology
+from ttbench.models.usage import Usage
 
 
 class DeviceCalls(Calls):
@@ -32,6 +33,12 @@ class DeviceCalls(Calls):
 
     def remove_device(self, name: str) -> None:
         self._request("DELETE", f"/devices/{segment(name)}")
+
+    def usage(self, by: str = "user", **filters: Any) -> Usage:
+        """Chip-seconds, jobs and waits, by `user`, `device` or `label:KEY`. `filters` may give
+        `since`, `until`, `step`, `user`, `device` and `labels`."""
+        reply = self._request("GET", "/usage", query_of({"by": by, **filters}))
+        return Usage.model_validate_json(reply.content)
 
     def ops(self) -> list[OpInfo]:
         """Every op that a job may name."""

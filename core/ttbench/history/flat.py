@@ -76,11 +76,12 @@ def csv_chunks(pages: Iterable[Iterable[Result]]) -> Iterator[bytes]:
         rows = (flat_row(r) | {"created_at": format_time(r.created_at)} for r in page)
         # Text is always quoted, as a spreadsheet may split at semicolons or tabs too.
         writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerows(map(_csv_cell, row.values()) for row in rows)
+        writer.writerows(map(csv_cell, row.values()) for row in rows)
         yield text.getvalue().encode()
 
 
-def _csv_cell(value: object) -> object:
+def csv_cell(value: object) -> object:
+    """Text that a spreadsheet would run as a formula gets an apostrophe."""
     if isinstance(value, dict | list):
         value = json.dumps(value, ensure_ascii=False)
     if not isinstance(value, str):
