@@ -1,12 +1,15 @@
 from dataclasses import replace
+from itertools import permutations
 
 import pytest
 import yaml
 
 from tests.support import clusters
+from tests.support.hosts import chain, counts, descriptor_text
 from tests.support.ops import CARD, case, tensor
 from ttbench.errors import InvalidInput, NotFound
 from ttbench.topology.descriptor import parse_descriptor
+from ttbench_store.tables.devices import ClusterRow
 from ttbench_store.workers import register
 
 
@@ -123,3 +126,92 @@ def test_an_operators_file_stands_for_the_cards(service, tmp_path):
     assert service.client.topology().source == "workers"
     with pytest.raises(NotFound):
         service.client.unset_topology()
+
+
+def test_workers_of_several_hosts_give_one_cluster(service):
+    first, second, third = chain(3)
+    report(service, "b/tt:all", second)
+    report(service, "a/tt:all", first)
+    assert counts(service.client.topology()) == (2, 4, 4, 2, 2)
+    report(service, "c/tt:all", third)
+    found = service.client.topology()
+    assert (found.hosts, counts(found)) == (["a", "b", "c"], (3, 6, 7, 4, 0))
+    assert "3 hosts, 6 chips, 7 links, 4 between hosts" in service.http.get("/v1/topology.svg").text
+
+    assert counts(service.client.topology(host="b")) == (1, 2, 1, 0, 4)
+    assert parse_descriptor(service.client.cluster_descriptor(host="b")) == parse_descriptor(second)
+    with pytest.raises(NotFound, match="no such host; known: a, b, c"):
+        service.client.topology(host="d")
+
+
+@pytest.mark.parametrize(
+    ("machine", "names"), [("b", ["a", "b"]), ("a", ["a/mock:1.yaml", "a/mock:2.yaml"])]
+)
+def test_mocks_that_are_cabled_together_also_form_a_cluster(service, machine, names):
+    first, second = chain(2)
+    report(service, "a/mock:1.yaml", first, "mock")
+    report(service, f"{machine}/mock:2.yaml", second, "mock")
+    report(service, "c/mock:copy.yaml", second, "mock")
+    found = service.client.topology()
+    assert (found.cluster, found.fidelity, found.hosts) == ("linked:a/mock:1.yaml", "mock", names)
+    assert counts(found) == (2, 4, 4, 2, 0)
+    assert counts(service.client.topology("a/mock:1.yaml")) == (1, 2, 1, 0, 2)
+
+
+def test_each_hosts_file_is_set_in_any_order(service):
+    answers = []
+    for order in permutations(chain(3)):
+        for text in [*order, order[0]]:
+            service.client.set_topology(text)
+        answers.append(service.client.topology())
+        service.client.unset_topology()
+    assert counts(answers[0]) == (3, 6, 7, 4, 0)
+    assert answers == answers[:1] * 6
+
+
+def test_one_hosts_file_is_replaced_or_forgotten(service):
+    client = service.client
+    for text, name in zip(chain(2), ["a/1", "b"], strict=True):
+        client.set_topology(text, host=name)
+
+    moved_cable = descriptor_text([21, 22], [((22, 8), (12, 8)), ((22, 9), (12, 9))])
+    found = client.set_topology(moved_cable, label="new")
+    assert found.hosts == ["a/1", "b"]
+    assert [link.chips for link in found.links] == [(0, 1), (1, 3), (1, 3)]
+
+    found = client.set_topology(descriptor_text([31], []), host="b")
+    assert counts(found) == (2, 3, 1, 0, 2)
+    client.unset_topology(host="a/1")
+    assert client.set_topology(descriptor_text([31, 32], [])).hosts == ["b"]
+    with pytest.raises(NotFound, match="known: b"):
+        client.unset_topology(host="a/1")
+    with pytest.raises(InvalidInput, match="host: a name needs"):
+        client.set_topology(moved_cable, host="")
+
+
+def test_a_card_that_moved_is_where_the_newer_file_has_it(service):
+    service.client.set_topology(descriptor_text([1, 2, 3], []), host="a")
+    service.client.set_topology(descriptor_text([4, 5], []), host="b")
+    found = service.client.set_topology(descriptor_text([3, 4, 5], []))
+    assert [chip.host for chip in found.chips] == ["a", "a", "b", "b", "b"]
+    assert service.client.set_topology(descriptor_text([1, 2], []), host="c").hosts == ["b", "c"]
+
+
+def test_a_file_of_a_whole_cluster_stands_for_all_the_cards(service, tmp_path):
+    client = service.client
+    client.set_topology(clusters.t3k(tmp_path).read_text())
+    for text in chain(2):
+        found = client.set_topology(text)
+    assert counts(found) == (2, 4, 4, 2, 0)
+    assert counts(client.set_topology(client.cluster_descriptor())) == (0, 4, 4, 0, 0)
+    assert counts(client.set_topology(descriptor_text([7], []))) == (0, 1, 0, 0, 0)
+
+
+def test_a_file_that_an_earlier_release_stored_is_joined(service):
+    first, second = chain(2)
+    with service.database.write() as session:
+        session.add(ClusterRow(name="cards", descriptor=first))
+    assert counts(service.client.topology()) == (0, 2, 1, 0, 2)
+    found = service.client.set_topology(second, host="lab2")
+    assert (found.hosts, counts(found)) == (["host-B", "lab2"], (2, 4, 4, 2, 0))
+    assert service.client.set_topology(first, label="lab1").hosts == ["lab1", "lab2"]

@@ -44,24 +44,27 @@ class DeviceCalls(Calls):
         """Every op that a job may name."""
         return [OpInfo.model_validate(op) for op in self._request("GET", "/ops").json()["items"]]
 
-    def topology(self, cluster: str | None = None) -> Topology:
+    def topology(self, cluster: str | None = None, *, host: str | None = None) -> Topology:
         """The chips and links of the cards, or of one of its `other_clusters`."""
-        response = self._request("GET", "/topology", {"cluster": cluster})
+        response = self._request("GET", "/topology", {"cluster": cluster, "host": host})
         return Topology.model_validate(response.json())
 
-    def cluster_descriptor(self, cluster: str | None = None) -> str:
+    def cluster_descriptor(self, cluster: str | None = None, *, host: str | None = None) -> str:
         """The topology as YAML that a mock worker can open."""
-        return self._request("GET", "/topology.yaml", {"cluster": cluster}).text
+        return self._request("GET", "/topology.yaml", {"cluster": cluster, "host": host}).text
 
-    def set_topology(self, descriptor: str | bytes) -> Topology:
-        """Describe the cards by this YAML, in place of what workers report. Admins only."""
+    def set_topology(
+        self, descriptor: str | bytes, *, host: str | None = None, label: str | None = None
+    ) -> Topology:
+        """Describe the cards, or one host's, in place of what workers report. Admins only."""
         headers = {"Content-Type": "application/yaml"}
-        response = self._request("PUT", "/topology", content=descriptor, headers=headers)
+        names = {"host": host, "label": label}
+        response = self._request("PUT", "/topology", names, content=descriptor, headers=headers)
         return Topology.model_validate(response.json())
 
-    def unset_topology(self) -> None:
-        """Go back to what workers report. Admins only."""
-        self._request("DELETE", "/topology")
+    def unset_topology(self, *, host: str | None = None) -> None:
+        """Go back to what workers report, or forget one host's file. Admins only."""
+        self._request("DELETE", "/topology", {"host": host})
 
     def _device(self, method: str, name: str, action: str = "", **request: Any) -> Device:
         reply = self._request(method, f"/devices/{segment(name)}{action}", **request)

@@ -14,6 +14,7 @@ class Coordinates(BaseModel):
 
 class Chip(BaseModel):
     id: int = Field(description="A file's own number, or the chip's place in a merged list")
+    id_in_file: int | None = Field(default=None, description="Its number in its host's own file")
     unique_id: str | None = Field(default=None, description="16 hexadecimal digits")
     arch: str
     board: str | None = Field(default=None, description="Its type, such as n300 or p150")
@@ -30,6 +31,7 @@ class Link(BaseModel):
     channels: tuple[int, int]
     reserved: bool = Field(default=False, description="Taken by dispatch: an estimate")
     gbit_s: int | None = Field(description="The nominal rate, each way")
+    between_hosts: bool = Field(default=False, description="Its chips are in different hosts")
 
 
 class OutsideLink(BaseModel):
@@ -47,10 +49,12 @@ class Topology(BaseModel):
     source: Literal["file", "operator", "workers"] = "file"
     fidelity: Literal["measured", "mock", "simulated"] | None = None
     other_clusters: list[str] = Field(default=[], description="What else `cluster` may ask for")
+    hosts: list[str] = Field(default=[], description="Those that `chips` name, in their order")
     chips: list[Chip] = []
     links: list[Link] = []
     outside_links: list[OutsideLink] = []
     usable_links: int = Field(default=0, description="Those of `links` that are not reserved")
+    links_between_hosts: int = Field(default=0, description="Those of `links` that join two hosts")
     reserved_is_estimate: bool = Field(
         default=True, description="A descriptor does not record which links dispatch takes"
     )
