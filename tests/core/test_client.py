@@ -1,10 +1,12 @@
-from http.server import HTTPServer, SimpleHTTPRequestHandler
+import time
+from email.utils import formatdate
+from http.server import BaseHTTPRequestHandler, HTTPServer, SimpleHTTPRequestHandler
 from threading import Thread
 
 import pytest
 
 from ttbench import Client
-from ttbench.errors import InvalidInput, Unavailable
+from ttbench.errors import InvalidInput, LimitReached, Unavailable
 
 
 def test_a_web_page_in_place_of_the_api_is_named(tmp_path):
@@ -32,3 +34,37 @@ def test_the_address_that_a_killed_service_left_is_not_used(tmp_path, monkeypatc
     (tmp_path / "url").write_text("http://127.0.0.1:1")
     with pytest.raises(Unavailable, match="no service found"):
         Client()
+
+
+def error_from_a_proxy(kind, status, headers, body=b""):
+    class Proxy(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(status)
+            for name, value in headers.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(body)
+
+    with HTTPServer(("127.0.0.1", 0), Proxy) as server:
+        Thread(target=server.handle_request).start()
+        with pytest.raises(kind, match=f"answered {status}") as refusal:
+            Client(f"http://127.0.0.1:{server.server_port}", "token").me()
+    return refusal.value
+
+
+@pytest.mark.parametrize("body", [b"", b"<h1>Down</h1>", b"\xff", b"[]", b'{"title": "Down"}'])
+def test_a_proxys_own_problem_is_reported_by_its_status(body):
+    error = error_from_a_proxy(Unavailable, 502, {"Content-Type": "application/problem+json"}, body)
+    assert error.field is None
+
+
+@pytest.mark.parametrize(
+    ("header", "seconds"), [("7", 7), ("Sun, 06 Nov 1994 08:49:37 GMT", 0), ("soon", 1), ("", 1)]
+)
+def test_retry_after_in_any_form(header, seconds):
+    assert error_from_a_proxy(LimitReached, 429, {"Retry-After": header}).retry_after == seconds
+
+
+def test_a_date_to_retry_at_becomes_seconds():
+    tomorrow = {"Retry-After": formatdate(time.time() + 86_400, usegmt=True)}
+    assert 86_000 < error_from_a_proxy(LimitReached, 429, tomorrow).retry_after <= 86_400

@@ -1,9 +1,11 @@
 """The connection under `Client`: requests, problems and pages."""
 
+import math
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
+from email.utils import parsedate_to_datetime
 from types import TracebackType
 from typing import Any, TypeVar
 
@@ -11,7 +13,7 @@ import httpx
 from pydantic import BaseModel
 
 from ttbench import errors
-from ttbench.models.common import format_time
+from ttbench.models.common import format_time, to_utc
 from ttbench.settings import Settings
 
 M = TypeVar("M", bound=BaseModel)
@@ -123,13 +125,30 @@ def running_url(settings: Settings) -> str | None:
 
 
 def _error_of(response: httpx.Response) -> errors.TTBenchError:
-    if response.headers.get("content-type") == "application/problem+json":
-        problem = response.json()
-    else:  # a proxy answered, or something that is not ttbench
-        problem = {"detail": f"{response.url} answered {response.status_code}"}
+    problem = _problem_in(response) or {"detail": f"{response.url} answered {response.status_code}"}
     fallback = errors.Unavailable if response.status_code in (502, 504) else errors.TTBenchError
     error = _ERRORS.get(response.status_code, fallback)(problem["detail"])
     error.field = problem.get("field")
     if isinstance(error, errors.LimitReached):
-        error.retry_after = int(response.headers.get("retry-after", 1))
+        error.retry_after = _seconds_to_wait(response.headers.get("retry-after", ""))
     return error
+
+
+def _problem_in(response: httpx.Response) -> dict[str, Any] | None:
+    """A proxy may answer with a page, or with a problem of its own that has no detail."""
+    if response.headers.get("content-type", "").startswith("application/problem+json"):
+        with suppress(ValueError):
+            problem = response.json()
+            if isinstance(problem, dict) and isinstance(problem.get("detail"), str):
+                return problem
+    return None
+
+
+def _seconds_to_wait(retry_after: str) -> int:
+    """The header holds a number of seconds, or a date."""
+    with suppress(ValueError):
+        return max(int(retry_after), 0)
+    with suppress(ValueError, OverflowError):
+        end = to_utc(parsedate_to_datetime(retry_after))
+        return max(math.ceil(end.timestamp() - time.time()), 0)
+    return 1
