@@ -10,13 +10,25 @@ from pathlib import Path, PurePosixPath
 
 _ROOT = Path("/")
 _LIMIT_FILES = {"cgroup": "memory.limit_in_bytes", "cgroup2": "memory.max"}
+_QUOTA_FILES = {"cgroup": ("cpu.cfs_quota_us", "cpu.cfs_period_us"), "cgroup2": ("cpu.max",)}
 
 
 def memory_bytes(root: Path = _ROOT) -> int:
     """The host's memory, or the tightest cgroup limit on this process if that is less."""
     physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    limits = (_read(file).strip() for file in _limit_files(root))
+    files = (folder / _LIMIT_FILES[kind] for kind, folder in _cgroups(root, "memory"))
+    limits = (_read(file).strip() for file in files)
     return min([physical, *(int(limit) for limit in limits if limit.isdecimal())])
+
+
+def cpu_quota(root: Path = _ROOT) -> float | None:
+    """How many cores' worth of time the tightest cgroup gives this process, if any limits it."""
+    quotas = []
+    for kind, folder in _cgroups(root, "cpu"):
+        words = " ".join(_read(folder / name) for name in _QUOTA_FILES[kind]).split()
+        if len(words) == 2 and words[0].isdecimal():
+            quotas.append(int(words[0]) / int(words[1]))
+    return min(quotas, default=None)
 
 
 def cores() -> int:
@@ -39,28 +51,29 @@ def cpu_model(root: Path = _ROOT) -> str:
     return facts.get("model name") or facts.get("cpu") or platform.machine()
 
 
-def _limit_files(root: Path) -> Iterator[Path]:
-    """The limit of this process's cgroup and of each parent: a batch system limits a parent."""
-    groups = _memory_groups(root)
+def _cgroups(root: Path, controller: str) -> Iterator[tuple[str, Path]]:
+    """The kind and folder of this process's cgroup, and of each parent, which may be the one that
+    a batch system limits."""
+    groups = _own_groups(root, controller)
     for line in _read(root / "proc/self/mountinfo").splitlines():
         mount, _, filesystem = line.partition(" - ")
         kind, *_, options = filesystem.split()
-        if kind not in groups or (kind == "cgroup" and "memory" not in options.split(",")):
+        if kind not in groups or (kind == "cgroup" and controller not in options.split(",")):
             continue
         mounted_group, folder = map(_unescape, mount.split()[3:5])
         if groups[kind].is_relative_to(mounted_group):
             group = groups[kind].relative_to(mounted_group)
             for level in (group, *group.parents):
-                yield root / folder.lstrip("/") / level / _LIMIT_FILES[kind]
+                yield kind, root / folder.lstrip("/") / level
 
 
-def _memory_groups(root: Path) -> dict[str, PurePosixPath]:
+def _own_groups(root: Path, controller: str) -> dict[str, PurePosixPath]:
     groups = {}
     for line in _read(root / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers:
             groups["cgroup2"] = PurePosixPath(path)
-        elif "memory" in controllers.split(","):
+        elif controller in controllers.split(","):
             groups["cgroup"] = PurePosixPath(path)
     return groups
 

@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -43,3 +44,32 @@ def test_an_allocation_keeps_its_cores_for_its_own_cards(host):
     add_cards(host, "0-7", "0-7")
     host.node(0).unlink()
     assert shares(host, range(8, 12)) == ["8-11"]
+
+
+def limit_cpu(host, files):
+    host.write("proc/self/cgroup", "2:cpu,cpuacct:/pod\n0::/pod/worker")
+    host.write(
+        "proc/self/mountinfo",
+        "30 25 0:26 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n"
+        "37 36 0:33 / /sys/fs/v1 rw - cgroup cgroup rw,cpu,cpuacct",
+    )
+    for name, text in files.items():
+        host.write(f"sys/fs/{name}", text)
+
+
+@pytest.mark.parametrize(
+    ("files", "count"),
+    [
+        ({"cgroup/pod/worker/cpu.max": "400000 100000"}, 4),
+        ({"cgroup/pod/worker/cpu.max": "max 100000", "cgroup/pod/cpu.max": "250000 100000"}, 2),
+        ({"cgroup/pod/worker/cpu.max": "50000 100000"}, 1),
+        ({"v1/pod/cpu.cfs_quota_us": "300000", "v1/pod/cpu.cfs_period_us": "100000"}, 3),
+        ({"v1/pod/cpu.cfs_quota_us": "-1", "v1/pod/cpu.cfs_period_us": "100000"}, 0),
+        ({"cgroup/pod/worker/cpu.max": "1600000 100000"}, 0),
+    ],
+)
+def test_the_cpu_is_pinned_to_as_many_cores_as_its_quota_fills(host, files, count):
+    limit_cpu(host, files)
+    (device,) = resolve("cpu", host.settings)
+    cores = executor_cores(device, set(range(16, 32)))
+    assert len(cores) == count and set(cores) <= set(range(16, 32))

@@ -2,9 +2,11 @@
 
 import os
 import re
+import zlib
 from collections.abc import Iterable
 from itertools import groupby
 
+from ttbench_backend import host
 from ttbench_worker.devices import sysfs
 from ttbench_worker.devices.device import Device
 
@@ -37,6 +39,8 @@ def allowed_cores() -> set[int]:
 
 def executor_cores(device: Device, allowed: set[int]) -> list[int]:
     """Empty means no pinning. Workers divide the host alike without having to talk."""
+    if device.kind == "cpu" and not device.cores:
+        return _within_quota(device, sorted(allowed))
     if device.kind != "card":
         return list(device.cores)
     nearby = {
@@ -49,6 +53,17 @@ def executor_cores(device: Device, allowed: set[int]) -> list[int]:
         rivals = [other for other in nearby if nearby[other] == nearby[address]]
         cores |= _share(nearby[address], rivals.index(address), len(rivals))
     return sorted(cores)
+
+
+def _within_quota(device: Device, allowed: list[int]) -> list[int]:
+    """A container's limit on CPU hides no core. With a thread on each, the executor would use up
+    its time and be paused in mid-run. Containers cannot see each other, so names spread them."""
+    quota = host.cpu_quota(sysfs.system_path(""))
+    if quota is None or quota >= len(allowed) or not allowed:
+        return []
+    count = max(int(quota), 1)
+    start = zlib.crc32(device.name.encode()) % (len(allowed) // count) * count
+    return allowed[start : start + count]
 
 
 def _share(cores: set[int], position: int, shares: int) -> set[int]:
