@@ -108,6 +108,9 @@ def main() -> None:
         complain(f"error: {error}")
         sys.exit(1)
     except ModuleNotFoundError as error:
+        if error.name == "fcntl":
+            complain("error: this command does not run on Windows: `ttbench doctor` says more")
+            sys.exit(1)
         if error.name not in _SERVER_PACKAGES:
             raise
         complain(f"error: this command needs {error.name}: install the extra, ttbench[server]")

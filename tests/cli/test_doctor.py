@@ -19,6 +19,13 @@ sys.modules.update(dict.fromkeys(
 from ttbench_cli.main import main
 main()
 """
+WINDOWS = LIGHT.replace(
+    "from ttbench_cli",
+    """sys.modules.update(dict.fromkeys(["fcntl", "grp", "pwd", "resource", "termios"]))
+import platform
+platform.system = lambda: "Windows"
+from ttbench_cli""",
+)
 
 
 @pytest.fixture
@@ -48,6 +55,16 @@ def test_a_light_install_is_told_the_extras(doctor):
     assert "pip install 'ttbench[server]'" in answer.stdout
     assert "pip install 'ttbench[sim]'" in answer.stdout
     assert "cpu   not ready: see server, numba" in answer.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    [([], 0), (["--device", "cpu"], 1), (["--device", "cpu", "--accept"], 1)],
+)
+def test_windows_is_told_that_it_can_be_a_client(doctor, arguments, status):
+    answer = doctor(*arguments, start=("-c", WINDOWS))
+    assert answer.returncode == status and "Traceback" not in answer.stderr
+    assert "on Windows, ttbench can only be a client" in answer.stdout
 
 
 @pytest.mark.parametrize("arguments", [["--device", ""], ["--device", "tt:9"], ["--accept"]])

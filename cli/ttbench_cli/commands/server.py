@@ -1,6 +1,7 @@
 """Commands that run the service."""
 
 import json
+import logging
 import os
 import shlex
 import time
@@ -68,6 +69,7 @@ def up(
     _override(data=data, **_offered(runtime, commands, mount, no_sandbox=no_sandbox))
     settings = Settings()
     start_logging("up", settings.model_copy(update={"log_format": settings.log_format or "text"}))
+    _warn_of_network_folder(settings.data)
     supervisor.interrupt_on_sigterm()
     with embedded.running(settings, device or [], port) as stack:
         try:
@@ -96,7 +98,6 @@ def api(
     supervised: Supervised = False,
 ) -> None:
     """Serve the HTTP API and the dashboard."""
-    import logging
     import socket
 
     from ttbench.logs import start_logging
@@ -106,6 +107,8 @@ def api(
 
     settings = ApiSettings()
     start_logging("api", settings)
+    if not (supervised or settings.database_url):
+        _warn_of_network_folder(settings.data)
     server = make_server(settings)
     listener = listen(host, port) if fd is None else socket.socket(fileno=fd)
     if supervised:
@@ -161,6 +164,8 @@ def worker(
     settings = WorkerSettings()
     devices = resolve(device, settings)
     start_logging(devices[0].name if len(devices) == 1 else device, settings)
+    if not supervised:
+        _warn_of_network_folder(settings.data)
     if len(devices) == 1:
         serve(devices[0], settings, supervisor.tether() if supervised else None)
     else:
@@ -177,6 +182,13 @@ def upgrade(data: Data = None) -> None:
     _override(data=data)
     upgrading.upgrade(Database(Settings().database))
     say("The schema is current.")
+
+
+def _warn_of_network_folder(data: Path) -> None:
+    from ttbench_worker.doctor.folders import network_hazard
+
+    if hazard := network_hazard(data):
+        logging.getLogger(__name__).warning("%s: set TTBENCH_DATA to a local folder", hazard)
 
 
 def _offered(

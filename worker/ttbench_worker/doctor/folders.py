@@ -36,9 +36,15 @@ def check_data_folder(folder: Path) -> Finding:
     remedy = 'export TTBENCH_DATA="/var/tmp/ttbench-$USER"  # or another folder on local disk'
     if not can_create_in(folder):
         return fault("data folder", f"{folder} cannot be written", remedy)
+    if hazard := network_hazard(folder):
+        return warning("data folder", hazard, remedy)
+    return ok("data folder", str(folder))
+
+
+def network_hazard(folder: Path) -> str | None:
+    """Say so if the folder is on a network's file system."""
     above = [mount for mount in reversed(mounts()) if folder.is_relative_to(mount.point)]
     mount = max(above, key=lambda mount: len(mount.point.parts), default=None)
     if mount and _NETWORK_SYSTEMS.fullmatch(mount.system):
-        detail = f"{folder} is on {mount.system}, where SQLite is unsafe and kernel caches race"
-        return warning("data folder", detail, remedy)
-    return ok("data folder", str(folder))
+        return f"{folder} is on {mount.system}, where SQLite is unsafe and kernel caches race"
+    return None

@@ -1,13 +1,12 @@
 """The checks that apply to every kind of device, or to one SPEC."""
 
+import platform
 from dataclasses import dataclass, field
 
 from ttbench.errors import InvalidInput
 from ttbench.settings import Settings
 from ttbench_worker.devices import sysfs
 from ttbench_worker.devices.device import Device
-from ttbench_worker.devices.specs import resolve
-from ttbench_worker.doctor.cards import check_cards
 from ttbench_worker.doctor.finding import Finding, fault, faults
 from ttbench_worker.doctor.folders import check_data_folder
 from ttbench_worker.doctor.software import (
@@ -27,6 +26,10 @@ class Survey:
 
 
 def survey_host(settings: Settings) -> Survey:
+    if platform.system() == "Windows":
+        return _on_windows("cpu", "sim", "mock", "tt")
+    from ttbench_worker.doctor.cards import check_cards
+
     common = [check_server(), check_data_folder(settings.data)]
     numba, ttnn, wolfpine = check_numba(), check_ttnn(), check_wolfpine()
     cards = check_cards(sysfs.chips())
@@ -38,6 +41,11 @@ def survey_host(settings: Settings) -> Survey:
 
 
 def survey_device(spec: str, settings: Settings) -> Survey:
+    if platform.system() == "Windows":
+        return _on_windows(spec)
+    from ttbench_worker.devices.specs import resolve
+    from ttbench_worker.doctor.cards import check_cards
+
     findings = [check_server(), check_data_folder(settings.data)]
     try:
         devices, refusal = resolve(spec, settings), []
@@ -56,6 +64,16 @@ def survey_device(spec: str, settings: Settings) -> Survey:
         findings += check_cards([c for c in sysfs.chips() if c.address in named or not named])
     findings += [*refusal, check_sandbox()]
     return Survey(findings, {spec: _failed(findings)}, devices)
+
+
+def _on_windows(*devices: str) -> Survey:
+    """The modules that find and lock devices cannot even be imported there."""
+    finding = fault(
+        "system",
+        "on Windows, ttbench can only be a client of a service elsewhere",
+        "# Set TTBENCH_URL and TTBENCH_TOKEN, or install ttbench under WSL",
+    )
+    return Survey([finding], {device: [finding.check] for device in devices})
 
 
 def _failed(findings: list[Finding]) -> list[str]:
