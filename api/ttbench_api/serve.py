@@ -17,6 +17,7 @@ def make_server(settings: ApiSettings) -> uvicorn.Server:
         app,
         log_config=None,
         access_log=False,
+        forwarded_allow_ips=settings.trusted_proxies,
         server_header=False,
         timeout_graceful_shutdown=2,  # clients that wait or stream would hold it for minutes
         timeout_keep_alive=75,

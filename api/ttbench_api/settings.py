@@ -15,6 +15,8 @@ class ApiSettings(Settings):
     quota_bytes: ByteSize = ByteSize(8 * 2**30)  # for each user who is no admin
     reader_memory_bytes: ByteSize = Field(default=ByteSize(600 * 2**20), ge=64 * 2**20)
     public_url: str | None = Field(default=None, pattern=r"^https?://[^\s?#|<>]+$")  # for links
+    trusted_proxies: str | None = None  # whose X-Forwarded headers count; else the loopback's
+    metrics_token: str | None = Field(default=None, repr=False)
     webhook_hosts: str = ""
     webhook_proxy: str | None = Field(default=None, pattern=r"^https?://\S+$", repr=False)
     max_reservation_s: float = Field(default=8 * 3600, gt=0, le=365 * 86_400)

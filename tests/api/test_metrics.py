@@ -126,3 +126,12 @@ def test_it_answers_while_the_database_is_down(tmp_path):
             postgres.start()
             until(lambda: scrape(service)["database_up",], "the database to be seen again")
         database.close()
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_an_operator_can_require_a_token_for_scrapes(database, database_url, tmp_path):
+    with Service(database, database_url, tmp_path, metrics_token="s3cret") as service:
+        assert httpx.get(f"{service.url}/metrics").status_code == 401
+        assert service.http.get("/metrics").status_code == 401
+        with service.http_as("s3cret") as prometheus:
+            assert "ttbench_database_up" in prometheus.get("/metrics").text

@@ -8,7 +8,7 @@ import psycopg
 import pytest
 from sqlalchemy import text
 
-from tests.support.needs import need_program
+from tests.support.deployment import checker
 from tests.support.queue import CASE, Queue
 from tests.support.servers import PgBouncer, Postgres, free_port, until
 from ttbench.errors import InvalidInput, Unavailable
@@ -18,17 +18,14 @@ from ttbench_store.database import Database, serialise
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(scope="module")
-def pooler(postgres):
-    need_program("pgbouncer", "pgbouncer: .ci/install-deploy-tools does")
-    with PgBouncer(postgres) as server:
-        yield server
-
-
 @pytest.fixture(params=["direct", "pooled"])
 def url(request, postgres):
-    url = postgres.new_database()
-    return request.getfixturevalue("pooler").in_front_of(url) if request.param == "pooled" else url
+    if request.param == "direct":
+        yield postgres.new_database()
+    else:
+        checker("pgbouncer")
+        with PgBouncer(postgres.new_database()) as pooler:
+            yield pooler.url
 
 
 def ask(database, query):

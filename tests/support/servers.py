@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import psycopg
 import redis
@@ -117,24 +118,23 @@ class PgBouncer(Server):
     stop_signal = signal.SIGQUIT  # from release 1.23, SIGTERM waits for the clients
     user = Postgres.user
 
-    def __init__(self, postgres):
+    def __init__(self, url):
+        """`self.url` leads to the same database as `url`."""
         super().__init__()
-        self.postgres = postgres
+        postgres = urlsplit(url)
+        self.url = postgres._replace(netloc=f"ttbench@{self.host}:{self.port}").geturl()
         if self.user:
             shutil.chown(self.folder, self.user)
         (self.folder / "users").write_text('"ttbench" ""\n')
         (self.folder / "pgbouncer.ini").write_text(
-            f"[databases]\n* = host={postgres.host} port={postgres.port}\n"
+            f"[databases]\n* = host={postgres.hostname} port={postgres.port}\n"
             f"[pgbouncer]\nlisten_addr = {self.host}\nlisten_port = {self.port}\n"
             "unix_socket_dir =\nauth_type = trust\nauth_file = users\n"
-            "pool_mode = transaction\nserver_round_robin = 1\nserver_idle_timeout = 10\n"
+            "pool_mode = transaction\nserver_round_robin = 1\nserver_login_retry = 1\n"
         )
 
     def command(self):
         return ["pgbouncer", "pgbouncer.ini"]
-
-    def in_front_of(self, url):
-        return url.replace(f":{self.postgres.port}/", f":{self.port}/")
 
 
 def make_certificate(folder, name="IP:127.0.0.1"):
@@ -147,15 +147,28 @@ def make_certificate(folder, name="IP:127.0.0.1"):
 
 
 class Redis(Server):
+    tls = False
+
+    def __init__(self, host="127.0.0.1", *, name=None):
+        super().__init__(host)
+        if self.tls:
+            self.certificate, self.key = make_certificate(self.folder, name or f"IP:{host}")
+
     def command(self):
-        return ["redis-server", "--bind", self.host, "--port", str(self.port), "--save", ""]
+        command = ["redis-server", "--bind", self.host, "--save", ""]
+        if not self.tls:
+            return [*command, "--port", str(self.port)]
+        command += ["--port", "0", "--tls-port", str(self.port), "--tls-auth-clients", "no"]
+        return [*command, "--tls-cert-file", self.certificate, "--tls-key-file", self.key]
 
     @property
     def url(self):
+        if self.tls:
+            return f"rediss://{self.host}:{self.port}/0?ssl_ca_certs={self.certificate}"
         return f"redis://{self.host}:{self.port}/0"
 
     def connect(self):
-        return redis.Redis.from_url(self.url)
+        return redis.Redis.from_url(self.url, **{"ssl_check_hostname": False} if self.tls else {})
 
     def answers(self):
         try:
@@ -166,19 +179,29 @@ class Redis(Server):
 
 
 class TlsRedis(Redis):
-    def __init__(self, host="127.0.0.1", *, name=None):
-        super().__init__(host)
-        self.certificate, self.key = make_certificate(self.folder, name or f"IP:{host}")
+    tls = True
+
+
+class Nginx(Server):
+    """The shipped configuration, with only the lines changed that its first one names."""
+
+    def __init__(self, api_url, certificate, key):
+        super().__init__()
+        self.url = f"https://{self.host}:{self.port}"
+        self.folder.chmod(0o755)  # started by root, its workers are nobody
+        site = (Path(__file__).parents[2] / "deploy/nginx/ttbench.conf").read_text()
+        for shipped, ours in {
+            "127.0.0.1:8000": api_url.removeprefix("http://"),
+            "listen 443": f"listen {self.host}:{self.port}",
+            "/etc/ssl/ttbench/certificate.pem": certificate,
+            "/etc/ssl/ttbench/key.pem": key,
+        }.items():
+            site = site.replace(shipped, str(ours))
+        uses = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        folders = "".join(f"{use}_temp_path {use};" for use in uses)
+        (self.folder / "nginx.conf").write_text(
+            f"daemon off; pid pid; events {{}} http {{ access_log access; {folders}\n{site}}}"
+        )
 
     def command(self):
-        tls = ["--tls-port", str(self.port), "--tls-auth-clients", "no"]
-        tls += ["--tls-cert-file", self.certificate, "--tls-key-file", self.key]
-        tls += ["--tls-ca-cert-file", self.certificate, "--tls-replication", "yes"]
-        return [*super().command(), "--port", "0", *tls]
-
-    @property
-    def url(self):
-        return f"rediss://{self.host}:{self.port}/0?ssl_ca_certs={self.certificate}"
-
-    def connect(self):
-        return redis.Redis.from_url(self.url, ssl_check_hostname=False)
+        return ["nginx", "-p", self.folder, "-c", "nginx.conf", "-e", "stderr"]

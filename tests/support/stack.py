@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
@@ -56,23 +56,33 @@ def executors(process):
 class Stack:
     """What both kinds of stack offer. Use one as a context manager."""
 
+    proxies = None  # tests/deploy/proxies.py sets it, to put every stack behind them
+
     def __init__(self, folder, **settings):
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         self.log_file = self.folder / "stack.log"
         self.settings = {"data": self.folder / "data", "request_burst": 10**6, **settings}
         self.processes = []
+        self.servers = ExitStack()
 
     def __enter__(self):
         try:
+            if self.proxies:
+                self.settings |= self.proxies.servers_for(self)
             self.start()
         except BaseException:
-            self.stop()
+            self.__exit__()
             raise
         return self
 
     def __exit__(self, *_):
-        self.stop()
+        with self.servers:
+            self.stop()
+
+    def public(self, api_url):
+        """The address that users are given."""
+        return self.proxies.in_front_of(self, api_url) if self.proxies else api_url
 
     def spawn(self, *args, prefix=(), **settings):
         with self.log_file.open("ab") as log:
@@ -128,7 +138,8 @@ class Embedded(Stack):
         devices = [word for spec in self.specs for word in ("--device", spec)]
         self.process = self.spawn("up", "--port", 0, *devices, *self.flags, prefix=self.prefix)
         settings = Settings(data=self.settings["data"])
-        self.url = self.await_start(self.process, lambda: running_url(settings), "ttbench up")
+        url = self.await_start(self.process, lambda: running_url(settings), "ttbench up")
+        self.url = self.public(url)
         self.token = settings.token_file.read_text().strip()
         self.client = Client(self.url, self.token)
 
@@ -149,7 +160,7 @@ class Cluster(Stack):
 
     def start_api(self, port):
         process = self.spawn("api", "--port", port)
-        client = Client(f"http://127.0.0.1:{port}", self.token)
+        client = Client(self.public(f"http://127.0.0.1:{port}"), self.token)
         self.await_start(process, client.me, "the API")
         return process, client
 

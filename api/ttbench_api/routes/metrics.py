@@ -1,17 +1,18 @@
 """Prometheus metrics. They come from SQL, so that every API process gives the same.
 
-The route needs no token, so no label may hold text that a user chose.
+By default the route needs no token, so no label may hold text that a user chose.
 """
 
 import asyncio
+import secrets
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import get_args
 
-from fastapi import FastAPI, Response
+from fastapi import FastAPI, Request, Response
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
-from ttbench.errors import Unavailable
+from ttbench.errors import Unauthorized, Unavailable
 from ttbench.models.devices import DeviceState
 from ttbench.models.jobs import FINAL_STATES
 from ttbench_store import activity
@@ -31,9 +32,18 @@ def install(app: FastAPI) -> None:
     reader = _Reader(app.state.database)
 
     @app.get("/metrics", tags=["health"], response_class=_Exposition)
-    async def metrics() -> _Exposition:
+    async def metrics(request: Request) -> _Exposition:
         """For Prometheus. With the database down, only `ttbench_database_up 0`."""
+        if token := app.state.settings.metrics_token:
+            _require(token, request.headers.get("authorization", ""))
         return _Exposition(await reader.latest())
+
+
+def _require(token: str, authorization: str) -> None:
+    """It is no user's token, since those cannot be checked while the database is down."""
+    scheme, _, given = authorization.partition(" ")
+    if not (scheme.lower() == "bearer" and secrets.compare_digest(given.encode(), token.encode())):
+        raise Unauthorized("send `Authorization: Bearer TOKEN`, with TTBENCH_METRICS_TOKEN")
 
 
 class _Reader:

@@ -1,0 +1,50 @@
+"""A plugin for pytest that puts every stack behind nginx with TLS, and gives it PostgreSQL through
+PgBouncer and Redis with TLS. `make test-deploy` runs the acceptance tests with it."""
+
+import os
+import ssl
+from functools import partialmethod
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import Browser
+
+from tests.support.deployment import checker
+from tests.support.servers import Nginx, PgBouncer, Redis, make_certificate
+from tests.support.stack import Stack
+
+
+class Proxies:
+    def __init__(self, postgres, folder):
+        self.postgres = postgres
+        self.certificate, self.key = make_certificate(folder)
+
+    def servers_for(self, stack):
+        """The settings that lead to them. A stack that brings its own servers keeps those."""
+        start = stack.servers.enter_context
+        database = stack.settings.get("database_url") or self.postgres.new_database()
+        return {
+            "database_url": start(PgBouncer(database)).url,
+            "broker_url": stack.settings.get("broker_url") or start(Redis()).url,
+        }
+
+    def in_front_of(self, stack, api_url):
+        return stack.servers.enter_context(Nginx(api_url, self.certificate, self.key)).url
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _behind_proxies(postgres, tmp_path_factory):
+    checker("nginx")
+    checker("pgbouncer")
+    folder = tmp_path_factory.mktemp("proxies")
+    proxies, trusted = Proxies(postgres, folder), folder / "trusted.pem"
+    usual = ssl.get_default_verify_paths().cafile or os.devnull
+    trusted.write_text(Path(usual).read_text() + proxies.certificate.read_text())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Stack, "proxies", proxies)
+        patch.setattr(Redis, "tls", True)
+        for name in ("SSL_CERT_FILE", "CURL_CA_BUNDLE"):
+            patch.setenv(name, str(trusted))
+        trusting = partialmethod(Browser.new_context, ignore_https_errors=True)
+        patch.setattr(Browser, "new_context", trusting)
+        yield
