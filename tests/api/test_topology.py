@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from tests.support import clusters
-from tests.support.hosts import chain, counts, descriptor_text
+from tests.support.cabling import chain, counts, descriptor_text
 from tests.support.ops import CARD, case, tensor
 from ttbench.errors import InvalidInput, NotFound
 from ttbench.topology.descriptor import parse_descriptor

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.support import clusters
-from tests.support.hosts import counts, write_chain
+from tests.support.cabling import counts, write_chain
 from ttbench.topology.descriptor import read_descriptor
 
 pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)

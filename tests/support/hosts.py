@@ -1,48 +1,69 @@
-"""Descriptors of imaginary hosts that are cabled together."""
+"""A host with cards, as a tree of the files that the driver would offer."""
 
-import yaml
+import os
 
+import pytest
 
-def descriptor_text(ids, cables):
-    """What the host with these unique ids sees. A cable is two (unique id, channel) ends."""
-    own = {unique_id: number for number, unique_id in enumerate(ids)}
-    within, leaving = [], []
-    for cable in cables:
-        (a, a_channel), (b, b_channel) = cable if cable[0][0] in own else reversed(cable)
-        if a in own:
-            near = {"chip": own[a], "chan": a_channel}
-            if b in own:
-                within.append([near, {"chip": own[b], "chan": b_channel}])
-            else:
-                leaving.append([near, {"remote_chip_id": b, "chan": b_channel}])
-    return yaml.safe_dump(
-        {
-            "arch": dict.fromkeys(own.values(), "blackhole"),
-            "chip_unique_ids": dict(enumerate(ids)),
-            "chips_with_mmio": [{number: number} for number in own.values()],
-            "ethernet_connections": within,
-            "ethernet_connections_to_remote_devices": leaving,
-        }
-    )
+from ttbench.settings import Settings
+
+_PCI_IDS = {"p": "0xb140", "n": "0x401e", "e": "0xfaca"}
+HUGE_COUNT = "sys/kernel/mm/hugepages/hugepages-1048576kB/nr_hugepages"
 
 
-def chain(count):
-    """Each host's text. Host N has chips N1 and N2, and two cables lead on to the next host."""
-    hosts = range(1, count + 1)
-    cables = [((10 * n + 1, 4), (10 * n + 2, 4)) for n in hosts]
-    cables += [((10 * n + 2, c), (10 * n + 11, c)) for n in hosts[:-1] for c in (8, 9)]
-    return [descriptor_text([10 * n + 1, 10 * n + 2], cables) for n in hosts]
+class Host:
+    def __init__(self, folder):
+        self.root = folder / "root"
+        self.settings = Settings(data=folder / "data", host_name="box")
+        self.write("sys/module/tenstorrent/version", "2.10.1")
+        self.write("proc/mounts", "/dev/sda1 / ext4 rw 0 0")
+
+    def write(self, relative, text):
+        path = self.root / relative
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"{text}\n")
+        return path
+
+    def add_chip(self, number, address, card="p150a", serial=None, cpus=None):
+        pci = f"sys/bus/pci/devices/{address}"
+        model = "n" if card == "galaxy-wormhole" else card[0]
+        self.write(f"{pci}/vendor", "0x1e52")
+        self.write(f"{pci}/device", _PCI_IDS.get(model, "0xb140"))
+        self.write(f"{pci}/iommu_group/type", "DMA-FQ")
+        self.write(f"{pci}/hwmon/hwmon3/temp1_input", 52375)
+        self.write(f"{pci}/hwmon/hwmon3/power1_input", 41000000)
+        if cpus:
+            self.write(f"{pci}/local_cpulist", cpus)
+        self.attribute(number, "tt_card_type", card)
+        self.attribute(number, "tt_serial", serial or f"{number:016X}")
+        self.attribute(number, "tt_fw_bundle_ver", "19.11.0.0")
+        folder = self.attribute(number, "tt_aiclk", 1350).parent
+        (folder / "device").symlink_to(os.path.relpath(self.root / pci, folder))
+        self.write(f"dev/tenstorrent/{number}", "")
+        self.held_by(number)
+
+    def attribute(self, number, name, value):
+        return self.write(f"sys/class/tenstorrent/tenstorrent!{number}/{name}", value)
+
+    def held_by(self, number, *pids):
+        self.write(f"proc/driver/tenstorrent/{number}/pids", "\n".join(map(str, pids)))
+
+    def node(self, number):
+        return self.root / f"dev/tenstorrent/{number}"
+
+    def renumber(self, old, new):
+        """As a reset may."""
+        for form in ("sys/class/tenstorrent/tenstorrent!", "dev/tenstorrent/"):
+            (self.root / f"{form}{old}").rename(self.root / f"{form}{new}")
+        self.held_by(new)
 
 
-def write_chain(folder, count, name="lab{}.yaml"):
-    paths = [folder / name.format(n + 1) for n in range(count)]
-    for path, text in zip(paths, chain(count), strict=True):
-        path.parent.mkdir(exist_ok=True)
-        path.write_text(text)
-    return paths
-
-
-def counts(topology):
-    """Hosts, chips, links, those of them between hosts, and outside links."""
-    sizes = map(len, (topology.hosts, topology.chips, topology.links))
-    return *sizes, topology.links_between_hosts, len(topology.outside_links)
+@pytest.fixture
+def host(tmp_path, monkeypatch):
+    """No chips yet. The product sees this tree in place of the machine's /sys, /dev and /proc."""
+    host = Host(tmp_path)
+    for name in [name for name in os.environ if name.startswith(("TT_", "TTBENCH_"))]:
+        if name != "TT_METAL_CCACHE_KERNEL_SUPPORT":  # see conftest.py
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("TTBENCH_SYSTEM_ROOT", str(host.root))
+    monkeypatch.setenv("TTBENCH_DATA", str(host.settings.data))
+    return host

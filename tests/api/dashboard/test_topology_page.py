@@ -2,7 +2,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import Visitor
-from tests.support.hosts import chain
+from tests.support.cabling import chain
 
 NAME = "<i>lab</i> & #2"
 

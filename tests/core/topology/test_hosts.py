@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 import pytest
 
 from tests.support import clusters
-from tests.support.hosts import chain, counts, descriptor_text, write_chain
+from tests.support.cabling import chain, counts, descriptor_text, write_chain
 from tests.support.needs import shared_file
 from ttbench.errors import InvalidInput
 from ttbench.topology import descriptor, hosts
