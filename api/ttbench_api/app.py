@@ -11,7 +11,7 @@ from fastapi import APIRouter, Depends, FastAPI
 from ttbench import __version__
 from ttbench.errors import Unavailable
 from ttbench_api import automation, dashboard, problems
-from ttbench_api.auth import RateLimit, authenticate
+from ttbench_api.auth import STRANGER_BURST, STRANGER_RATE, RateLimit, authenticate
 from ttbench_api.child import Child
 from ttbench_api.intake import BodyLimit, Intake
 from ttbench_api.notifications.sender import Sender
@@ -85,6 +85,12 @@ def create_app(settings: ApiSettings) -> FastAPI:
     app.state.database, app.state.waker, app.state.watcher = database, waker, watcher
     app.state.settings, app.state.sender = settings, sender
     app.state.rate_limit = RateLimit(settings.request_rate, settings.request_burst)
+    app.state.stranger_limit = RateLimit(STRANGER_RATE, STRANGER_BURST)
+    app.state.provider = None
+    if settings.oidc_issuer:
+        from ttbench_api.oidc import Provider  # Authlib would slow every other start
+
+        app.state.provider = Provider(settings)
     app.add_middleware(BodyLimit)
     problems.install(app)
 
@@ -105,6 +111,7 @@ def create_app(settings: ApiSettings) -> FastAPI:
         users,
     ):
         v1.include_router(module.router)
+    v1.include_router(devices.hosts)
     v1.include_router(webhooks.router)
     app.include_router(v1)
     app.include_router(health.router)

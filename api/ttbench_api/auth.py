@@ -22,6 +22,9 @@ _COOKIE_PREFIX = "ttbench_login_"
 
 # A request that waits or streams stands in for many that poll, so it counts for less.
 _WAITING_COST = 0.2
+# For each address, on the routes that log in.
+STRANGER_RATE, STRANGER_BURST = 10, 100
+_MAX_BUCKETS = 100_000
 Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
 
@@ -43,7 +46,18 @@ class RateLimit:
                 retry_after=math.ceil((cost - left) / self._rate),
                 field="rate",
             )
+        if len(self._buckets) >= _MAX_BUCKETS:  # there is no end to strangers' addresses
+            self._buckets.clear()
         self._buckets[user] = left - cost, now
+
+
+async def limit_strangers(request: Request) -> None:
+    request.app.state.stranger_limit.take(address_of(request), 1)
+
+
+def address_of(request: Request) -> str:
+    """Behind a proxy that uvicorn trusts, it is the address that the proxy saw."""
+    return request.client.host[:64] if request.client else "an unknown address"
 
 
 # The dashboard's cookie, and the key without which it only reads.
@@ -97,13 +111,16 @@ def _cookie_of(key: str) -> str:
 async def authenticate(request: Request, database: Store, bearer: Bearer) -> User:
     if bearer is not None:
         user = await database.read_async(users.authenticate, bearer.credentials)
-        refusal = "the token is unknown or revoked, or its user is disabled"
+        if user is None:
+            raise await database.read_async(users.refusal, bearer.credentials)
     else:
         held = presented_cookies(request)
         user = await database.read_async(logins.authenticate, held) if held else None
-        refusal = "send `Authorization: Bearer TOKEN`; the CLI reads TTBENCH_TOKEN"
-    if user is None:
-        raise Unauthorized(refusal)
+        if user is None:
+            raise Unauthorized(
+                "send `Authorization: Bearer TOKEN`; the CLI reads TTBENCH_TOKEN, "
+                "or the token that `ttbench login` saves"
+            )
     request.app.state.rate_limit.take(user.name, _WAITING_COST if _waits(request) else 1)
     return user
 
@@ -118,6 +135,14 @@ async def _require_admin(caller: Caller) -> User:
 
 
 Admin = Annotated[User, Depends(_require_admin)]
+
+
+async def _token_behind(request: Request, database: Store, bearer: Bearer) -> int:
+    token = bearer.credentials if bearer else None
+    return await database.read_async(logins.token_behind, token, presented_cookies(request))
+
+
+CallersToken = Annotated[int, Depends(_token_behind)]  # its id, also for a caller with a cookie
 
 
 def _waits(request: Request) -> bool:

@@ -1,7 +1,10 @@
 """The API's settings, read from `TTBENCH_*` variables."""
 
-from pydantic import ByteSize, Field, PositiveFloat
+from urllib.parse import urlsplit
 
+from pydantic import ByteSize, Field, PositiveFloat, model_validator
+
+from ttbench.errors import InvalidInput
 from ttbench.settings import Settings
 
 
@@ -20,3 +23,23 @@ class ApiSettings(Settings):
     webhook_hosts: str = ""
     webhook_proxy: str | None = Field(default=None, pattern=r"^https?://\S+$", repr=False)
     max_reservation_s: float = Field(default=8 * 3600, gt=0, le=365 * 86_400)
+    login_days: float = Field(default=30, gt=0, le=365)  # of a sign-in, and of `ttbench login`
+    oidc_issuer: str | None = Field(default=None, pattern=r"^https?://[\w.:-]+(/[^\s?#]*)?$")
+    oidc_client_id: str | None = None
+    oidc_client_secret: str | None = Field(default=None, repr=False)
+    oidc_scopes: str = "openid profile email"
+    # Who gets an account without an invitation. Both are lists, with commas.
+    oidc_domains: str = ""
+    oidc_groups: str = ""
+
+    @model_validator(mode="after")
+    def _whole_provider(self) -> "ApiSettings":
+        if self.oidc_issuer is None:
+            return self
+        issuer = urlsplit(self.oidc_issuer)
+        if issuer.scheme != "https" and issuer.hostname not in ("localhost", "127.0.0.1"):
+            raise InvalidInput("it must start with https://", field="TTBENCH_OIDC_ISSUER")
+        for name in ("oidc_client_id", "public_url"):
+            if not getattr(self, name):
+                raise InvalidInput("TTBENCH_OIDC_ISSUER needs it", field=f"TTBENCH_{name.upper()}")
+        return self

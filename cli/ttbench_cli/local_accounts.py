@@ -3,15 +3,22 @@
 import os
 from typing import Any
 
-from ttbench.models.users import AuditEntry, IssuedToken, NewUser, Token, User, UserChange
+from pydantic import BaseModel
+
+from ttbench.models.logins import Identity, Invitation
+from ttbench.models.users import AuditEntry, IssuedToken, Lifetime, NewUser, Token, User, UserChange
 from ttbench.settings import Settings
 from ttbench.validation import validate
 from ttbench_cli.terminal import complain
 from ttbench_cli.upgrading import upgrade
 from ttbench_migrations import require_current
 from ttbench_store.database import Database
-from ttbench_store.users import audit, disabling
+from ttbench_store.users import audit, disabling, identities
 from ttbench_store.users import service as users
+
+
+class _Expiry(BaseModel):
+    expires_in_s: Lifetime | None
 
 
 class LocalAccounts:
@@ -29,9 +36,13 @@ class LocalAccounts:
         with self._database.read() as session:
             return users.everyone(session)
 
-    def add_user(self, name: str, **settings: Any) -> IssuedToken:
+    def add_user(
+        self, name: str, *, expires_in_s: float | None = None, **settings: Any
+    ) -> IssuedToken:
+        validate(_Expiry, {"expires_in_s": expires_in_s})
+        new = validate(NewUser, {"name": name, **settings})
         with self._database.write() as session:
-            return users.add(session, validate(NewUser, {"name": name, **settings}), self._actor)
+            return users.add(session, new, self._actor, expires_in_s)
 
     def change_user(self, name: str, **settings: Any) -> User:
         with self._database.write() as session:
@@ -50,10 +61,15 @@ class LocalAccounts:
         with self._database.read() as session:
             return users.tokens(session, user)
 
-    def add_token(self, user: str, *, rotate: bool = False) -> IssuedToken:
+    def add_token(
+        self, user: str, *, rotate: bool = False, expires_in_s: float | None = None
+    ) -> IssuedToken:
+        validate(_Expiry, {"expires_in_s": expires_in_s})
         with self._database.write() as session:
             holder = users.authenticate(session, self._settings.read_token())
-            issued = users.issue_token(session, user, self._actor, rotate=rotate)
+            issued = users.issue_token(
+                session, user, self._actor, rotate=rotate, expires_in_s=expires_in_s
+            )
         if rotate and holder and holder.name == user:  # or commands would lose the running `up`
             self._settings.write_token(issued.token)
         return issued
@@ -61,6 +77,21 @@ class LocalAccounts:
     def revoke_tokens(self, user: str, token_id: int | None = None) -> None:
         with self._database.write() as session:
             users.revoke_tokens(session, user, self._actor, token_id)
+
+    def invite_user(
+        self, name: str, *, email: str | None = None, subject: str | None = None
+    ) -> Identity:
+        invitation = validate(Invitation, {"email": email, "subject": subject})
+        with self._database.write() as session:
+            return identities.invite(session, name, invitation, self._actor)
+
+    def unlink_user(self, name: str) -> None:
+        with self._database.write() as session:
+            identities.unlink(session, name, self._actor)
+
+    def identities(self) -> list[Identity]:
+        with self._database.read() as session:
+            return identities.everyone(session)
 
     def audit(self, *, limit: int) -> list[AuditEntry]:
         with self._database.read() as session:

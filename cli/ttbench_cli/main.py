@@ -17,6 +17,7 @@ from ttbench_cli.commands import (
     experiments,
     history,
     jobs,
+    login,
     ops,
     profiles,
     results,
@@ -35,8 +36,8 @@ from ttbench_cli.terminal import complain
 # More than most requests have alive at once. Python's 700 would spend a tenth of a start on GC.
 _YOUNG_OBJECTS = 20_000
 _SERVER_PACKAGES = {
-    "alembic", "celery", "fastapi", "jinja2", "kombu", "prometheus_client", "psutil", "psycopg",
-    "ruptures", "scipy", "sqlalchemy", "starlette", "uvicorn",
+    "alembic", "authlib", "celery", "fastapi", "httpx2", "jinja2", "kombu", "prometheus_client",
+    "psutil", "psycopg", "ruptures", "scipy", "sqlalchemy", "starlette", "uvicorn",
 }  # fmt: skip
 
 app = typer.Typer(
@@ -61,6 +62,7 @@ for _module in (
     ops,
     tune,
     topology,
+    login,
     dashboard,
     doctor,
     demo,

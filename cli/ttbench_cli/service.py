@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from threading import Thread
 
-from ttbench.client import Client
+from ttbench.client import Client, saved
 from ttbench.client.http import running_url
 from ttbench.errors import Unavailable
 from ttbench.models.jobs import Target
@@ -17,7 +17,7 @@ _SPEC = re.compile(r"cpu($|:)|(tt|sim|mock):", re.IGNORECASE)
 def is_running() -> bool:
     """Whether there is a service that outlives this command."""
     settings = Settings()
-    return bool(settings.url or running_url(settings))
+    return bool(settings.url or running_url(settings) or saved.default_url(settings))
 
 
 @contextmanager
@@ -66,7 +66,8 @@ def _api_alone() -> Iterator[tuple[str, str]]:
         from ttbench_cli.supervisor import listen
     except ModuleNotFoundError:
         raise Unavailable(
-            "no service found: set TTBENCH_URL, or install ttbench[server] to run one here"
+            "no service found: run `ttbench login URL`, set TTBENCH_URL, "
+            "or install ttbench[server] to run one here"
         ) from None
 
     settings = ApiSettings()

@@ -26,11 +26,17 @@ OPEN_WRITES = {
     "POST /v1/profiles",
     "POST /v1/devices/{name}/reserve",
     "POST /v1/login-links",
+    "POST /v1/login-approvals",  # as oneself
     "POST /v1/webhooks",
     "POST /v1/changes/{change_id}/expected",
     "DELETE /v1/changes/{change_id}/expected",  # one's own mark
 }
-PRIVATE_READS = {"GET /v1/webhooks/{id}/deliveries", "GET /v1/audit", "GET /v1/users/{name}/tokens"}
+PRIVATE_READS = {
+    "GET /v1/webhooks/{id}/deliveries",
+    "GET /v1/audit",
+    "GET /v1/identities",
+    "GET /v1/users/{name}/tokens",
+}
 
 
 def routes(service, job_id=1):

@@ -34,6 +34,7 @@ class Visitor:
         self.page = self.context.new_page()
         self.faults = []
         self.refusals = []  # statuses and net errors that the test provokes, which Chromium logs
+        self.other_sites = []  # to which the test expects the browser to go
         self.answers = []  # to the questions that the test expects a page to ask
         self.page.on("console", self._on_console)
         self.page.on("pageerror", lambda error: self.faults.append(f"error: {error}"))
@@ -75,5 +76,7 @@ class Visitor:
             dialog.dismiss()
 
     def _on_request(self, request):
-        if not request.url.removeprefix("blob:").startswith((f"{self.url}/", "data:")):
+        if not request.url.removeprefix("blob:").startswith(
+            ("data:", *(f"{site}/" for site in [self.url, *self.other_sites]))
+        ):
             self.faults.append(f"request to {request.url}")

@@ -15,11 +15,13 @@ from ttbench_store.users import service as users
 class Service:
     def __init__(self, database, database_url, folder, **settings):
         self.database = database
-        settings = {"request_burst": 10**6, **settings}
-        self.server = make_server(ApiSettings(database_url=database_url, data=folder, **settings))
-        self.app = self.server.config.app
         self._listener = listen("127.0.0.1", 0)
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
+        settings = {"request_burst": 10**6, **settings}
+        if "oidc_issuer" in settings:
+            settings.setdefault("public_url", self.url)
+        self.server = make_server(ApiSettings(database_url=database_url, data=folder, **settings))
+        self.app = self.server.config.app
         self.token = self.add_user("admin", admin=True)
         self.client = Client(self.url, self.token)
         self.http = self.http_as(self.token)

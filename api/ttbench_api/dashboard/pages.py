@@ -14,6 +14,7 @@ from ttbench_api.auth import Bearer, authenticate
 from ttbench_api.dashboard import filters
 from ttbench_api.dashboard.rendering import render
 from ttbench_api.dashboard.views import (
+    admin,
     bisections,
     compare,
     jobs,
@@ -85,3 +86,7 @@ _add_page("/topology", topology.show, "topology.html")
 _add_page("/usage", usage.show, "usage.html")
 _add_page("/submit", submit.show, "submit.html")
 _add_personal_page("/webhooks", webhooks.show, "webhooks.html")
+_add_page("/approve", lambda _database, _given: {}, "approve.html")
+_add_personal_page("/admin", admin.show_users, "admin_users.html")
+_add_personal_page("/admin/devices", admin.show_devices, "admin_devices.html")
+_add_personal_page("/admin/audit", admin.show_audit, "admin_audit.html")

@@ -1,7 +1,7 @@
 """Turning a template into a response. Every value is escaped."""
 
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
 
 from fastapi import Request
 from fastapi.responses import HTMLResponse
@@ -38,7 +38,9 @@ def render(request: Request, template: str, context: dict[str, Any] | None = Non
         kept = [(name, value) for name, value in query.multi_items() if name not in changes]
         return "?" + urlencode([pair for pair in [*kept, *changes.items()] if pair[1]])
 
+    issuer = request.app.state.settings.oidc_issuer
     values = {
+        "provider": issuer and urlsplit(issuer).hostname,
         "caller": None,
         "error": None,
         "path": request.scope["path"],

@@ -15,6 +15,7 @@ from ttbench_store.devices import service as devices
 from ttbench_store.paging import slice_page
 
 router = APIRouter(prefix="/devices", tags=["devices"])
+hosts = APIRouter(prefix="/hosts", tags=["devices"])
 
 Name = Annotated[Text, Path(description="A device's name, or a SPEC that only one device has")]
 
@@ -25,8 +26,7 @@ def list_devices(database: Store, limit: Limit = 1000, cursor: Cursor = None) ->
     with database.read() as session:
         items, following = slice_page(devices.all_devices(session), limit, cursor)
         slow = results.recent_slow_devices(session)
-    for device in items:
-        device.description = replace(device.description, cluster=None)
+    for device in _without_clusters(items):
         device.slow = slow.get(device.name)
     return Page(items=items, next=following)
 
@@ -76,3 +76,23 @@ def remove_device(name: Name, admin: Admin, database: Store) -> None:
     """Forget a device whose worker has stopped. Its results stay."""
     with database.write() as session:
         devices.remove(session, name, admin.name)
+
+
+@hosts.post("/{host}/drain")
+def drain_host(host: Text, admin: Admin, database: Store) -> Page[Device]:
+    """Drain each of the host's devices, all at once."""
+    with database.write() as session:
+        return Page(items=_without_clusters(devices.drain_host(session, host, admin.name)))
+
+
+@hosts.post("/{host}/resume")
+def resume_host(host: Text, admin: Admin, database: Store) -> Page[Device]:
+    """Resume each of the host's devices, however it came to be drained."""
+    with database.write() as session:
+        return Page(items=_without_clusters(devices.resume_host(session, host, admin.name)))
+
+
+def _without_clusters(listed: list[Device]) -> list[Device]:
+    for device in listed:
+        device.description = replace(device.description, cluster=None)
+    return listed

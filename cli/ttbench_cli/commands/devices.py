@@ -1,14 +1,16 @@
 """Commands about devices."""
 
-import time
+from time import sleep
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ttbench.errors import Conflict, InvalidInput
 from ttbench_cli.options import AsJson, parse_duration
 from ttbench_cli.terminal import complain, print_json, print_table, say
 
 if TYPE_CHECKING:
+    from ttbench.client import Client
     from ttbench.models.devices import Device
 
 app = typer.Typer()
@@ -16,6 +18,8 @@ devices = typer.Typer()
 app.add_typer(devices, name="devices")
 
 Name = Annotated[str, typer.Argument(help="A device's name, or a SPEC that only one device has.")]
+NameOrHost = Annotated[str | None, typer.Argument(help="A device's name or SPEC; or give --host.")]
+Host = Annotated[str | None, typer.Option("--host", metavar="HOST", help="All its devices.")]
 
 
 @devices.callback(invoke_without_command=True)
@@ -67,7 +71,7 @@ def reserve(
         if device.job_id:
             complain(f"waiting for job {device.job_id} to finish its case")
         while device.reservation and not device.reservation.since:
-            time.sleep(0.25)
+            sleep(0.25)
             device = client.device(device.name)
     _print_state(device, as_json)
     if not device.reservation:
@@ -86,21 +90,34 @@ def release(name: Name, as_json: AsJson = False) -> None:
 
 
 @devices.command()
-def drain(name: Name, as_json: AsJson = False) -> None:
+def drain(
+    name: NameOrHost = None,
+    host: Host = None,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Return once no job, worker or reservation has it.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
     """Let the running case finish, then close the device and give it no work. For admins."""
     from ttbench_cli.service import connect
 
+    which = _one_of(name, host)
     with connect() as client:
-        _print_state(client.drain_device(name), as_json)
+        found = client.drain_host(which) if host else [client.drain_device(which)]
+        if wait:
+            found = _until_free(client, found)
+    _print_states(found, as_json, of_host=bool(host))
 
 
 @devices.command()
-def resume(name: Name, as_json: AsJson = False) -> None:
+def resume(name: NameOrHost = None, host: Host = None, as_json: AsJson = False) -> None:
     """End a drain, or probe a quarantined device. For admins."""
     from ttbench_cli.service import connect
 
+    which = _one_of(name, host)
     with connect() as client:
-        _print_state(client.resume_device(name), as_json)
+        found = client.resume_host(which) if host else [client.resume_device(which)]
+    _print_states(found, as_json, of_host=bool(host))
 
 
 @devices.command()
@@ -111,6 +128,41 @@ def remove(name: Name) -> None:
     with connect() as client:
         client.remove_device(name)
     say(f"{name} is removed")
+
+
+def _one_of(name: str | None, host: str | None) -> str:
+    if bool(name) == bool(host):
+        raise InvalidInput("give either a device's name or --host")
+    return name or host or ""
+
+
+def _until_free(client: "Client", drained: list["Device"]) -> list["Device"]:
+    names, told = {device.name for device in drained}, set()
+    while held := [d for d in drained if _is_held(d)]:
+        if resumed := [device.name for device in drained if not device.drained]:
+            raise Conflict(f"someone has resumed {', '.join(resumed)}")
+        for device in held:
+            if device.name not in told:
+                complain(f"waiting for {device.name}: {_note(device) or 'it is still open'}")
+            told.add(device.name)
+        sleep(0.5)
+        drained = [device for device in client.devices() if device.name in names]
+    return drained
+
+
+def _is_held(device: "Device") -> bool:
+    return bool(
+        device.job_id or device.reservation or (device.is_open and device.state != "offline")
+    )
+
+
+def _print_states(found: list["Device"], as_json: bool, *, of_host: bool) -> None:
+    found = sorted(found, key=lambda device: device.name)
+    if as_json and of_host:
+        print_json(found)
+        return
+    for device in found:
+        _print_state(device, as_json)
 
 
 def _print_state(device: "Device", as_json: bool) -> None:
@@ -125,6 +177,7 @@ def _note(device: "Device") -> str:
     notes = [
         device.job_id and f"job {device.job_id}",
         lent and f"for {lent.user} until {lent.until.astimezone():%Y-%m-%d %H:%M}",
+        device.drained and device.state != "drained" and "drained",
         device.reason,
         device.slow,
         len(device.runtimes) > 1 and f"runtimes {', '.join(sorted(device.runtimes))}",

@@ -1,11 +1,14 @@
-"""Commands about users. They use the API if TTBENCH_URL is set, and else the database itself."""
+"""Commands about users. They use the API of TTBENCH_URL or a login, else the database itself."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ttbench_cli.options import AsJson
-from ttbench_cli.terminal import print_json, print_table, say
+from ttbench_cli.options import AsJson, parse_duration
+from ttbench_cli.terminal import complain, print_json, print_table, say
+
+if TYPE_CHECKING:
+    from ttbench.models.users import IssuedToken
 
 app = typer.Typer()
 user = typer.Typer(help="Add users, and manage their tokens and shares.", no_args_is_help=True)
@@ -18,6 +21,9 @@ Commands = Annotated[
 Weight = Annotated[float | None, typer.Option(help="Their share of device time; 1 at first.")]
 MaxQueued = Annotated[int | None, typer.Option(help="Jobs that may wait; 1000 at first.")]
 MaxDevices = Annotated[int | None, typer.Option(help="Devices at once; 0, at first, is no limit.")]
+Expires = Annotated[
+    str | None, typer.Option(metavar="TIME", help="How long the token works, such as 90d.")
+]
 
 
 @user.command()
@@ -28,13 +34,14 @@ def add(
     weight: Weight = None,
     max_queued: MaxQueued = None,
     max_devices: MaxDevices = None,
+    expires: Expires = None,
 ) -> None:
     """Add a user, and print their token."""
     from ttbench_cli.accounts import accounts
 
     with accounts() as store:
         given = _given(admin, commands, weight, max_queued, max_devices)
-        say(store.add_user(name, **given).token)
+        _print_token(store.add_user(name, expires_in_s=_seconds(expires), **given))
 
 
 @user.command("set")
@@ -99,21 +106,21 @@ def list_users(as_json: AsJson = False) -> None:
 
 
 @user.command()
-def token(name: str) -> None:
+def token(name: str, expires: Expires = None) -> None:
     """Print one more token for a user."""
     from ttbench_cli.accounts import accounts
 
     with accounts() as store:
-        say(store.add_token(name).token)
+        _print_token(store.add_token(name, expires_in_s=_seconds(expires)))
 
 
 @user.command()
-def rotate(name: str) -> None:
+def rotate(name: str, expires: Expires = None) -> None:
     """Print a new token for a user, and revoke their others."""
     from ttbench_cli.accounts import accounts
 
     with accounts() as store:
-        say(store.add_token(name, rotate=True).token)
+        _print_token(store.add_token(name, rotate=True, expires_in_s=_seconds(expires)))
 
 
 @user.command()
@@ -128,9 +135,14 @@ def tokens(name: str, as_json: AsJson = False) -> None:
         print_json(held)
         return
     rows = (
-        (t.id, local_time(t.created_at), t.revoked_at and local_time(t.revoked_at)) for t in held
+        (
+            t.id,
+            *(at and local_time(at) for at in (t.created_at, t.revoked_at, t.expires_at)),
+            t.note,
+        )
+        for t in held
     )
-    print_table(("id", "created", "revoked"), rows, "No tokens.")
+    print_table(("id", "created", "revoked", "expires", "note"), rows, "No tokens.")
 
 
 @user.command()
@@ -144,6 +156,46 @@ def revoke(
     with accounts() as store:
         store.revoke_tokens(name, token_id)
     say("Revoked.")
+
+
+@user.command()
+def invite(
+    name: str,
+    email: Annotated[str | None, typer.Option(help="Their address at the provider.")] = None,
+    subject: Annotated[str | None, typer.Option(help="Or the provider's id for them.")] = None,
+) -> None:
+    """Let someone sign in as this user through the identity provider. It adds a new user."""
+    from ttbench_cli.accounts import accounts
+
+    with accounts() as store:
+        is_new = name not in [each.name for each in store.users()]
+        store.invite_user(name, email=email, subject=subject)
+    say(f"{email or subject} may now sign in as {'the new user ' * is_new}{name}.")
+
+
+@user.command()
+def unlink(name: str) -> None:
+    """Let nobody sign in as this user. Their tokens go on working: `revoke` ends those."""
+    from ttbench_cli.accounts import accounts
+
+    with accounts() as store:
+        store.unlink_user(name)
+    say(f"Nobody signs in as {name} now.")
+
+
+@user.command()
+def identities(as_json: AsJson = False) -> None:
+    """List who signs in as each user, or is invited to."""
+    from ttbench_cli.accounts import accounts
+
+    with accounts() as store:
+        known = store.identities()
+    if as_json:
+        print_json(known)
+        return
+    rows = ((i.user, i.email, i.subject, i.issuer or "(invited)") for i in known)
+    empty = "Nobody signs in through a provider. Invite someone with `ttbench user invite`."
+    print_table(("user", "email", "subject", "issuer"), rows, empty)
 
 
 @app.command()
@@ -163,15 +215,28 @@ def audit(
     print_table(("time", "who", "action", "subject", "details"), rows, "Nothing is recorded.")
 
 
+def _seconds(expires: str | None) -> float | None:
+    return None if expires is None else parse_duration(expires, "--expires")
+
+
+def _print_token(issued: "IssuedToken") -> None:
+    """Scripts read the token from standard output, so nothing else goes there."""
+    from ttbench_cli.job_tables import local_time
+
+    say(issued.token)
+    if issued.expires_at:
+        complain(f"It expires at {local_time(issued.expires_at)}.")
+
+
 def _given(
     admin: bool | None,
     commands: bool | None,
     weight: float | None,
     max_queued: int | None,
     max_devices: int | None,
-) -> dict[str, object]:
+) -> dict[str, Any]:
     values = {"admin": admin, "commands": commands, "weight": weight, "max_queued": max_queued}
-    given: dict[str, object] = {name: value for name, value in values.items() if value is not None}
+    given: dict[str, Any] = {name: value for name, value in values.items() if value is not None}
     if max_devices is not None:
         given["max_devices"] = max_devices or None
     return given

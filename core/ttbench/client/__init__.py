@@ -1,5 +1,6 @@
 """The Python client. Each feature's methods are in the file of that name."""
 
+from ttbench.client import saved
 from ttbench.client.devices import DeviceCalls
 from ttbench.client.experiments import ExperimentCalls
 from ttbench.client.files import FileCalls, Progress
@@ -9,6 +10,7 @@ from ttbench.client.profiles import ProfileCalls
 from ttbench.client.schedules import ScheduleCalls
 from ttbench.client.users import UserCalls
 from ttbench.client.webhooks import WebhookCalls
+from ttbench.settings import Settings
 
 __all__ = ["Client", "Progress"]
 
@@ -34,3 +36,14 @@ class Client(
     `filters` are those of `GET /results`, with `labels` and `options` as dictionaries. With
     `include_all`, a list also has the kinds, units and backends that older programs lack.
     """
+
+    def __init__(
+        self, url: str | None = None, token: str | None = None, *, timeout: float = 120
+    ) -> None:
+        """Defaults come from `TTBENCH_URL` and `TTBENCH_TOKEN`, else from a running `ttbench up`,
+        else from what `ttbench login` saved."""
+        settings = Settings()
+        if not (token or settings.token):
+            url = url or settings.url or saved.default_url(settings)
+            token = url and saved.token_for(settings, url)
+        super().__init__(url, token, timeout=timeout)

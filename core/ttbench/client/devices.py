@@ -31,6 +31,15 @@ class DeviceCalls(Calls):
     def resume_device(self, name: str) -> Device:
         return self._device("POST", name, "/resume")
 
+    def drain_host(self, host: str) -> list[Device]:
+        """Drain each of the host's devices. Their running cases finish first."""
+        reply = self._request("POST", f"/hosts/{segment(host)}/drain")
+        return list(map(Device.model_validate, reply.json()["items"]))
+
+    def resume_host(self, host: str) -> list[Device]:
+        reply = self._request("POST", f"/hosts/{segment(host)}/resume")
+        return list(map(Device.model_validate, reply.json()["items"]))
+
     def remove_device(self, name: str) -> None:
         self._request("DELETE", f"/devices/{segment(name)}")
 

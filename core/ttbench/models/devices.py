@@ -42,6 +42,7 @@ class Device(BaseModel):
     is_open: bool
     runtimes: dict[str, dict[str, str]] = Field(description="Each one's software versions")
     reservation: Reservation | None
+    drained: bool = Field(default=False, description="True also while another state hides it")
     commands: bool = Field(default=False, description="Whether its worker runs users' own code")
     no_commands: str | None = Field(default=None, description="Why not, if it was asked to")
     slow: str | None = Field(

@@ -9,6 +9,7 @@ from ttbench.models.common import Time
 UserName = Annotated[str, Field(pattern=r"^\w[\w.@+-]{0,63}$")]
 Weight = Annotated[float, Field(ge=0.001, le=1000)]
 Limit = Annotated[int, Field(ge=1, le=10**9)]
+Lifetime = Annotated[float, Field(ge=1, le=3650 * 86_400)]  # of a token, in seconds
 
 
 class NewUser(BaseModel):
@@ -53,6 +54,8 @@ class Token(BaseModel):
     user: str
     created_at: Time
     revoked_at: Time | None
+    expires_at: Time | None = Field(default=None, description="Null if it never expires")
+    note: str | None = Field(default=None, description="Which login made it, if one did")
 
 
 class IssuedToken(Token):

@@ -1,4 +1,4 @@
-"""Keep a ledger of device time, and start it from the jobs that have run."""
+"""Keep a ledger of device time, let tokens expire, and store who signs in as whom."""
 
 import math
 import re
@@ -30,6 +30,9 @@ STARTED = {
 def upgrade() -> None:
     _add_charges()
     _charge_past_jobs()
+    op.add_column("tokens", sa.Column("expires_at", TIME, nullable=True))
+    op.add_column("tokens", sa.Column("note", sa.Text(), nullable=True))
+    _add_sign_in()
 
 
 def _add_charges() -> None:
@@ -59,3 +62,30 @@ def _charge_past_jobs() -> None:
         mesh = re.search(r"/(\d+)x(\d+)$", name)
         chips = math.prod(map(int, mesh.groups())) if mesh else 1
         connection.execute(copy, {"chips": chips, "device_class": name})
+
+
+def _add_sign_in() -> None:
+    op.create_table(
+        "identities",
+        sa.Column("user", sa.Text(), nullable=False),
+        sa.Column("issuer", sa.Text(), nullable=True),
+        sa.Column("subject", sa.Text(), nullable=True),
+        sa.Column("email", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(["user"], ["users.name"], name=op.f("fk_identities_user")),
+        sa.PrimaryKeyConstraint("user", name=op.f("pk_identities")),
+        sa.UniqueConstraint("issuer", "subject", name=op.f("uq_identities_issuer_subject")),
+    )
+    op.create_table(
+        "login_requests",
+        sa.Column("code", sa.Text(), nullable=False),
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("host", sa.Text(), nullable=False),
+        sa.Column("address", sa.Text(), nullable=False),
+        sa.Column("expires_at", TIME, nullable=False),
+        sa.Column("token_id", INTEGER, nullable=True),
+        sa.ForeignKeyConstraint(
+            ["token_id"], ["tokens.id"], name=op.f("fk_login_requests_token_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("code", name=op.f("pk_login_requests")),
+        sa.UniqueConstraint("digest", name=op.f("uq_login_requests_digest")),
+    )

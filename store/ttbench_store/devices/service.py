@@ -1,5 +1,6 @@
 """Listing devices, and what admins do to them."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from sqlalchemy import BindParameter, ColumnElement, select
@@ -8,7 +9,7 @@ from ttbench import scheduling
 from ttbench.errors import Conflict, InvalidInput, NotFound
 from ttbench.models.devices import Device, DeviceState, Reservation
 from ttbench.submission.planning import is_called
-from ttbench_store.database import Session, full_disk, now
+from ttbench_store.database import Session, full_disk, now, serialise
 from ttbench_store.jobs import lifecycle
 from ttbench_store.tables.devices import DeviceRow
 from ttbench_store.tables.jobs import JobRow
@@ -57,11 +58,25 @@ def drain(session: Session, name: str, actor: str) -> Device:
 def resume(session: Session, name: str, actor: str) -> Device:
     """End a drain. A quarantine ends only if the probe that follows passes."""
     row = locked(session, name)
-    row.drained = False
-    if row.condition == "quarantined":
-        row.condition, row.reason = "suspect", f"{actor} asked for a probe"
+    _resume(row, actor)
     audit.record(session, actor, "device.resume", row.name)
     return get(session, row.name)
+
+
+def drain_host(session: Session, host: str, actor: str) -> list[Device]:
+    rows = _locked_on(session, host)
+    for row in rows:
+        row.drained = True
+    audit.record(session, actor, "host.drain", host, devices=[row.name for row in rows])
+    return [device for device in all_devices(session) if device.host == host]
+
+
+def resume_host(session: Session, host: str, actor: str) -> list[Device]:
+    rows = _locked_on(session, host)
+    for row in rows:
+        _resume(row, actor)
+    audit.record(session, actor, "host.resume", host, devices=[row.name for row in rows])
+    return [device for device in all_devices(session) if device.host == host]
 
 
 def remove(session: Session, name: str, actor: str) -> None:
@@ -95,6 +110,20 @@ def takes_work(time: datetime | BindParameter[datetime]) -> ColumnElement[bool]:
     )
 
 
+def _locked_on(session: Session, host: str) -> Sequence[DeviceRow]:
+    serialise(session, "claims")  # as do the others who lock several devices
+    query = select(DeviceRow).where(DeviceRow.host == host).order_by(DeviceRow.name)
+    if not (rows := session.scalars(query.with_for_update()).all()):
+        raise NotFound(f"no device is on {host!r}: a host is what its devices' names start with")
+    return rows
+
+
+def _resume(row: DeviceRow, actor: str) -> None:
+    row.drained = False
+    if row.condition == "quarantined":
+        row.condition, row.reason = "suspect", f"{actor} asked for a probe"
+
+
 def _state(row: DeviceRow, time: datetime, job_id: int | None) -> DeviceState:
     states: list[tuple[bool, DeviceState]] = [
         (row.alive_until <= time, "offline"),
@@ -114,7 +143,7 @@ def _device(row: DeviceRow, time: datetime, job_id: int | None) -> Device:
     )
     stored = (
         "name host spec aliases device_class reason is_open runtimes commands no_commands "
-        "description registered_at"
+        "description registered_at drained"
     )
     return Device.model_validate(
         {key: getattr(row, key) for key in stored.split()}

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ForeignKey, false
+from sqlalchemy import ForeignKey, UniqueConstraint, false
 from sqlalchemy.orm import Mapped, mapped_column
 
 from ttbench_store.schema import Table
@@ -34,6 +34,8 @@ class TokenRow(Table):
     digest: Mapped[str] = mapped_column(unique=True)
     created_at: Mapped[datetime]
     revoked_at: Mapped[datetime | None]
+    expires_at: Mapped[datetime | None]
+    note: Mapped[str | None]  # which login made it
 
 
 class AuditRow(Table):
@@ -47,7 +49,7 @@ class AuditRow(Table):
     details: Mapped[dict[str, Any]]
 
 
-# Logins to the dashboard.
+# Logins to the dashboard and from the command line.
 
 
 class LoginRow(Table):
@@ -59,3 +61,30 @@ class LoginRow(Table):
     kind: Mapped[str]  # "code", of a link, or "cookie"
     token_id: Mapped[int] = mapped_column(ForeignKey("tokens.id", ondelete="CASCADE"))
     expires_at: Mapped[datetime] = mapped_column(index=True)
+
+
+class IdentityRow(Table):
+    """Who signs in as a user. Until they first do, it is an invitation, and has no issuer."""
+
+    __tablename__ = "identities"
+
+    user: Mapped[str] = mapped_column(ForeignKey("users.name"), primary_key=True)
+    issuer: Mapped[str | None]
+    subject: Mapped[str | None]
+    email: Mapped[str | None]
+
+    __table_args__ = (UniqueConstraint("issuer", "subject"),)
+
+
+class LoginRequestRow(Table):
+    """A `ttbench login` that has not fetched its token yet."""
+
+    __tablename__ = "login_requests"
+
+    code: Mapped[str] = mapped_column(primary_key=True)
+    digest: Mapped[str] = mapped_column(unique=True)
+    host: Mapped[str]
+    address: Mapped[str]
+    expires_at: Mapped[datetime]
+    # What its approver was logged in with.
+    token_id: Mapped[int | None] = mapped_column(ForeignKey("tokens.id", ondelete="CASCADE"))

@@ -9,7 +9,7 @@ from ttbench_store.paging import newest_first
 from ttbench_store.tables.users import AuditRow
 
 
-def record(session: Session, actor: str, action: str, subject: str, **details: object) -> None:
+def record(session: Session, actor: str, action: str, subject: str, /, **details: object) -> None:
     """Call it in the transaction that does the thing."""
     session.add(
         AuditRow(at=now(session), actor=actor, action=action, subject=subject, details=details)

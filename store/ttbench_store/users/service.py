@@ -3,25 +3,37 @@
 import hashlib
 import secrets
 from collections.abc import Sequence
-from datetime import datetime, timezone
+from datetime import datetime, timedelta, timezone
 
-from sqlalchemy import bindparam, select, update
+from sqlalchemy import bindparam, func, select, update
 
-from ttbench.errors import Conflict, Forbidden, NotFound
+from ttbench.errors import Conflict, Forbidden, NotFound, Unauthorized
 from ttbench.models.users import IssuedToken, NewUser, Token, User, UserChange
 from ttbench.scheduling import decayed
 from ttbench_store.database import Session, now, serialise
+from ttbench_store.schema import UtcTime
 from ttbench_store.tables.users import TokenRow, UserRow
 from ttbench_store.users import audit, shares
 
-USABLE_TOKEN = TokenRow.revoked_at.is_(None) & ~UserRow.disabled
+# This process's clock, as asking the database's would cost every request another round trip.
+_NOW = bindparam("moment", callable_=lambda: datetime.now(timezone.utc), type_=UtcTime)
+_UNEXPIRED = TokenRow.expires_at.is_(None) | (TokenRow.expires_at > _NOW)
+USABLE_TOKEN = TokenRow.revoked_at.is_(None) & _UNEXPIRED & ~UserRow.disabled
 
 _BY_TOKEN = (
     select(UserRow).join(TokenRow).where(TokenRow.digest == bindparam("digest"), USABLE_TOKEN)
 )
 
 
-def add(session: Session, new: NewUser, actor: str) -> IssuedToken:
+def add(
+    session: Session, new: NewUser, actor: str, expires_in_s: float | None = None
+) -> IssuedToken:
+    create(session, new, actor)
+    return new_token(session, new.name, expires_in_s)
+
+
+def create(session: Session, new: NewUser, actor: str) -> None:
+    """Add a user who has no token."""
     serialise(session, "users")
     if session.get(UserRow, new.name):
         raise Conflict(f"{new.name} exists: `ttbench user token {new.name}` gives another token")
@@ -29,7 +41,6 @@ def add(session: Session, new: NewUser, actor: str) -> IssuedToken:
     session.add(UserRow(**new.model_dump(), created_at=time, used_s=0, used_at=time))
     session.flush()
     audit.record(session, actor, "user.add", new.name, **new.model_dump(exclude={"name"}))
-    return _issue(session, new.name)
 
 
 def change(session: Session, name: str, wanted: UserChange, actor: str) -> User:
@@ -86,6 +97,17 @@ def authenticate(session: Session, token: str) -> User | None:
     return to_model(row) if row else None
 
 
+def refusal(session: Session, token: str) -> Unauthorized:
+    """Why a token does not work."""
+    row = session.scalar(select(TokenRow).where(TokenRow.digest == digest_of(token)))
+    if row is None or row.revoked_at:
+        return Unauthorized("the token is unknown or revoked")
+    if row.expires_at is None or session.get_one(UserRow, row.user).disabled:
+        return Unauthorized("the token's user is disabled")
+    when = f"{row.expires_at:%Y-%m-%d %H:%M} UTC"
+    return Unauthorized(f"the token expired at {when}: `ttbench login` gets another")
+
+
 def require_owner(caller: User, owner: str, action: str) -> None:
     if caller.name != owner and not caller.admin:
         raise Forbidden(f"only {owner} or an admin may {action}")
@@ -99,14 +121,45 @@ def require_commands(user: User | UserRow) -> None:
         )
 
 
-def issue_token(session: Session, name: str, actor: str, *, rotate: bool = False) -> IssuedToken:
-    """With `rotate`, the user's other tokens stop working."""
+def issue_token(
+    session: Session,
+    name: str,
+    actor: str,
+    *,
+    rotate: bool = False,
+    expires_in_s: float | None = None,
+    note: str | None = None,
+    made_with: int | None = None,
+) -> IssuedToken:
+    """With `rotate`, the user's other tokens stop working. `made_with` is the id of the caller's
+    token. Unless they are an admin, the new one ends no later, or none would ever have to end."""
     _locked(session, name)
+    parent = None if made_with is None else session.get_one(TokenRow, made_with)
+    is_bound = parent and not session.get_one(UserRow, parent.user).admin
     if rotate:
         _revoke(session, name, None)
-    token = _issue(session, name)
-    audit.record(session, actor, "token.rotate" if rotate else "token.add", name, id=token.id)
+    latest = parent.expires_at if parent and is_bound else None
+    token = new_token(session, name, expires_in_s, note, latest)
+    details = token.model_dump(mode="json", include={"id", "expires_at", "note"}, exclude_none=True)
+    audit.record(session, actor, "token.rotate" if rotate else "token.add", name, **details)
     return token
+
+
+def new_token(
+    session: Session,
+    name: str,
+    expires_in_s: float | None,
+    note: str | None = None,
+    latest: datetime | None = None,
+) -> IssuedToken:
+    """A token with no entry in the audit."""
+    token, time = "ttb_" + secrets.token_urlsafe(32), now(session)
+    asked = None if expires_in_s is None else time + timedelta(seconds=expires_in_s)
+    end = min(filter(None, [asked, latest]), default=None)
+    row = TokenRow(user=name, digest=digest_of(token), created_at=time, expires_at=end, note=note)
+    session.add(row)
+    session.flush()
+    return IssuedToken(**dict(Token.model_validate(row, from_attributes=True)), token=token)
 
 
 def revoke_tokens(session: Session, name: str, actor: str, token_id: int | None = None) -> None:
@@ -124,6 +177,12 @@ def tokens(session: Session, name: str) -> list[Token]:
     return [Token.model_validate(row, from_attributes=True) for row in session.scalars(query)]
 
 
+def count_usable_tokens(session: Session) -> dict[str, int]:
+    """By user. A disabled user's count too, as they would work again."""
+    live = select(TokenRow.user, func.count()).where(TokenRow.revoked_at.is_(None), _UNEXPIRED)
+    return {row[0]: row[1] for row in session.execute(live.group_by(TokenRow.user))}
+
+
 def _locked(session: Session, name: str) -> UserRow:
     row = session.get(UserRow, name, with_for_update={"key_share": True}, populate_existing=True)
     return _found(row, name)
@@ -138,16 +197,6 @@ def _found(row: UserRow | None, name: str) -> UserRow:
 def _with_present_use(session: Session, rows: Sequence[UserRow]) -> list[User]:
     standing = shares.of(session, [row.name for row in rows], now(session))
     return [to_model(row).model_copy(update={"used_s": standing[row.name].used_s}) for row in rows]
-
-
-def _issue(session: Session, name: str) -> IssuedToken:
-    token = "ttb_" + secrets.token_urlsafe(32)
-    row = TokenRow(user=name, digest=digest_of(token), created_at=now(session))
-    session.add(row)
-    session.flush()
-    return IssuedToken(
-        id=row.id, user=name, created_at=row.created_at, revoked_at=None, token=token
-    )
 
 
 def _revoke(session: Session, name: str, token_id: int | None) -> None:

@@ -10,10 +10,14 @@ export class Problem extends Error {
   }
 }
 
-export async function logIn(tokenOrCode) {
-  const Authorization = `Bearer ${encodeURIComponent(tokenOrCode.trim())}`;
-  const response = await send("/login", { method: "POST", headers: { Authorization } });
+export async function logIn(secret, path = "/login", body = {}) {
+  const Authorization = `Bearer ${encodeURIComponent(secret.trim())}`;
+  const response = await sendWithKey("POST", path, JSON.stringify(body), { Authorization });
   localStorage.setItem(KEY, (await response.json()).key);
+}
+
+export async function beginSignIn() {
+  return (await send("/login/oidc", { method: "POST" })).json();
 }
 
 /** Leave for the login page only once the login is known to have ended. */

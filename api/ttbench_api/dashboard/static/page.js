@@ -9,10 +9,12 @@ logOutButton?.addEventListener("click", () => attempt(logOutButton, logOut));
 
 // <form data-call="METHOD PATH"> sends its fields to the API as JSON, with the `data-body` of the
 // button that was pressed. With `data-opens="PATH"`, it then opens PATH/ID of what the call made.
+// With `data-confirm`, it first asks that question.
 document.addEventListener("submit", (event) => {
   const form = event.target;
   if (!form.dataset.call) return;
   event.preventDefault();
+  if (form.dataset.confirm && !confirm(form.dataset.confirm)) return;
   attempt(form, async () => {
     const [method, path] = form.dataset.call.split(" ");
     const ofButton = JSON.parse(event.submitter?.dataset.body ?? "{}");

@@ -23,14 +23,3 @@ form.addEventListener("submit", async (event) => {
     form.ariaBusy = null;
   });
 });
-
-// This captures, so that it can keep the event from page.js, which would make the call.
-document.addEventListener(
-  "submit",
-  (event) => {
-    if (!("removes" in event.target.dataset) || confirm("Remove this webhook and its log?")) return;
-    event.preventDefault();
-    event.stopPropagation();
-  },
-  { capture: true },
-);
