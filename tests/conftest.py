@@ -48,6 +48,7 @@ _SLOW = (
     "tests/store/test_backup.py",
     "tests/store/test_schedules.py",
     "tests/api/test_webhooks.py",
+    "tests/api/test_sign_in.py",
 )
 
 

@@ -13,7 +13,7 @@ class TTBenchError(Exception):
 
 
 class Unauthorized(TTBenchError):
-    """The token is missing, unknown or revoked."""
+    """The token is missing, unknown, expired or revoked."""
 
     status = 401
 

@@ -155,6 +155,8 @@ def fill_with_everything(stack, lab, database):
             gone.submit(on_second)
             gone.reserve_device(spare[0], 86_400)
         admin.disable_user("gone")
+        admin.add_token("admin", expires_in_s=3600)
+        admin.invite_user("ann", email="ann@lab.example")
         lab.switch_off(*spare[5:])
     return {
         "step_job": main[10],

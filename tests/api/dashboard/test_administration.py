@@ -141,11 +141,11 @@ def test_an_admin_changes_users_and_devices(visitor, service):
     page.get_by_role("link", name="Admin").click()
     page.get_by_label("admin is an admin").uncheck()
     page.get_by_label("Weight of bob").fill("2.5")
-    page.get_by_label("Most devices of bob").fill("")
+    page.get_by_label("Max devices of bob").fill("")
     page.get_by_label("bob may run").check()
     admin.change_user("bob", max_queued=7)  # another admin, meanwhile
     press("bob", "Save")
-    expect(page.get_by_label("Most queued jobs of bob")).to_have_value("7")
+    expect(page.get_by_label("Max queued of bob")).to_have_value("7")
     (bob,) = [user for user in admin.users() if user.name == "bob"]
     assert (bob.weight, bob.max_devices, bob.commands, bob.admin) == (2.5, None, True, False)
     press("admin", "Save")
@@ -180,7 +180,7 @@ def test_usage_is_plotted_by_user_device_and_label(visitor, service):
     page.get_by_role("link", name="Usage").click()
     expect(page.locator(".facts")).to_contain_text("45.00")
     expect(page.locator(".plot .barlayer .point")).to_have_count(8 + 2)
-    expect(page.locator(".plot .scatterlayer .point")).to_have_count(7 + 2)
+    expect(page.locator(".plot .scatterlayer .point")).to_have_count(8 + 2)
     assert {"user8", "2 more", "Chip-hours each day"} <= set(texts_of(visitor.download_svg()))
 
     page.get_by_role("link", name="host/0").click()

@@ -48,21 +48,29 @@ def use(report: Usage) -> Json:
 
 def waits(report: Usage) -> Json:
     steps: dict[str | None, list[UsageRow]] = {key: [] for key in _heaviest(report)}
-    for row in report.steps:
-        if row.jobs and row.key in steps:
+    started = sorted((row for row in report.steps if row.jobs), key=_median)
+    worst_of_others: dict[datetime, UsageRow] = {}
+    for row in started:
+        if row.key in steps:
             steps[row.key].append(row)
-    longest = max((row.median_wait_s or 0 for rows in steps.values() for row in rows), default=0)
+        else:
+            worst_of_others[row.since] = row
+    named = [(_name(key), rows) for key, rows in steps.items()]
+    named.append((f"worst of {len(report.items) - len(steps)} more", [*worst_of_others.values()]))
+    for _, rows in named:
+        rows.sort(key=lambda row: row.since)
+    longest = max(map(_median, started), default=0)
     unit, seconds = next((u for u in _WAIT_UNITS if longest >= 2 * u[1]), _WAIT_UNITS[-1])
     traces = [
         parts.trace(
-            _name(key),
+            name,
             [_middle(report, row.since) for row in rows],
-            [(row.median_wait_s or 0) / seconds for row in rows],
+            [_median(row) / seconds for row in rows],
             mode="markers",
             marker={"color": parts.colour(index), "symbol": parts.symbol(index), "size": 7},
             hovertext=[_hover(report, row) for row in rows],
         )
-        for index, (key, rows) in enumerate(steps.items())
+        for index, (name, rows) in enumerate(named)
         if rows
     ]
     return _figure(report, "Waits", traces, f"Median wait ({unit})")
@@ -84,6 +92,10 @@ def _figure(report: Usage, what: str, traces: list[Json], values: str, **layout:
 
 def _heaviest(report: Usage) -> list[str | None]:
     return [row.key for row in report.items[:_NAMED]]
+
+
+def _median(row: UsageRow) -> float:
+    return row.median_wait_s or 0
 
 
 def _name(key: str | None) -> str:
