@@ -56,17 +56,18 @@ def _precedence(candidate: Candidate, share: Share) -> Precedence:
     return -urgency, share.used_s / share.weight, share.devices / share.weight, candidate.job_id
 
 
-def choose(candidates: Iterable[Candidate], shares: Mapping[str, Share]) -> Candidate | None:
-    """The job with the best claim. A user may have several candidates, one from each lane."""
-    firsts: dict[str, Candidate] = {}
+def ranked(candidates: Iterable[Candidate], shares: Mapping[str, Share]) -> Iterator[Candidate]:
+    """The best claim first. A user may have several candidates, one from each lane."""
+    by_user = defaultdict(list)
     for candidate in sorted(candidates, key=lambda candidate: candidate.own_order):
-        if not shares[candidate.user].at_limit:
-            firsts.setdefault(candidate.user, candidate)
-    return min(
-        firsts.values(),
-        key=lambda candidate: _precedence(candidate, shares[candidate.user]),
-        default=None,
-    )
+        by_user[candidate.user].append(candidate)
+    return heapq.merge(*by_user.values(), key=lambda each: _precedence(each, shares[each.user]))
+
+
+def choose(candidates: Iterable[Candidate], shares: Mapping[str, Share]) -> Candidate | None:
+    """The job with the best claim, of those whose users may have another device."""
+    allowed = (each for each in ranked(candidates, shares) if not shares[each.user].at_limit)
+    return next(allowed, None)
 
 
 # A lane names the devices that may claim a waiting job. A job waits in exactly one.
@@ -78,6 +79,11 @@ def class_lane(device_class: str, runtime: str) -> str:
 
 def device_lane(device: str, runtime: str) -> str:
     return f"device {device} {runtime}"
+
+
+def gang_lane(device_class: str, runtime: str, host: str | None, device: str | None) -> str:
+    """For jobs that take their devices together. No device serves it alone."""
+    return f"gang {device_class} {runtime} {host} {device}"
 
 
 def own_code_lane(lane: str) -> str:
