@@ -22,6 +22,8 @@ class ApiSettings(Settings):
     metrics_token: str | None = Field(default=None, repr=False)
     webhook_hosts: str = ""
     webhook_proxy: str | None = Field(default=None, pattern=r"^https?://\S+$", repr=False)
+    require_leases: bool = False  # so only admins may reserve a device, ahead of the queue
+    lease_silence_s: float = Field(default=60, ge=1, le=3600)
     max_reservation_s: float = Field(default=8 * 3600, gt=0, le=365 * 86_400)
     login_days: float = Field(default=30, gt=0, le=365)  # of a sign-in, and of `ttbench login`
     oidc_issuer: str | None = Field(default=None, pattern=r"^https?://[\w.:-]+(/[^\s?#]*)?$")

@@ -10,6 +10,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from ttbench.client import Client
 from ttbench.models.experiments import KIND as EXPERIMENT
 from ttbench.models.jobs import Check, CheckedCase, Job
+from ttbench.models.leases import KIND as LEASE
 from ttbench.models.results import Result
 from ttbench.text import displayable
 from ttbench_cli.following import print_metrics
@@ -27,9 +28,9 @@ def print_jobs(jobs: Sequence[Job]) -> None:
             job.user,
             job.state,
             _progress(job),
-            job.device or job.device_class,
+            where(job),
             local_time(job.submitted_at),
-            _note(job),
+            standing(job),
         )
         for job in jobs
     )
@@ -40,7 +41,7 @@ def print_jobs(jobs: Sequence[Job]) -> None:
 def print_job(job: Job, results: Sequence[Result]) -> None:
     took = job.started_at and job.finished_at and job.finished_at - job.started_at
     facts = {
-        "device": job.device or job.device_class,
+        "device": where(job),
         "user": job.user,
         "submitted": local_time(job.submitted_at),
         "took": took and format_duration(took.total_seconds()),
@@ -51,7 +52,8 @@ def print_job(job: Job, results: Sequence[Result]) -> None:
         "error": job.error,
     }
     done = f"{job.progress.done} of {job.progress.total} cases done"
-    say(f"job {job.id} {job.state}, {'an experiment' if job.kind == EXPERIMENT else done}")
+    what = {EXPERIMENT: "an experiment", LEASE: "a lease"}.get(job.kind, done)
+    say(f"job {job.id} {job.state}, {what}")
     for name, value in facts.items():
         if value:
             say(f"  {name:<10} {value}")
@@ -81,18 +83,25 @@ def print_check(check: Check) -> None:
             say(f"case {number} {_constraints(case)}")
 
 
+def where(job: Job) -> str:
+    held = job.members if job.state != "queued" else []
+    return ", ".join(held) or job.device or job.device_class
+
+
 def local_time(time: datetime) -> str:
     return f"{time.astimezone():%Y-%m-%d %H:%M:%S}"
 
 
 def _progress(job: Job) -> str:
     done = job.progress.done
+    if job.kind == LEASE:
+        return LEASE
     if job.kind == EXPERIMENT:
         return f"{done} round{'s' * (done != 1)}"
     return f"{done}/{job.progress.total}"
 
 
-def _note(job: Job) -> str:
+def standing(job: Job) -> str:
     if job.queue is None:
         return job.waiting or (job.error or "").partition("\n")[0][:100]
     note = f"#{job.queue.position}"
@@ -131,5 +140,5 @@ def follow(client: Client, job: Job) -> Job:
 
 
 def _status(job: Job) -> str:
-    doing = f"waits: {job.waiting}" if job.waiting else f"on {job.device or job.device_class}"
+    doing = f"waits: {job.waiting}" if job.waiting else f"on {where(job)}"
     return displayable(f"job {job.id} {doing}")

@@ -40,6 +40,10 @@ def _many(flag: str, metavar: str, about: str) -> Any:
 
 # The flags of `run`. `sources.given_flags` takes their values, by these parameters' names.
 Device = Annotated[str | None, typer.Option("--device", help="A device's name or SPEC.")]
+Chips = Annotated[
+    int | None,
+    typer.Option("--chips", metavar="N", min=1, help="So many linked chips of one host."),
+]
 Name = Annotated[
     str | None, typer.Option("--name", help="Runs of one name share their metrics' history.")
 ]

@@ -141,7 +141,7 @@ class Workload:
         return decode_job(
             amend(
                 body,
-                target={"device": flags.device, "runtime": flags.runtime},
+                target=flags.target,
                 labels=flags.label,
                 priority=flags.priority,
                 timeout_s=flags.timeout,

@@ -61,6 +61,7 @@ class RunFlags(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
     device: _Text | None = None
+    chips: int | None = None
     runtime: _Text | None = None
     name: _Text | None = None
     timeout: float | None = None
@@ -71,6 +72,10 @@ class RunFlags(BaseModel):
     with_: _Many = Field(default=[], alias="with")
     lower: _Many = []
     higher: _Many = []
+
+    @property
+    def target(self) -> dict[str, Any]:
+        return {"device": self.device, "chips": self.chips, "runtime": self.runtime}
 
 
 def given_flags(params: Mapping[str, Any]) -> dict[str, Any]:
@@ -140,7 +145,7 @@ def read_command(argv: Sequence[str], flags: RunFlags, *, each: bool = False) ->
     requirements, checkout = read_requirements(flags.with_), read_checkout(Path())
     name = flags.name or default_name(argv, flags.env, checkout.project)
     case = {"name": name, "argv": list(argv)} | flags.model_dump(include={"env", "lower", "higher"})
-    target = {"device": flags.device, "runtime": flags.runtime, "each": each}
+    target = flags.target | {"each": each}
     limits = {"priority": flags.priority, "timeout_s": flags.timeout}
     job = {
         "kind": "command",

@@ -21,6 +21,7 @@ from ttbench.spatter.suites import read_suite
 from ttbench.submission import planning
 from ttbench.submission.body import amend, read_request
 from ttbench.submission.checking import can_judge, choose_mock, is_refusal
+from ttbench.submission.devices import matching_devices, smallest, with_chips, with_gangs
 from ttbench_cli import experiment_view, job_tables
 from ttbench_cli.terminal import complain, print_json, print_table, say
 
@@ -59,10 +60,11 @@ class Search:
         self._client, self._request = client, request
         devices, (_, suite) = client.devices(), planning.resolve(request.model_dump())
         self._case = tuning.with_fixed_compute(call_of(suite.cases[0].config))
-        found = planning.matching_devices(request.target, suite.mesh, devices)
+        target = with_chips(request.target, suite.mesh, devices)
+        found = matching_devices(target, suite.mesh, with_gangs(devices, target.chips))
         # This refuses a product that no chip holds, before its candidates are counted.
         (where,) = planning.plan_job(request.model_dump(), devices).placements
-        self._chip = planning.smallest([d for d in found if d.device_class == where.device_class])
+        self._chip = smallest([d for d in found if d.device_class == where.device_class])
         if self._chip.backend == "cpu":
             raise InvalidInput("there is no card to tune for; try --device sim:blackhole")
         self._call = call_of(self._settled(self._case["args"]).config)

@@ -5,7 +5,7 @@ The policy is fair share: the next job goes to the user with the least recent us
 
 import heapq
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ HALF_LIFE_S = 7 * 86_400
 
 Precedence = tuple[int, float, float, int]
 
+_KEPT = "kept for a job of several chips"
 _UNKNOWN_RUN_S = 1.0  # orders the jobs that history knows nothing of, and is never reported
 
 
@@ -92,13 +93,12 @@ def own_code_lane(lane: str) -> str:
 
 
 def lanes_served_by(
-    device: str, device_class: str, runtimes: Iterable[str], commands: bool
+    device: str, device_class: str | None, runtimes: Collection[str], commands: bool
 ) -> list[str]:
-    lanes = [
-        lane
-        for runtime in runtimes
-        for lane in (class_lane(device_class, runtime), device_lane(device, runtime))
-    ]
+    """With no class, those that no other device serves."""
+    lanes = [device_lane(device, runtime) for runtime in runtimes]
+    if device_class:
+        lanes += [class_lane(device_class, runtime) for runtime in runtimes]
     return [*lanes, *map(own_code_lane, lanes)] if commands else lanes
 
 
@@ -113,15 +113,16 @@ def why_waiting(lane: str, devices: Sequence[Device]) -> str:
     able = [device for device in devices if lane in lanes_of(device)]
     if not able:
         return "no registered device can run it any more"
-    if any(device.state == "idle" for device in able):
+    if any(device.state == "idle" and not device.kept_for for device in able):
         return "a device is free, and takes it unless its user is at their limit of devices"
     if len(able) == 1:
         (device,) = able
-        detail = f" job {device.job_id}" if device.state == "running" else ""
-        return f"{device.name} is {device.state}{detail}" + (
+        job_id = {"running": device.job_id, "idle": device.kept_for}.get(device.state)
+        state = "kept for" if device.state == "idle" else device.state
+        return f"{device.name} is {state}{f' job {job_id}' if job_id else ''}" + (
             f": {device.reason}" if device.reason else ""
         )
-    counts = Counter(device.state for device in able)
+    counts = Counter(_KEPT if device.state == "idle" else device.state for device in able)
     return "no device is free: " + ", ".join(f"{n} {state}" for state, n in counts.most_common())
 
 

@@ -1,24 +1,27 @@
 """A worker's hold of a job: claiming it, recording its results, and giving it back."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import lru_cache
 from time import monotonic
 from typing import Any
 
-from sqlalchemy import Select, bindparam, func, select
+from sqlalchemy import Select, bindparam, exists, func, select
 
+from ttbench.backfill import Bid, Board, Members, Move, must_give_way, take_turn
 from ttbench.errors import Forbidden, LimitReached
 from ttbench.kinds import Case
 from ttbench.models.files import Source
 from ttbench.models.results import Measurement
-from ttbench.scheduling import Candidate, Share, choose
+from ttbench.scheduling import Share
 from ttbench.text import printable
 from ttbench_store import results, workers
 from ttbench_store.database import Session, now, serialise
+from ttbench_store.devices import meshes
 from ttbench_store.devices import service as devices
-from ttbench_store.jobs import lifecycle, storage
+from ttbench_store.devices.meshes import HeldMesh
+from ttbench_store.jobs import gangs, lifecycle, storage
 from ttbench_store.tables.devices import DeviceRow
 from ttbench_store.tables.files import ArtifactsRow
 from ttbench_store.tables.jobs import CaseRow, JobRow, LogRow
@@ -27,6 +30,11 @@ from ttbench_store.users import service as users
 from ttbench_store.users import shares
 from ttbench_store.workers import Registration
 
+_LOOK = select(
+    DeviceRow,
+    exists().where(JobRow.state == "running", JobRow.device == DeviceRow.name),
+    exists().where(gangs.UNENDED),
+).where(DeviceRow.name == bindparam("name"))
 _WAITING = (
     select(JobRow)
     .where(JobRow.id.in_(bindparam("ids", expanding=True)))
@@ -81,69 +89,112 @@ class Claim:
     uploader: str | None
     quota: int | None
     log_length: int
+    mesh: HeldMesh | None = None  # for a job of several devices
     began: float  # by the worker's monotonic clock
 
 
 def has_work(session: Session, registration: Registration) -> bool:
     """A look that takes no lock, for the timers of idle workers."""
-    return bool(_candidate_ids(session, devices.lanes_of(workers.own_row(session, registration))))
+    device, _, has_gangs = _look(session, registration)
+    ids = _candidate_ids(session, devices.lanes_of(device), has_gangs)
+    if not (ids and has_gangs):
+        return bool(ids)
+    waiting = session.scalars(_WAITING, {"ids": ids}).all()
+    move, kept = _decide(session, device, waiting, has_gangs, now(session))
+    return move is not None or kept != gangs.kept_for(waiting)
 
 
 def claim(session: Session, registration: Registration) -> Claim | None:
     # One claim at a time, so that each sees what the others took, and limits hold.
     serialise(session, "claims")
-    device = workers.own_row(session, registration)
-    # The reply to its last claim can get lost.
-    workers.requeue_orphans(session, registration.device)
+    device, has_orphans, has_gangs = _look(session, registration)
+    if has_orphans:  # the reply to its last claim can get lost
+        workers.requeue_orphans(session, registration.device)
     if device.condition != "ready" or device.withheld:
         return None
-    if not (waiting := _lock_permitted(session, devices.lanes_of(device))):
+    if not (waiting := _lock_permitted(session, devices.lanes_of(device), has_gangs)):
         return None
     time = now(session)
-    standing = shares.of(session, {job.user for job in waiting.values()}, time)
-    if device.description["fidelity"] == "mock":  # checks are outside fair share
-        standing = {user: Share(used_s=0) for user in standing}
-    if (candidate := choose(waiting, standing)) is None:
+    move, kept = _decide(session, device, waiting, has_gangs, time)
+    for gang in (job for job in waiting if job.width):
+        gang.members = list(kept[gang.id]) if gang.id in kept else None
+    if move is None:
         return None
-    job = waiting[candidate]
+    job = next(job for job in waiting if job.id == move.candidate.job_id)
     job.state, job.lane, job.resumes_on, job.device = "running", None, None, registration.device
+    job.members = list(move.members) if job.width else None
     job.claims += 1
     job.attempts += not job.yielded
     job.claimed_at, job.held_until = time, time + registration.lease
     job.started_at = job.started_at or time
     verb = "resumed" if job.yielded else f"attempt {job.attempts} started"
-    lifecycle.log(session, job, time, f"{verb} on {registration.device}")
+    lifecycle.log(session, job, time, f"{verb} on {', '.join(move.members)}")
     lifecycle.update_parent(session, job, time)
-    return _claim(job)
+    return _claim(job, meshes.held_by(session, job))
 
 
 def reason_to_yield(
     session: Session, registration: Registration, held: Claim, slice_s: float
 ) -> str | None:
-    """Why the job should leave its device between two cases, if it should."""
-    device = workers.own_row(session, registration)
-    if device.withheld:
-        return f"{registration.device} was {'drained' if device.drained else 'reserved'}"
+    """Why the job should leave its devices between two cases, if it should."""
+    device, _, has_gangs = _look(session, registration)
+    members = held.mesh.devices if held.mesh else (device.name,)
+    for row in (session.get(DeviceRow, name) for name in members):
+        if row and row.withheld:
+            return f"{row.name} was {'drained' if row.drained else 'reserved'}"
     time = now(session)
-    candidates = session.scalars(
-        _WAITING, {"ids": _candidate_ids(session, devices.lanes_of(device))}
-    )
-    rivals = [
-        _candidate(job) for job in candidates if time - job.queued_at > timedelta(seconds=slice_s)
-    ]
-    if not rivals:
+    ids = _candidate_ids(session, devices.lanes_of(device), has_gangs)
+    patience = timedelta(seconds=slice_s)
+    rivals = [j for j in session.scalars(_WAITING, {"ids": ids}) if time - j.queued_at > patience]
+    bids, board = _bids(rivals), Board()
+    if has_gangs:
+        survey = gangs.Survey(session, time)
+        bids += survey.bids(rivals, members) + survey.tied_to(members[1:], time - patience)
+        board = survey.board(rivals, without=members)
+    if not bids:
         return None
-    own = Candidate(held.job_id, held.user, held.priority)
-    standing = shares.of(session, {candidate.user for candidate in [own, *rivals]}, time)
-    standing[held.user].devices -= 1  # as it would be after yielding
-    best = choose([own, *rivals], standing)
-    return f"job {best.job_id} has a better claim" if best and best != own else None
+    own = Bid(gangs.candidate(job := session.get_one(JobRow, held.job_id)), gangs.limit_s(job))
+    standing = shares.of(session, {bid.candidate.user for bid in [own, *bids]}, time)
+    standing[held.user].devices -= len(members)  # as it would be after yielding
+    best = must_give_way(own, members, bids, standing, board)
+    return best and f"job {best.job_id} has a better claim"
 
 
-def _lock_permitted(session: Session, lanes: Sequence[str]) -> dict[Candidate, JobRow]:
+def _look(session: Session, registration: Registration) -> tuple[DeviceRow, bool, bool]:
+    """The worker's device, whether a job runs on it, and whether any gang waits or runs."""
+    found = session.execute(_LOOK, {"name": registration.device}).first()
+    device, is_running, has_gangs = found or (None, False, False)
+    return workers.require_own(device, registration), is_running, has_gangs
+
+
+def _decide(
+    session: Session, device: DeviceRow, waiting: Sequence[JobRow], has_gangs: bool, time: datetime
+) -> tuple[Move | None, dict[int, Members]]:
+    """What the device would start, and what would then be kept for each waiting gang."""
+    bids, board = _bids(waiting), Board()
+    if has_gangs:
+        survey = gangs.Survey(session, time)
+        board = survey.board(waiting)
+        if not (survey.is_serving(device.name) and board.is_idle((device.name,))):
+            return None, board.kept
+        bids += survey.bids(waiting, [device.name])
+    names = {bid.candidate.user for bid in bids}
+    if device.description["fidelity"] == "mock":  # checks are outside fair share
+        standing = {user: Share(used_s=0) for user in names}
+    else:
+        standing = shares.of(session, names, time)
+    return take_turn(device.name, bids, standing, board), board.kept
+
+
+def _bids(jobs: Iterable[JobRow]) -> list[Bid]:
+    """Of those that are no gangs."""
+    return [Bid(gangs.candidate(job), gangs.limit_s(job)) for job in jobs if not job.width]
+
+
+def _lock_permitted(session: Session, lanes: Sequence[str], has_gangs: bool) -> Sequence[JobRow]:
     while True:
-        waiting = _lock_candidates(session, lanes)
-        if not any(job.own_code and _lost_the_right(session, job) for job in waiting.values()):
+        waiting = _lock_candidates(session, lanes, has_gangs)
+        if not any(job.own_code and _lost_the_right(session, job) for job in waiting):
             return waiting
 
 
@@ -157,17 +208,19 @@ def _lost_the_right(session: Session, job: JobRow) -> bool:
     return False
 
 
-def _lock_candidates(session: Session, lanes: Sequence[str]) -> dict[Candidate, JobRow]:
-    while ids := _candidate_ids(session, lanes):
+def _lock_candidates(session: Session, lanes: Sequence[str], has_gangs: bool) -> Sequence[JobRow]:
+    while ids := _candidate_ids(session, lanes, has_gangs):
         jobs = session.scalars(_WAITING_LOCKED, {"ids": ids}).all()
-        if all(job.lane in lanes for job in jobs):  # else one was cancelled just now
-            return {_candidate(job): job for job in jobs}
-    return {}
+        # Else one was cancelled just now.
+        if all(job.lane in lanes or (job.width and job.lane) for job in jobs):
+            return jobs
+    return []
 
 
-def _candidate_ids(session: Session, lanes: Sequence[str]) -> list[int]:
+def _candidate_ids(session: Session, lanes: Sequence[str], has_gangs: bool) -> list[int]:
     rows = session.execute(_candidates_query(tuple(lanes)))
-    return [job_id for row in rows for job_id in row if job_id is not None]
+    ids = [job_id for row in rows for job_id in row if job_id is not None]
+    return ids + gangs.first_ids(session) if has_gangs else ids
 
 
 @lru_cache(maxsize=64)
@@ -184,11 +237,7 @@ def _candidates_query(lanes: tuple[str, ...]) -> Select[Any]:
     return select(*firsts).select_from(UserRow)
 
 
-def _candidate(job: JobRow) -> Candidate:
-    return Candidate(job.id, job.user, job.priority)
-
-
-def _claim(job: JobRow) -> Claim:
+def _claim(job: JobRow, mesh: HeldMesh | None) -> Claim:
     return Claim(
         job_id=job.id,
         fence=job.claims,
@@ -206,6 +255,7 @@ def _claim(job: JobRow) -> Claim:
         uploader=job.uploader,
         quota=job.quota,
         log_length=job.log_length,
+        mesh=mesh,
         began=monotonic(),
     )
 

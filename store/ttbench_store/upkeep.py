@@ -9,9 +9,8 @@ from ttbench.errors import Unavailable
 from ttbench_store import files
 from ttbench_store.database import Database, Session, now
 from ttbench_store.devices import reservations
-from ttbench_store.devices import service as devices
-from ttbench_store.jobs import lifecycle, storage
-from ttbench_store.tables.devices import DeviceRow
+from ttbench_store.jobs import leases, lifecycle, storage
+from ttbench_store.tables.devices import DeviceRow, takes_work
 from ttbench_store.tables.jobs import JobRow
 from ttbench_store.users import shares
 
@@ -52,14 +51,15 @@ class Janitor:
 
 
 def recover(session: Session) -> None:
-    """Requeue jobs whose leases ran out, end reservations, and free jobs from lost devices."""
+    """Requeue the jobs of lost workers, end what was lent, and free jobs from lost devices."""
     time = now(session)
     expired = select(JobRow).where(JobRow.state == "running", JobRow.held_until < time)
     for job in session.scalars(expired.with_for_update(key_share=True, skip_locked=True)).all():
         lifecycle.lose_lease(session, job, time)
     reservations.expire(session, time)
+    leases.expire(session, time)
 
-    serving = select(DeviceRow.name).where(devices.takes_work(time))
+    serving = select(DeviceRow.name).where(takes_work(time))
     stranded = select(JobRow).where(
         JobRow.resumes_on.not_in(serving), JobRow.resumes_on.is_not(None)
     )

@@ -13,12 +13,13 @@ from ttbench.errors import Conflict
 from ttbench.hardware import DEFAULT_RUNTIME, Description
 from ttbench.text import printable
 from ttbench_store.database import Session, now, serialise
-from ttbench_store.devices import reservations
+from ttbench_store.devices import meshes, reservations
 from ttbench_store.devices import service as devices
-from ttbench_store.jobs import lifecycle
+from ttbench_store.jobs import gangs, lifecycle
 from ttbench_store.notifications import events
 from ttbench_store.tables.devices import DeviceRow
 from ttbench_store.tables.jobs import JobRow
+from ttbench_store.users import shares
 
 Condition = Literal["ready", "suspect", "busy", "quarantined"]
 
@@ -40,6 +41,7 @@ class DeviceStatus:
     drained: bool
     reserved: bool
     handed_over: bool
+    held_by: int | None  # a job that another device's worker leads
 
 
 class Replaced(Conflict):
@@ -58,6 +60,7 @@ def register(
     probe_reason: str | None = None,
     commands: bool = False,
     no_commands: str | None = None,
+    pool: str | None = None,
 ) -> Registration:
     """Take the device's row over, and requeue the job that a predecessor left running.
     With a `probe_reason`, the device needs a probe first."""
@@ -78,8 +81,9 @@ def register(
     row.alive_until, row.is_open, row.warm = time + registration.lease, False, []
     if probe_reason:
         row.condition, row.reason = "suspect", probe_reason
-    _describe(row, runtimes)
+    row.pool = pool
     session.add(row)
+    _describe(session, row, runtimes)
     return registration
 
 
@@ -90,13 +94,14 @@ def known(session: Session, identity: str) -> tuple[dict[str, Description], Devi
         return None
     description = devices.get(session, row.name).description
     runtimes = {name: replace(description, software=each) for name, each in row.runtimes.items()}
-    return runtimes, _status(row)
+    return runtimes, _status(session, row)
 
 
 def describe(
     session: Session, registration: Registration, runtimes: Mapping[str, Description]
 ) -> None:
-    _describe(own_row(session, registration), runtimes)
+    serialise(session, "claims")
+    _describe(session, own_row(session, registration), runtimes)
 
 
 def heartbeat(
@@ -108,13 +113,30 @@ def heartbeat(
 
 
 def status(session: Session, registration: Registration) -> DeviceStatus:
-    return _status(own_row(session, registration))
+    return _status(session, own_row(session, registration))
 
 
 def set_condition(
-    session: Session, registration: Registration, condition: Condition, reason: str | None
+    session: Session,
+    registration: Registration,
+    condition: Condition,
+    reason: str | None,
+    *,
+    is_held: bool = False,
 ) -> None:
+    """`is_held` says that a process which is none of ttbench's has the chip open."""
     row = own_row(session, registration)
+    if row.borrower and row.borrower_paid_at:
+        time = now(session)
+        if is_held:
+            seconds = shares.held_s(row.borrower_paid_at, time)
+            shares.charge(
+                session, row.borrower, row.name, seconds, purpose="reservation", time=time
+            )
+            reason = f"{reason}, since the lease of {row.borrower}, who is charged for it"
+        row.borrower_paid_at = time
+        if condition in ("ready", "quarantined"):
+            row.borrower = None
     is_new = row.condition != condition
     row.condition, row.reason = condition, reason and printable(reason)
     if is_new and condition == "quarantined":
@@ -130,7 +152,10 @@ def leave(session: Session, registration: Registration) -> None:
 
 
 def own_row(session: Session, registration: Registration) -> DeviceRow:
-    row = session.get(DeviceRow, registration.device)
+    return require_own(session.get(DeviceRow, registration.device), registration)
+
+
+def require_own(row: DeviceRow | None, registration: Registration) -> DeviceRow:
     if row is None or row.worker != registration.worker:
         raise Replaced(f"{registration.device} was removed, or another worker now serves it")
     return row
@@ -143,14 +168,18 @@ def requeue_orphans(session: Session, device: str) -> None:
         lifecycle.lose_lease(session, job, now(session))
 
 
-def _describe(row: DeviceRow, runtimes: Mapping[str, Description]) -> None:
+def _describe(session: Session, row: DeviceRow, runtimes: Mapping[str, Description]) -> None:
     description = runtimes[DEFAULT_RUNTIME]
     row.device_class, row.description = description.device_class, asdict(description)
     row.runtimes = {name: each.software for name, each in runtimes.items()}
+    if row.pool:
+        meshes.refresh(session, row.host)
 
 
-def _status(row: DeviceRow) -> DeviceStatus:
-    return DeviceStatus(row.condition, row.drained, bool(row.reserved_by), bool(row.reserved_from))
+def _status(session: Session, row: DeviceRow) -> DeviceStatus:
+    held_by = gangs.holder_of(session, row.name) if row.pool else None
+    lent = bool(row.reserved_by), bool(row.reserved_from)
+    return DeviceStatus(row.condition, row.drained, *lent, held_by)
 
 
 def _vacant_row(session: Session, name: str, time: datetime) -> DeviceRow:

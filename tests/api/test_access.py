@@ -25,6 +25,7 @@ OPEN_WRITES = {
     "POST /v1/import",
     "POST /v1/profiles",
     "POST /v1/devices/{name}/reserve",
+    "POST /v1/leases",
     "POST /v1/login-links",
     "POST /v1/login-approvals",  # as oneself
     "POST /v1/webhooks",
@@ -35,6 +36,7 @@ PRIVATE_READS = {
     "GET /v1/webhooks/{id}/deliveries",
     "GET /v1/audit",
     "GET /v1/identities",
+    "GET /v1/leases/{id}",
     "GET /v1/users/{name}/tokens",
 }
 

@@ -2,6 +2,8 @@
 
 import yaml
 
+from ttbench.topology.descriptor import Descriptor, RemoteEnd, dump, load
+
 # tt-umd reads a board's type from the bits of its id above the 36th.
 _P150_ID, _N300_ID, _UBB_ID = 0x41 << 36, 0x100014 << 36, 0x100035 << 36
 _WORMHOLE = {"noc_translation": True, "harvest_mask": 0b11}
@@ -85,3 +87,42 @@ def _write(path, arch, harvesting, boards, cables, places):
     }
     path.write_text(yaml.safe_dump(descriptor, sort_keys=False))
     return path
+
+
+def p300(folder):
+    """Two cards of two chips, as a ring: 0 and 1 are one card, and 2 and 3 the other."""
+    cables = [*_pair(0, 2, 1, 2), *_pair(2, 2, 3, 2), *_pair(0, 8, 2, 8), *_pair(1, 8, 3, 8)]
+    boards = [((0x44 << 36) + 1 + card, "p300", [2 * card, 2 * card + 1]) for card in range(2)]
+    path = _write(folder / "p300x2.yaml", "blackhole", _BLACKHOLE, boards, cables, {})
+    whole = yaml.safe_load(path.read_text()) | {"chips_with_mmio": [{n: n} for n in range(4)]}
+    path.write_text(yaml.safe_dump(whole))
+    return path
+
+
+def pinned(path):
+    """What each worker of the machine reports, when it is pinned to one chip on PCIe. A chip's
+    links to the others then leave its cluster."""
+    whole = load(path.read_text())
+    reports = {}
+    for first in whole.chips_with_mmio:
+        (board,) = (board for board in whole.boards if first in board.chips)
+        own = {first, *(chip for chip in board.chips if chip not in whole.chips_with_mmio)}
+        facts = {
+            name: {chip: fact for chip, fact in value.items() if chip in own}
+            for name, value in vars(whole).items()
+            if isinstance(value, dict)
+        }
+        cables = whole.ethernet_connections
+        part = Descriptor(
+            **facts,
+            boards=[board.model_copy(update={"chips": sorted(own)})],
+            ethernet_connections=[(a, b) for a, b in cables if {a.chip, b.chip} <= own],
+            ethernet_connections_to_remote_devices=[
+                (near, RemoteEnd(remote_chip_id=whole.chip_unique_ids[far.chip], chan=far.chan))
+                for cable in cables
+                for near, far in (cable, cable[::-1])
+                if near.chip in own and far.chip not in own
+            ],
+        )
+        reports[first] = dump(part), len(own)
+    return reports

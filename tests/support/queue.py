@@ -6,6 +6,7 @@ from datetime import timedelta
 
 from sqlalchemy import update
 
+from tests.support.clusters import pinned
 from ttbench.hardware import Description
 from ttbench.models.users import NewUser
 from ttbench.submission.planning import plan_job
@@ -54,6 +55,17 @@ class Queue(RetryingStore):
             lease_s=600,
             **worker,
         )
+
+    def add_machine(self, path, host="lab", description=CARD, **worker):
+        """A worker for each chip on PCIe of the cluster file, called HOST/N."""
+        return [
+            self.add_device(
+                f"{host}/{chip}",
+                replace(description, cluster=text, mesh=(1, chips)),
+                **{"pool": host, **worker},
+            )
+            for chip, (text, chips) in pinned(path).items()
+        ]
 
     def plan(self, cases=1, **job):
         body = {"cases": [CASE] * cases if isinstance(cases, int) else cases, **job}

@@ -63,6 +63,10 @@ class Attempt:
     description: Description | None = None
     _checked_at: float = 0  # when it last asked whether to give way
 
+    @property
+    def device_name(self) -> str:
+        return self.claim.mesh.name if self.claim.mesh else self.registration.device
+
     def run(self) -> None:
         """Raises `ClaimLost` if the job has passed to someone else."""
         self.runner.take_log()  # what came before is not this job's
@@ -77,7 +81,7 @@ class Attempt:
         except ExecutorFailed as failure:
             self._suspect(f"its executor died during job {self.claim.job_id}")
             is_operators = self.claim.runtime == DEFAULT_RUNTIME and not self.claim.source
-            if self.description is None and is_operators:
+            if self.description is None and is_operators and not self.claim.mesh:
                 self._hand_back(str(failure))  # none of the job ran, and the probe opens it alike
             else:
                 self.store.write(attempts.crash, self.claim, failure.cause, self.runner.take_log())
@@ -170,7 +174,7 @@ class Attempt:
         assert self.description is not None
         took_s, sensors = time.monotonic() - began, self.runner.sensors()
         result = measurement(
-            self.claim, number, case, outcome, self.registration.device, self.description, sensors
+            self.claim, number, case, outcome, self.device_name, self.description, sensors
         )
         line, output = summary(result), self.runner.take_log()
         ending = outcome.ending if isinstance(outcome, CommandOutcome) else None

@@ -7,6 +7,10 @@ class DeviceBusy(TTBenchError):
     """Another process holds the chip. Nothing is wrong with it."""
 
 
+class ChipInUse(DeviceBusy):
+    """Another worker has the chip, for a job of several."""
+
+
 class DiskFull(DeviceBusy):
     """There is no room to compile kernels. Nothing is wrong with the chip or the case."""
 

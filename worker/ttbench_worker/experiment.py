@@ -49,7 +49,7 @@ class ExperimentAttempt(Attempt):
     _warnings: dict[str, None] = field(default_factory=dict)
 
     def _run_job(self) -> None:
-        state = self.store.write(experiments.resume, self.claim, self.registration.device)
+        state = self.store.write(experiments.resume, self.claim, self.device_name)
         base, head = sides = self._open_sides(state)
         tally = Tally(
             state.settings,
@@ -143,8 +143,7 @@ class ExperimentAttempt(Attempt):
         if isinstance(outcome, CommandOutcome):
             unbuilt = outcome.unbuilt
             self._warnings |= dict.fromkeys(f"{side.name}: {w}" for w in outcome.ending.warnings)
-        device = self.registration.device
-        result = measurement(claim, number, case, outcome, device, side.description, {})
+        result = measurement(claim, number, case, outcome, self.device_name, side.description, {})
         if not result.verified:
             return Run(error=result.error, unbuilt=unbuilt)
         name, unit = first_metric(claim.kind, result.fidelity)

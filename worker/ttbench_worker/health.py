@@ -9,7 +9,7 @@ from ttbench_store import workers
 from ttbench_store.database import RetryingStore
 from ttbench_store.users import shares
 from ttbench_store.workers import Condition, Registration
-from ttbench_worker.errors import DeviceBusy
+from ttbench_worker.errors import ChipInUse, DeviceBusy, DiskFull
 from ttbench_worker.executor.supervisor import ExecutorSupervisor
 
 log = logging.getLogger(__name__)
@@ -41,8 +41,8 @@ class Health:
         self._wrong.clear()
         self._set("suspect", reason)
 
-    def busy(self, reason: str) -> None:
-        self._set("busy", reason)
+    def busy(self, reason: str, *, is_held: bool = False) -> None:
+        self._set("busy", reason, is_held=is_held)
 
     def probe(self) -> Condition:
         """What the probe found, before any reset."""
@@ -50,7 +50,7 @@ class Health:
         try:
             failure = self._probe_failure()
         except DeviceBusy as busy:
-            self.busy(str(busy))
+            self.busy(str(busy), is_held=not isinstance(busy, ChipInUse | DiskFull))
             return "busy"
         suspicion, self._suspicion = self._suspicion, None
         if failure is None:
@@ -95,8 +95,17 @@ class Health:
                 break
         return failure
 
-    def _set(self, condition: Condition, reason: str | None) -> None:
+    def _set(self, condition: Condition, reason: str | None, *, is_held: bool = False) -> None:
         log.log(
             logging.WARNING if reason else logging.INFO, "%s: %s", condition, reason or "probed"
         )
-        self._store.write(workers.set_condition, self._registration, condition, reason)
+        self._store.write(
+            workers.set_condition, self._registration, condition, reason, is_held=is_held
+        )
+
+
+class MeshHealth(Health):
+    """Of a mesh, it stores nothing: after the job, each member's worker probes its own device."""
+
+    def _set(self, condition: Condition, reason: str | None, *, is_held: bool = False) -> None:
+        log.info("the mesh is %s: %s", condition, reason or "probed")

@@ -17,8 +17,9 @@ from ttbench_store import workers
 from ttbench_store.database import Database, RetryingStore
 from ttbench_store.upkeep import Janitor
 from ttbench_worker.commands.host import REMEDY, CommandHost
+from ttbench_worker.devices import specs
 from ttbench_worker.devices.device import Device
-from ttbench_worker.errors import DeviceBusy, DiskFull, ExecutorFailed, NoSandbox
+from ttbench_worker.errors import ChipInUse, DeviceBusy, DiskFull, ExecutorFailed, NoSandbox
 from ttbench_worker.executor.supervisor import ExecutorSupervisor
 from ttbench_worker.settings import WorkerSettings
 from ttbench_worker.worker import Worker
@@ -150,6 +151,7 @@ def register_worker(
         probe_reason=probe_reason,
         commands=commands is not None,
         no_commands=no_commands,
+        pool=specs.pool_of(device, settings),
     )
     return Worker(store, registration, supervisor, runtimes, settings, commands), registration
 
@@ -175,7 +177,7 @@ def _describe(
     it needs a probe."""
     stored, status = store.read(workers.known, supervisor.device.identity) or ({}, None)
     stored = {name: stored[name] for name in supervisor.runtimes if name in stored}
-    if status and (status.reserved or status.condition == "quarantined"):
+    if status and (status.reserved or status.held_by or status.condition == "quarantined"):
         return stored, None
     while True:
         try:
@@ -184,7 +186,8 @@ def _describe(
         except (DeviceBusy, ExecutorFailed) as failure:
             if require_open:
                 raise
-            if stored and (supervisor.device.kind == "card" or isinstance(failure, DiskFull)):
+            is_passing = isinstance(failure, ChipInUse | DiskFull)
+            if stored and (supervisor.device.kind == "card" or is_passing):
                 return stored, str(failure)
             if not isinstance(failure, DeviceBusy):
                 raise

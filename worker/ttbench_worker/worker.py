@@ -4,24 +4,31 @@ import logging
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from threading import Event, Lock
 from typing import Any
 
+from ttbench.errors import InvalidInput
 from ttbench.hardware import Description
 from ttbench.logs import current_job
 from ttbench.models.experiments import KIND as EXPERIMENT
+from ttbench.models.leases import KIND as LEASE
 from ttbench_store import attempts, workers
 from ttbench_store.attempts import Claim, ClaimLost
 from ttbench_store.database import RetryingStore
 from ttbench_store.devices import reservations
+from ttbench_store.devices.meshes import HeldMesh
 from ttbench_store.workers import Registration
 from ttbench_worker.attempt import Attempt, CaseRunner
 from ttbench_worker.commands.host import CommandHost
 from ttbench_worker.commands.output import LiveOutput
 from ttbench_worker.commands.runners import CommandRunner, SandboxedExecutor
+from ttbench_worker.devices import specs
+from ttbench_worker.errors import ExecutorFailed
 from ttbench_worker.executor.supervisor import ExecutorSupervisor
 from ttbench_worker.experiment import ExperimentAttempt
-from ttbench_worker.health import Health
+from ttbench_worker.health import Health, MeshHealth
+from ttbench_worker.lease import LeaseAttempt
 from ttbench_worker.settings import WorkerSettings
 
 log = logging.getLogger(__name__)
@@ -109,53 +116,78 @@ class Worker:
     def _run(self, claim: Claim) -> None:
         context = current_job.set(claim.job_id)
         log.info("started at case %d of %d", claim.next_case, claim.cases_total)
+        attempt = None
         try:
             with ExitStack() as cleanup:
-                self._attempt = attempt = self._attempt_at(claim, cleanup)
-                attempt.run()
+                try:
+                    self._attempt = attempt = self._attempt_at(claim, cleanup)
+                except ExecutorFailed as failure:
+                    self._store.write(attempts.crash, claim, failure.cause)
+                else:
+                    attempt.run()
         except ClaimLost:
             log.warning("the job passed out of this worker's hands")
         finally:
             current_job.reset(context)
             self._attempt, self._active_at = None, time.monotonic()
-        is_plain = attempt.runner is self._supervisor and claim.kind != EXPERIMENT
-        found = attempt.description if is_plain else None
+        is_plain = type(attempt) is Attempt and attempt.runner is self._supervisor
+        found = attempt.description if attempt and is_plain else None
         if found and found != self._runtimes.get(claim.runtime):
             self._runtimes[claim.runtime] = found
             self._store.write(workers.describe, self._registration, self._runtimes)
         self._report_openness(claim.programs if is_plain else [])
 
     def _attempt_at(self, claim: Claim, cleanup: ExitStack) -> Attempt:
-        commands = self._commands
+        supervisor, health, commands = self._supervisor, self.health, self._commands
+        if claim.mesh:
+            supervisor = self._join(claim.mesh)
+            cleanup.callback(supervisor.release)
+            health = MeshHealth(self._store, self._registration, supervisor, may_reset=False)
+            commands = commands and commands.on_mesh(supervisor)
         output = LiveOutput(self._store, claim, commands.owner if commands else None)
 
         def runner_for(claim: Claim, side: str = "") -> CaseRunner:
             if claim.source is None:
-                return self._supervisor
+                return supervisor
             assert commands is not None  # or this worker would not serve that job's lane
             kind = CommandRunner if claim.kind == "command" else SandboxedExecutor
-            runner = kind(commands, self._store, claim, self._runtimes[claim.runtime], output, side)
+            own = self._runtimes[claim.runtime]
+            description = claim.mesh.describe(own) if claim.mesh else own
+            runner = kind(commands, self._store, claim, description, output, side)
             return cleanup.enter_context(closing(runner))
 
         shared: dict[str, Any] = {
             "store": self._store,
             "registration": self._registration,
-            "health": self.health,
+            "health": health,
             "claim": claim,
             "time_slice_s": self._settings.time_slice_s,
             "stopping": self._stopping,
         }
+        if claim.kind == LEASE:
+            return LeaseAttempt(runner=supervisor, **shared)
         if claim.kind != EXPERIMENT:
             return Attempt(runner=runner_for(claim), **shared)
-        return ExperimentAttempt(
-            runner=self._supervisor, runner_for=runner_for, output=output, **shared
-        )
+        return ExperimentAttempt(runner=supervisor, runner_for=runner_for, output=output, **shared)
+
+    def _join(self, mesh: HeldMesh) -> ExecutorSupervisor:
+        """It opens the mesh once every member's worker has let go of its chip."""
+        try:
+            device = replace(specs.joined(mesh.specs, self._settings), mesh_graph=mesh.graph)
+        except InvalidInput as error:  # such as a card that has left the bus
+            raise ExecutorFailed(str(error)) from None
+        self._supervisor.let_go()
+        options = self._settings.supervisor_options
+        return ExecutorSupervisor(device, self._settings, options, leader=self._supervisor)
 
     def _maintain(self) -> bool:
         """Close or probe the device as its state asks. True if a probe may have made it ready."""
         status, probed = self._store.read(workers.status, self._registration), False
         idle_limit = self._settings.idle_close_s
-        if status.reserved:
+        if status.held_by:
+            self._supervisor.let_go()
+            self._active_at = time.monotonic()
+        elif status.reserved:
             self._supervisor.close()
             if not status.handed_over:
                 self._store.write(reservations.hand_over, self._registration.device)

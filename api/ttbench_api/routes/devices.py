@@ -5,6 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Request
 
+from ttbench.errors import Forbidden
 from ttbench.models.common import Page, Text
 from ttbench.models.devices import Device, ReservationRequest
 from ttbench_api.auth import Admin, Caller
@@ -37,9 +38,13 @@ def reserve_device(
 ) -> Device:
     """Borrow the device. It is yours once `reservation.since` is set. A time past the service's
     limit is lowered, and `warnings` says so."""
-    limit_s = request.app.state.settings.max_reservation_s
+    settings = request.app.state.settings
+    if settings.require_leases and not caller.admin:
+        raise Forbidden(
+            "only admins may reserve a device here: wait your turn with `ttbench shell`"
+        )
     with database.write() as session:
-        return reservations.reserve(session, name, caller, body.seconds, limit_s)
+        return reservations.reserve(session, name, caller, body.seconds, settings.max_reservation_s)
 
 
 @router.post("/{name:path}/release")

@@ -176,6 +176,7 @@ def _note(device: "Device") -> str:
     lent = device.reservation
     notes = [
         device.job_id and f"job {device.job_id}",
+        device.kept_for and f"kept for job {device.kept_for}",
         lent and f"for {lent.user} until {lent.until.astimezone():%Y-%m-%d %H:%M}",
         device.drained and device.state != "drained" and "drained",
         device.reason,

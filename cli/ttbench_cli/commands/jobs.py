@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ttbench.errors import Forbidden, NotFound
-from ttbench_cli.options import AsJson, Format, JobId, Label, With, parse_pairs
+from ttbench_cli.options import AsJson, Chips, Format, JobId, Label, With, parse_pairs
 from ttbench_cli.terminal import complain, print_json, say
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ def submit(
     file: File,
     wait: Wait = False,
     device: Annotated[str | None, typer.Option(help="A device's name or SPEC.")] = None,
+    chips: Chips = None,
     runtime: Annotated[str | None, typer.Option(help="One of the worker's ttnn builds.")] = None,
     each: Annotated[bool, typer.Option("--each", help="Run on every matching device.")] = False,
     label: Label = None,
@@ -50,7 +51,7 @@ def submit(
     with Client() as client:
         body = amend(
             suite,
-            target={"device": device, "runtime": runtime, "each": each or None},
+            target={"device": device, "chips": chips, "runtime": runtime, "each": each or None},
             labels=labels,
             priority=priority,
             timeout_s=timeout,

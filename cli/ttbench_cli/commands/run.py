@@ -21,6 +21,7 @@ def run(
     context: typer.Context,
     argv: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
     device: options.Device = None,
+    chips: options.Chips = None,
     name: options.Name = None,
     label: options.Label = None,
     setup: options.Setup = None,

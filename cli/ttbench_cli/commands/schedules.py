@@ -52,6 +52,7 @@ def add(
     explain: Explain = None,
     budget: Budget = None,
     device: options.Device = None,
+    chips: options.Chips = None,
     name: options.Name = None,
     label: options.Label = None,
     setup: options.Setup = None,
@@ -89,6 +90,7 @@ def update(
         bool, typer.Option("--force", help="Run this commit, though it is an older one.")
     ] = False,
     device: options.Device = None,
+    chips: options.Chips = None,
     name: options.Name = None,
     label: options.Label = None,
     setup: options.Setup = None,
@@ -171,7 +173,7 @@ def _with_flags(client: "Client", context: typer.Context, job: dict[str, Any]) -
     flags = validate(sources.RunFlags, sources.given_flags(context.params))
     request = validate(JobRequest, job)
     requirements = sources.send_requirements(client, sources.read_requirements(flags.with_))
-    target = {"device": flags.device, "runtime": flags.runtime, "each": context.params["each"]}
+    target = flags.target | {"each": context.params["each"]}
     source = {"setup": flags.setup, "requirements": requirements}
     for part, values in (("target", target), ("source", source), ("labels", flags.label)):
         if given := {key: value for key, value in values.items() if value or part == "labels"}:

@@ -6,6 +6,7 @@ from ttbench.client.experiments import ExperimentCalls
 from ttbench.client.files import FileCalls, Progress
 from ttbench.client.history import HistoryCalls
 from ttbench.client.jobs import JobCalls
+from ttbench.client.leases import LeaseCalls
 from ttbench.client.profiles import ProfileCalls
 from ttbench.client.schedules import ScheduleCalls
 from ttbench.client.users import UserCalls
@@ -23,6 +24,7 @@ class Client(
     HistoryCalls,
     ProfileCalls,
     DeviceCalls,
+    LeaseCalls,
     UserCalls,
     WebhookCalls,
 ):

@@ -39,6 +39,10 @@ class Device(BaseModel):
     state: DeviceState = Field(description="`busy` means that another process holds the chip")
     reason: str | None
     job_id: int | None
+    kept_for: int | None = Field(default=None, description="A waiting job that needs it")
+    pool: str | None = Field(
+        default=None, description="The same for devices whose workers can open one another's chips"
+    )
     is_open: bool
     runtimes: dict[str, dict[str, str]] = Field(description="Each one's software versions")
     reservation: Reservation | None

@@ -12,6 +12,7 @@ from ttbench.models.filters import LabelPair
 
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 FINAL_STATES = ("succeeded", "failed", "cancelled")
+MAX_CHIPS = 1024
 
 
 class Target(BaseModel):
@@ -26,6 +27,9 @@ class Target(BaseModel):
     device: Text | None = Field(default=None, description="A device's name, or its SPEC")
     runtime: Text = Field(default=DEFAULT_RUNTIME, description="One of a worker's ttnn builds")
     each: bool = Field(default=False, description="Make a child job for every matching device")
+    chips: int | None = Field(
+        default=None, ge=1, le=MAX_CHIPS, description="So many linked chips of one host"
+    )
 
 
 class JobRequest(BaseModel):
@@ -77,6 +81,11 @@ class Job(BaseModel):
     device_class: str = Field(description="What the target was resolved to")
     runtime: str
     device: str | None = Field(description="Where it runs, ran last, or has to run")
+    members: list[str] = Field(
+        default=[],
+        description="Of a lease or a job of several devices: those that are kept for it while it "
+        "waits, or that it holds or held",
+    )
     parent_id: int | None
     children: list[int]
     error: str | None

@@ -13,8 +13,16 @@ from ttbench.kinds import Case, Kind, Warnings, content_digest, get_kind
 from ttbench.models.devices import Device
 from ttbench.models.jobs import Check, CheckedCase, JobRequest, MemoryNeed, Target
 from ttbench.ops.mesh import holds
-from ttbench.submission import planning
 from ttbench.submission.body import Body
+from ttbench.submission.devices import (
+    by_class,
+    chips,
+    matches,
+    matching_devices,
+    smallest,
+    with_chips,
+    with_gangs,
+)
 from ttbench.submission.planning import (
     Plan,
     device_warnings,
@@ -91,12 +99,14 @@ def check_job(
 ) -> Check | PendingCheck:
     request, suite = resolve(body)
     kind = get_kind(request.kind)
-    runners = planning.by_class(device for device in devices if device.fidelity != "mock")
-    classes = [planning.smallest(same_class) for same_class in runners]
+    target = with_chips(request.target, suite.mesh, devices)
+    joined = with_gangs(devices, target.chips)
+    runners = by_class(device for device in joined if device.fidelity != "mock")
+    classes = [smallest(same_class) for same_class in runners]
     cases = [_check_case(kind, case, classes, request.timeout_s) for case in suite.cases]
     warnings = shortened(suite.warnings) + timeout_warnings(request, max_timeout_s)
     with suppress(InvalidInput):  # a check needs no device
-        found = planning.by_class(planning.matching_devices(request.target, suite.mesh, devices))
+        found = by_class(matching_devices(target, suite.mesh, joined))
         warnings += device_warnings(request, suite, [each[0].description for each in found])
     request = request.model_copy(update={"timeout_s": min(request.timeout_s, max_timeout_s)})
     check = Check(kind=request.kind, cases=cases, warnings=warnings)
@@ -116,7 +126,7 @@ def questions_before_queueing(plan: Plan, devices: Sequence[Device]) -> Question
     request, where = plan.request, plan.placements[0]
     if request.kind != "op" or request.source:
         return None
-    arch = next(each.arch for each in devices if each.device_class == where.device_class)
+    arch = where.device_class.partition("/")[0]
     mesh = max((case.config["mesh"] for case in where.cases), key=math.prod)
     if not (mock := choose_mock(Target(arch=arch, runtime=request.target.runtime), mesh, devices)):
         return None
@@ -173,9 +183,9 @@ def _check_case(
 
 def choose_mock(target: Target, mesh: Sequence[int], devices: Sequence[Device]) -> Device | None:
     """The smallest that holds the mesh; or else the largest, which then gives the reason."""
-    target = target.model_copy(update={"fidelity": None})
+    target = target.model_copy(update={"fidelity": None, "chips": None})
     mocks = [d for d in devices if d.fidelity == "mock" and d.takes_work]
-    mocks = [mock for mock in mocks if planning.matches(target, mock)]
-    mocks.sort(key=lambda mock: (planning.chips(mock.description), mock.name))
+    mocks = [mock for mock in mocks if matches(target, mock)]
+    mocks.sort(key=lambda mock: (chips(mock.description), mock.name))
     roomy = [mock for mock in mocks if holds(mock.description.mesh, mesh)]
     return next(iter(roomy or mocks[-1:]), None)

@@ -19,13 +19,8 @@ from ttbench.models.experiments import (
 from ttbench.models.files import WHEEL_PREFIX, Source
 from ttbench.models.jobs import JobRequest, Target
 from ttbench.submission.body import Body, decode_job
-from ttbench.submission.planning import (
-    ExperimentPlan,
-    Plan,
-    matches,
-    plan_job,
-    shortened,
-)
+from ttbench.submission.devices import gang_pin, matches, with_gangs
+from ttbench.submission.planning import ExperimentPlan, Plan, plan_job, shortened
 from ttbench.validation import validate
 
 _SMALL_VALUES = 2**18  # some 10 MB as Python objects
@@ -54,6 +49,9 @@ def plan_experiment(body: Body, devices: Sequence[Device], max_timeout_s: float 
     jobs = _sides(request)
     if jobs["base"].kind != jobs["head"].kind:
         raise InvalidInput("both sides must be of one kind", field="head.kind")
+    if (jobs["base"].target.chips or 1) != (chips := jobs["head"].target.chips or 1):
+        raise InvalidInput("both sides must take as many chips", field="head.target.chips")
+    devices = with_gangs(devices, chips)
     base, head = _placed_together(jobs, devices, max_timeout_s)
     (first,), (second,) = base.placements, head.placements
     if not len(first.cases) == len(second.cases) <= MAX_PAIRED_METRICS:
@@ -129,10 +127,13 @@ def _placed_together(
             "base", jobs, [d for d in devices if d.device_class in classes], max_timeout_s
         )
     (where,) = base.placements
+    if where.width and not jobs["base"].target.chips:
+        raise InvalidInput("say how many chips both sides take", field="base.target.chips")
     alike = [device for device in devices if device.device_class == where.device_class]
     head = _plan_side("head", jobs, alike, max_timeout_s)
     pin = where.device or head.placements[0].device
-    able = [d for d in shared if d in alike and pin in (None, d.name)]
+    pinned = Target(device=pin, chips=jobs["base"].target.chips)
+    able = [d for d in shared if d in alike and matches(pinned, d)]
     if not any(d.commands or not (base.request.source or head.request.source) for d in able):
         raise InvalidInput("no one device can run both sides", field="head.target")
     return base, head
@@ -159,7 +160,8 @@ def _with_both(
         if device.device_class == device_class and (device.commands or not sandboxed)
         if all(matches(job.target, device) for job in jobs.values())
     ]
-    return max(able, key=lambda device: (device.takes_work, device.state == "idle")).name
+    best = max(able, key=lambda device: (device.takes_work, device.state == "idle"))
+    return gang_pin(best.name, [best]) or best.name
 
 
 def _within(side: str, error: InvalidInput) -> InvalidInput:

@@ -1,7 +1,6 @@
 """Choosing the devices for a request, and settling its cases for them or refusing it."""
 
 import math
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, timezone
@@ -13,15 +12,24 @@ from ttbench.kinds import Case, Suite, Warnings, content_digest, get_kind
 from ttbench.models.devices import Device
 from ttbench.models.experiments import ExperimentSettings, Focus, PlannedSide
 from ttbench.models.files import Source
-from ttbench.models.jobs import JobRequest, Target
-from ttbench.ops.mesh import holds
+from ttbench.models.jobs import JobRequest
+from ttbench.models.leases import KIND as LEASE
 from ttbench.submission.body import Body, read_request
+from ttbench.submission.devices import (
+    by_class,
+    gang_pin,
+    matching_devices,
+    running_commands,
+    smallest,
+    why_no_commands,
+    width,
+    with_chips,
+    with_gangs,
+)
 from ttbench.text import printable
 
 _MAX_WARNINGS = 100
 _MAX_PROGRAMS = 16
-
-Mesh = tuple[int, int]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +41,8 @@ class Placement:
     cases: list[Case]
     shape: str  # the same for jobs that should take equally long
     programs: list[str]
+    width: int | None = None  # the devices that it takes together; `device` is then one of them
+    host: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +66,8 @@ class Plan:
 
 def resolve(body: Body) -> tuple[JobRequest, Suite]:
     request = read_request(body)
+    if request.kind == LEASE:
+        raise InvalidInput("a lease is asked for with `ttbench shell`", field="kind")
     try:
         suite = get_kind(request.kind).resolve(request.cases, request.options)
     except RecursionError:
@@ -75,12 +87,14 @@ def _source(request: JobRequest) -> Source | None:
 
 def plan_job(body: Body, devices: Sequence[Device], max_timeout_s: float = math.inf) -> Plan:
     request, suite = resolve(body)
-    found = matching_devices(request.target, suite.mesh, devices)
+    target = with_chips(request.target, suite.mesh, devices)
+    found = matching_devices(target, suite.mesh, with_gangs(devices, target.chips))
     warnings = shortened(suite.warnings) + timeout_warnings(request, max_timeout_s)
     if request.source:
-        able = _running_commands(found)
+        able = running_commands(found)
         if request.target.each:
-            warnings += [f"{d.name} is left out: {_no_commands(d)}" for d in found if d not in able]
+            left_out = (device for device in found if device not in able)
+            warnings += [f"{each.name} is left out: {why_no_commands(each)}" for each in left_out]
         found, devices = able, [device for device in devices if device.commands]
     if "commit_time" in request.labels:
         warnings += _commit_time_warnings(commit_time(request.labels))
@@ -157,10 +171,13 @@ def _first_fit(
 ) -> Placement:
     refusals = []
     for same_class in by_class(found):
-        pin = _pin(request.target.device, same_class, devices)
-        description = same_class[0].description if pin else smallest(same_class)
+        named, first = request.target.device, same_class[0]
         try:
-            return _place(request, suite, description, pin)
+            if width(first) > 1:
+                placed = _place(request, suite, smallest(same_class), gang_pin(named, same_class))
+                return replace(placed, width=width(first))
+            pin = _pin(named, same_class, devices)
+            return _place(request, suite, first.description if pin else smallest(same_class), pin)
         except InvalidInput as refusal:
             refusals.append(refusal)
     raise refusals[0]
@@ -205,95 +222,3 @@ def _commit_time_warnings(time: datetime | None) -> list[str]:
             f"until {time:%Y-%m-%d}. If that is a mistake, cancel or retract the job"
         ]
     return []
-
-
-# Which devices a target means.
-
-
-def matching_devices(target: Target, mesh: Mesh, devices: Sequence[Device]) -> list[Device]:
-    """The matching cards; if none, the matching CPUs; if none, the matching simulators."""
-    runners = [device for device in devices if device.fidelity != "mock"]
-    found = [d for d in runners if matches(target, d) and holds(d.description.mesh, mesh)]
-    runtimes = sorted({name for device in devices for name in device.runtimes})
-    if devices and target.runtime not in runtimes:
-        raise InvalidInput(
-            f"no worker has the runtime {target.runtime!r}; there are: {', '.join(runtimes)}",
-            field="target.runtime",
-        )
-    if not found:
-        raise InvalidInput(_no_match(mesh, devices), field="target")
-    best = min(map(_tier, found))
-    return [device for device in found if _tier(device) == best]
-
-
-def _running_commands(found: Sequence[Device]) -> list[Device]:
-    """Where the cards run no commands, a job is refused: on the CPU it would time another thing."""
-    if able := [device for device in found if device.commands]:
-        return able
-    first = max(found, key=lambda device: (device.takes_work, bool(device.no_commands)))
-    refusal = f"no matching device runs users' own code. On {first.name}, {_no_commands(first)}"
-    raise InvalidInput(refusal, field="target")
-
-
-def _no_commands(device: Device) -> str:
-    return device.no_commands or "the worker was started without --commands"
-
-
-def by_class(devices: Iterable[Device]) -> list[list[Device]]:
-    """Each class's devices. Those that take work come first, and so do their classes."""
-    classes = defaultdict(list)
-    for device in sorted(devices, key=lambda d: (not d.takes_work, chips(d.description), d.name)):
-        classes[device.device_class].append(device)
-    return list(classes.values())
-
-
-def smallest(same_class: Sequence[Device]) -> Description:
-    """The description that a job must suit to run on any of these, such as `cpu` and `cpu:0`."""
-    candidates = [device for device in same_class if device.takes_work] or same_class
-    descriptions = [device.description for device in candidates]
-    return min(descriptions, key=lambda d: (d.cores, d.dram_bytes or 0, d.host_memory_bytes))
-
-
-def chips(description: Description) -> int:
-    return description.mesh[0] * description.mesh[1]
-
-
-def is_called(device: Device, name: str) -> bool:
-    if name == "tt:all":
-        return device.spec.startswith("tt:")
-    spellings = (device.name, device.name.partition("/")[2], device.spec, *device.aliases)
-    return name.lower() in (spelling.lower() for spelling in spellings)
-
-
-def matches(target: Target, device: Device) -> bool:
-    wanted = [
-        (target.backend, device.backend),
-        (target.arch, device.arch),
-        (target.card, device.card),
-        (target.fidelity, device.fidelity),
-    ]
-    return (
-        target.runtime in device.runtimes
-        and (target.device is None or is_called(device, target.device))
-        and all(asked is None or asked.lower() == actual.lower() for asked, actual in wanted)
-    )
-
-
-def _tier(device: Device) -> int:
-    if device.fidelity == "simulated":
-        return 2
-    return 1 if device.backend == "cpu" else 0
-
-
-def _no_match(mesh: Mesh, devices: Sequence[Device]) -> str:
-    if not devices:
-        return "no device was ever registered: start one with `ttbench worker --device SPEC`"
-    classes = [
-        "{0.device_class} ({0.backend}, {0.fidelity}, runtimes {1}, such as {0.name})".format(
-            same_class[0], "/".join(sorted({name for each in same_class for name in each.runtimes}))
-        )
-        for same_class in by_class(devices)
-    ]
-    needs = " and has a mesh of {} x {}".format(*mesh) if mesh != (1, 1) else ""
-    note = " A mock answers checks, and runs nothing." * any(d.fidelity == "mock" for d in devices)
-    return f"no device matches{needs}. There are: {'; '.join(classes)}.{note}"

@@ -68,7 +68,7 @@ def hand_over(session: Session, name: str) -> None:
     row, time = session.get_one(DeviceRow, name, with_for_update=True), now(session)
     if row.reserved_s is not None and row.reserved_from is None:
         row.reserved_from, row.reserved_until = time, time + timedelta(seconds=row.reserved_s)
-        row.reserved_monotonic = monotonic()
+        row.reserved_monotonic, row.borrower = monotonic(), None
 
 
 def keep_time(session: Session, row: DeviceRow, time: datetime) -> None:

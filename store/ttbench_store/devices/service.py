@@ -3,26 +3,36 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from sqlalchemy import BindParameter, ColumnElement, select
+from sqlalchemy import select
 
 from ttbench import scheduling
 from ttbench.errors import Conflict, InvalidInput, NotFound
 from ttbench.models.devices import Device, DeviceState, Reservation
-from ttbench.submission.planning import is_called
+from ttbench.submission.devices import is_called
 from ttbench_store.database import Session, full_disk, now, serialise
-from ttbench_store.jobs import lifecycle
+from ttbench_store.jobs import gangs, lifecycle
 from ttbench_store.tables.devices import DeviceRow
 from ttbench_store.tables.jobs import JobRow
 from ttbench_store.users import audit
 
 _ALL = select(DeviceRow).order_by(DeviceRow.registered_at.desc(), DeviceRow.name)
-_RUNNING = select(JobRow.device, JobRow.id).where(JobRow.state == "running")
+_HOLDS = select(JobRow.id, JobRow.state, JobRow.device, JobRow.members)
+_HELD_OR_KEPT = _HOLDS.where(JobRow.state == "running").union_all(
+    _HOLDS.where(gangs.UNENDED, JobRow.state == "queued", JobRow.members.is_not(None))
+)
 
 
 def all_devices(session: Session) -> list[Device]:
     time = now(session)
-    running = {job.device: job.id for job in session.execute(_RUNNING)}
-    found = [_device(row, time, running.get(row.name)) for row in session.scalars(_ALL)]
+    jobs = {
+        (name, job.state): job.id
+        for job in session.execute(_HELD_OR_KEPT)
+        for name in job.members or [job.device]
+    }
+    found = [
+        _device(row, time, jobs.get((row.name, "running")), jobs.get((row.name, "queued")))
+        for row in session.scalars(_ALL)
+    ]
     # No worker takes a job while the database has no room, and none could store that as its reason.
     if reason := full_disk(session):
         for device in found:
@@ -99,17 +109,6 @@ def lanes_of(row: DeviceRow) -> list[str]:
     return scheduling.lanes_served_by(row.name, row.device_class, row.runtimes, row.commands)
 
 
-def takes_work(time: datetime | BindParameter[datetime]) -> ColumnElement[bool]:
-    """`Device.takes_work` as SQL. It must agree with `_state`, and a test sees that it does."""
-    sound = DeviceRow.condition.in_(["ready", "suspect"])
-    return (
-        (DeviceRow.alive_until > time)
-        & sound
-        & ~DeviceRow.drained
-        & DeviceRow.reserved_by.is_(None)
-    )
-
-
 def _locked_on(session: Session, host: str) -> Sequence[DeviceRow]:
     serialise(session, "claims")  # as do the others who lock several devices
     query = select(DeviceRow).where(DeviceRow.host == host).order_by(DeviceRow.name)
@@ -137,16 +136,17 @@ def _state(row: DeviceRow, time: datetime, job_id: int | None) -> DeviceState:
     return next((state for holds, state in states if holds), "idle")
 
 
-def _device(row: DeviceRow, time: datetime, job_id: int | None) -> Device:
+def _device(row: DeviceRow, time: datetime, job_id: int | None, kept_for: int | None) -> Device:
     reservation = row.reserved_until and Reservation.model_validate(
         {"user": row.reserved_by, "since": row.reserved_from, "until": row.reserved_until}
     )
     stored = (
         "name host spec aliases device_class reason is_open runtimes commands no_commands "
-        "description registered_at drained"
+        "description pool registered_at drained"
     )
     return Device.model_validate(
         {key: getattr(row, key) for key in stored.split()}
         | {key: row.description[key] for key in ("backend", "arch", "card", "fidelity")}
         | {"state": _state(row, time, job_id), "job_id": job_id, "reservation": reservation}
+        | {"kept_for": kept_for}
     )

@@ -10,12 +10,13 @@ from ttbench import scheduling
 from ttbench.models.common import format_time
 from ttbench.models.experiments import KIND as EXPERIMENT
 from ttbench.models.jobs import FINAL_STATES, Output
+from ttbench.models.leases import KIND as LEASE
 from ttbench.text import printable
 from ttbench_store.database import Session
 from ttbench_store.jobs import storage
 from ttbench_store.notifications import events
 from ttbench_store.tables.devices import DeviceRow
-from ttbench_store.tables.jobs import JobRow, LogRow
+from ttbench_store.tables.jobs import JobRow, LeaseRow, LogRow
 from ttbench_store.users import shares
 
 _MAX_CRASHES = 3
@@ -28,7 +29,9 @@ _PRUNE_BATCH = 5000
 
 
 def lane_of(job: JobRow) -> str:
-    if device := job.pinned_device or job.resumes_on:
+    if job.width:
+        lane = scheduling.gang_lane(job.device_class, job.runtime, job.host, job.pinned_device)
+    elif device := job.pinned_device or job.resumes_on:
         lane = scheduling.device_lane(device, job.runtime)
     else:
         lane = scheduling.class_lane(job.device_class, job.runtime)
@@ -39,6 +42,8 @@ def end(
     session: Session, job: JobRow, time: datetime, state: str, error: str | None = None
 ) -> None:
     """Every job reaches its final state here: a parent does so with its last child."""
+    if job.state == "queued":
+        job.members = None
     if job.role != "parent":
         _release(session, job, time)
         log(session, job, time, f"{state}: {error}" if error else state)
@@ -59,8 +64,11 @@ def requeue(session: Session, job: JobRow, time: datetime, *, yielded: bool) -> 
     if job.cancel_requested:
         end(session, job, time, "cancelled")
         return
+    if _is_lent(session, job):
+        end(session, job, time, "failed", f"the worker of {job.device} stopped")
+        return
     _release(session, job, time)
-    job.resumes_on = job.device if job.cases_done else None
+    job.resumes_on, job.members = job.device if job.cases_done else None, None
     job.state, job.lane, job.queued_at, job.yielded = "queued", lane_of(job), time, yielded
 
 
@@ -121,11 +129,29 @@ def _release(session: Session, job: JobRow, time: datetime) -> None:
     job.held_until = min(time, job.held_until)
     held_s = shares.held_s(job.claimed_at, job.held_until)
     job.run_s += held_s
-    if job.role == "run":
-        assert job.device is not None
+    if job.members:
+        _ask_for_probes(session, job, time)
+    for device in job.members or [job.device] if job.role == "run" else []:
+        assert device is not None
         shares.charge(
-            session, job.user, job.device, held_s, job_id=job.id, since=job.claimed_at, time=time
+            session, job.user, device, held_s, job_id=job.id, since=job.claimed_at, time=time
         )
+
+
+def _ask_for_probes(session: Session, gang: JobRow, time: datetime) -> None:
+    """However it ended, no member's own worker saw what was done to its chip."""
+    members = update(DeviceRow).where(DeviceRow.name.in_(gang.members or []))
+    reason = f"job {gang.id} used it with other chips"
+    if _is_lent(session, gang):
+        reason = f"it was lent to {gang.user}"
+        session.execute(members.values(borrower=gang.user, borrower_paid_at=time))
+    sound = members.where(DeviceRow.condition == "ready")
+    session.execute(sound.values(condition="suspect", reason=reason))
+
+
+def _is_lent(session: Session, job: JobRow) -> bool:
+    since = select(LeaseRow.since).where(LeaseRow.job_id == job.id)
+    return job.kind == LEASE and session.scalar(since) is not None
 
 
 # A job's log: what its worker noted, and what its executor printed.

@@ -3,7 +3,7 @@
 A request makes one forecast, and describes only the jobs that it shows.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 from functools import cache
@@ -18,11 +18,13 @@ from ttbench import scheduling
 from ttbench.models.common import Page
 from ttbench.models.devices import Device
 from ttbench.models.jobs import Job, QueueEntry
+from ttbench.models.leases import KIND as LEASE
 from ttbench.scheduling import Candidate, Slot, Start, Waiting, forecast, lanes_of, why_waiting
 from ttbench_store.database import Session, now
 from ttbench_store.devices import service as devices
+from ttbench_store.jobs.gangs import Survey
 from ttbench_store.paging import slice_page
-from ttbench_store.tables.devices import DeviceRow
+from ttbench_store.tables.devices import DeviceRow, takes_work
 from ttbench_store.tables.jobs import JobRow
 from ttbench_store.users import shares
 
@@ -45,13 +47,14 @@ _LAST_RUNS = select(
 )
 
 _IDS: BindParameter[list[int]] = bindparam("ids", expanding=True)
-_WAITING = select(JobRow.lane, JobRow.programs).where(
+_OF_A_GANG = "width", "host", "runtime", "uploader", "pinned_device", "resumes_on", "members"
+_WAITING = select(*JobRow.__table__.c[("lane", "programs", "device_class", *_OF_A_GANG)]).where(
     or_(JobRow.id.in_(_IDS), JobRow.parent_id.in_(_IDS))
 )
 _IDLE = select(
     *DeviceRow.__table__.c["name", "identity", "device_class", "runtimes", "commands", "warm"]
 ).where(
-    devices.takes_work(bindparam("now")),
+    takes_work(bindparam("now")),
     DeviceRow.condition == "ready",
     ~select(JobRow.id).where(JobRow.state == "running", JobRow.device == DeviceRow.name).exists(),
 )
@@ -77,7 +80,7 @@ class Estimator:
 
     def estimate(self, job: Any, running_s: float = 0) -> Estimate:
         spent_s, rough = job.run_s + running_s, False
-        total_s = self._by_shape.get(job.shape)
+        total_s = job.timeout_s if job.kind == LEASE else self._by_shape.get(job.shape)
         if total_s is None and job.cases_done:
             total_s = spent_s / job.cases_done * job.cases_total
         if total_s is None and (case_s := self._by_user(job.user, job.device_class)) is not None:
@@ -110,6 +113,9 @@ class _Unended(NamedTuple):
     run_s: float
     claimed_at: datetime | None
     held_until: datetime | None
+    kind: str
+    timeout_s: float
+    width: int | None
 
 
 _JOBS = select(*(getattr(JobRow, name) for name in _Unended._fields)).where(_UNENDED)
@@ -141,6 +147,7 @@ class _Queue:
         rows = session.connection().execute(_JOBS).all()
         self._jobs = {job.id: job for job in map(_Unended._make, rows)}
         self._shares = shares.of(session, {job.user for job in self._jobs.values()}, self._time)
+        self._survey = cache(lambda: Survey(session, self._time))
 
     def places(self) -> Iterator[Place]:
         waiting = [
@@ -150,7 +157,12 @@ class _Queue:
             for job in self._jobs.values()
             if job.lane
         ]
-        slots = [self._slot(device) for device in self._fleet if device.takes_work]
+        gang_lanes = self._gang_lanes()
+        slots = [
+            self._slot(device, gang_lanes[device.name])
+            for device in self._fleet
+            if device.takes_work
+        ]
         positions: Counter[str] = Counter()
         for start in forecast(waiting, slots, self._shares):
             device_class = self._jobs[start.job.candidate.job_id].device_class
@@ -167,6 +179,11 @@ class _Queue:
             job = self._jobs[start.job.candidate.job_id]
             share = self._shares[job.user]
             limit = f"{job.user} is at the limit of {share.max_devices} devices at once"
+            reason, wait_s = reason_for(job.lane), start.wait_s
+            if job.width:
+                gang = self._session.get_one(JobRow, job.id)
+                reason = self._survey().why_waiting(gang, self._fleet)
+                wait_s = wait_s if job.width == 1 else self._wait_for_all_s(gang.members)
             entries.append(
                 QueueEntry(
                     job_id=job.id,
@@ -174,8 +191,8 @@ class _Queue:
                     priority=-job.rank,
                     device_class=job.device_class,
                     position=position,
-                    reason=limit if share.at_limit else reason_for(job.lane),
-                    estimated_wait_s=start.wait_s,
+                    reason=limit if share.at_limit else reason,
+                    estimated_wait_s=wait_s,
                     estimated_run_s=start.job.run_s,
                     estimate_is_rough=start.rough,
                     submitted_at=submitted[job.id],
@@ -183,12 +200,32 @@ class _Queue:
             )
         return entries
 
-    def _slot(self, device: Device) -> Slot:
+    def _gang_lanes(self) -> dict[str, list[str]]:
+        """Those in which each device could be a member. The forecast gives a gang its turn on one
+        device, which is right for its place, but says too little of when all are free."""
+        lanes = defaultdict(list)
+        waiting = {job.lane: job.id for job in self._jobs.values() if job.lane and job.width}
+        for lane, job_id in waiting.items():
+            meshes = self._survey().meshes(self._session.get_one(JobRow, job_id))
+            for member in {member for mesh in meshes for member in mesh}:
+                lanes[member].append(lane)
+        return lanes
+
+    def _wait_for_all_s(self, members: Sequence[str] | None) -> float | None:
+        kept = [
+            self._slot(each).remaining_s for each in self._fleet if each.name in (members or [])
+        ]
+        known = [wait_s for wait_s in kept if wait_s is not None]
+        return max(known) if known and known == kept else None
+
+    def _slot(self, device: Device, gang_lanes: Sequence[str] = ()) -> Slot:
         job = self._jobs.get(device.job_id) if device.job_id else None
+        lanes, rough = [*lanes_of(device), *gang_lanes], device.kept_for is not None
         if job is None or job.lane:
-            return Slot(lanes_of(device))
+            return Slot(lanes, rough=rough)
         running_s = shares.held_s(job.claimed_at, self._time, job.held_until)
-        return Slot(lanes_of(device), job.user, *self._estimator.estimate(job, running_s))
+        estimate = self._estimator.estimate(job, running_s)
+        return Slot(lanes, job.user, estimate.remaining_s, estimate.rough or rough)
 
 
 # The idle devices that could run waiting jobs.
@@ -200,18 +237,18 @@ def idle_devices_for(session: Session, job_ids: Collection[int]) -> list[list[st
     jobs = [job for job in session.execute(_WAITING, {"ids": list(job_ids)}) if job.lane]
     if not jobs:
         return []
+    time = now(session)
     idle = [
-        (
-            row.identity,
-            scheduling.lanes_served_by(row.name, row.device_class, row.runtimes, row.commands),
-            set(row.warm),
-        )
-        for row in session.execute(_IDLE, {"now": now(session)})
+        (row, scheduling.lanes_served_by(row.name, row.device_class, row.runtimes, row.commands))
+        for row in session.execute(_IDLE, {"now": time})
     ]
-    choices = []
-    for lane, programs in jobs:
+    survey, choices = cache(lambda: Survey(session, time)), []
+    for job in jobs:
+        members = {member for mesh in survey().meshes(job) for member in mesh} if job.width else ()
         warmth = {
-            who: len(warm.intersection(programs)) for who, served, warm in idle if lane in served
+            row.identity: len(set(job.programs).intersection(row.warm))
+            for row, lanes in idle
+            if job.lane in lanes or row.name in members
         }
         choices.append(sorted(warmth, key=warmth.__getitem__, reverse=True))
     return choices

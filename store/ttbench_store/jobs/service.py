@@ -20,7 +20,7 @@ from ttbench.submission.planning import ExperimentPlan, Placement, Plan
 from ttbench_store import files
 from ttbench_store.database import Session, insert, is_sqlite, now
 from ttbench_store.devices import service as devices
-from ttbench_store.jobs import lifecycle, queue, storage
+from ttbench_store.jobs import gangs, lifecycle, queue, storage
 from ttbench_store.paging import newest_first
 from ttbench_store.tables.experiments import ExperimentRow
 from ttbench_store.tables.jobs import AnswerRow, CaseRow, JobRow, LogRow
@@ -73,6 +73,9 @@ def submit(
     if idempotency and (earlier := repeated(session, user, idempotency)):
         return earlier
     _require_room(session, user, owner.max_queued, len(plan.placements))
+    if (width := plan.placements[0].width) and width > (owner.max_devices or width):
+        limit = f"{user} may have only {owner.max_devices} at once"
+        raise InvalidInput(f"it takes {width} devices, and {limit}", field="target.chips")
     quota = None if owner.admin else quota
     if source := plan.request.source:
         users.require_commands(owner)
@@ -169,6 +172,8 @@ def _enqueue(session: Session, placement: Placement, **columns: Any) -> JobRow:
     job = JobRow(
         device_class=placement.device_class,
         pinned_device=placement.device,
+        width=placement.width,
+        host=placement.host,
         shape=placement.shape,
         programs=placement.programs,
         cases_total=len(placement.cases),
@@ -177,7 +182,7 @@ def _enqueue(session: Session, placement: Placement, **columns: Any) -> JobRow:
     job.lane = lifecycle.lane_of(job)
     session.add(job)
     session.flush()
-    if job.cases_of is None:
+    if job.cases_of is None and placement.cases:
         cases = [
             {"job_id": job.id, "number": number, "case": vars(case)}
             for number, case in enumerate(placement.cases)
@@ -295,6 +300,9 @@ def _to_models(
         fleet = devices.all_devices(session)
     reasons = {lane: why_waiting(lane, fleet or []) for lane in set(lanes.values())}
     waiting = {job_id: reasons[lane] for job_id, lane in lanes.items()}
+    if queued := [row for row in rows if row.lane and row.width]:
+        survey = gangs.Survey(session, now(session))
+        waiting |= {row.id: survey.why_waiting(row, fleet or []) for row in queued}
     return [_job(row, children[row.id], waiting.get(row.id)) for row in rows]
 
 
@@ -315,7 +323,8 @@ def _listed(session: Session, job_id: int) -> JobRow:
 
 def _job(row: JobRow, children: list[int], waiting: str | None) -> Job:
     derived = {
-        "device": row.pinned_device or row.device,
+        "device": row.device if row.width else row.pinned_device or row.device,
+        "members": row.members or [],
         "children": children,
         "waiting": waiting,
         "queue": None,

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ForeignKey, false
+from sqlalchemy import BindParameter, ColumnElement, ForeignKey, false
 from sqlalchemy.orm import Mapped, mapped_column
 
 from ttbench_store.schema import Table
@@ -20,6 +20,7 @@ class DeviceRow(Table):
     device_class: Mapped[str]
     description: Mapped[dict[str, Any]]
     runtimes: Mapped[dict[str, Any]]  # name to its software versions
+    pool: Mapped[str | None]  # shared by devices whose workers can open one another's chips
     registered_at: Mapped[datetime]
     commands: Mapped[bool] = mapped_column(default=False, server_default=false())
     no_commands: Mapped[str | None]  # why its sandbox does not work
@@ -37,11 +38,38 @@ class DeviceRow(Table):
     reserved_from: Mapped[datetime | None]  # set when the worker has let go of the chip
     reserved_until: Mapped[datetime | None]
     reserved_monotonic: Mapped[float | None]  # `reserved_from`, by its worker's monotonic clock
+    # Who had it on a lease, and pays while their processes still hold it. A probe ends that.
+    borrower: Mapped[str | None]
+    borrower_paid_at: Mapped[datetime | None]
 
     @property
     def withheld(self) -> bool:
         """Whether people have taken it out of service."""
         return self.drained or self.reserved_by is not None
+
+
+def takes_work(time: datetime | BindParameter[datetime]) -> ColumnElement[bool]:
+    """`Device.takes_work` as SQL. A test sees that the two agree."""
+    sound = DeviceRow.condition.in_(["ready", "suspect"])
+    return (
+        (DeviceRow.alive_until > time)
+        & sound
+        & ~DeviceRow.drained
+        & DeviceRow.reserved_by.is_(None)
+    )
+
+
+class MeshRow(Table):
+    """Devices that one job can take together."""
+
+    __tablename__ = "meshes"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    host: Mapped[str]
+    device_class: Mapped[str] = mapped_column(index=True)  # of the whole
+    devices: Mapped[list[Any]]
+    shape: Mapped[list[Any]]
+    graph: Mapped[str]
 
 
 class TurnRow(Table):

@@ -38,6 +38,10 @@ class JobRow(Table):
     device_class: Mapped[str]
     runtime: Mapped[str]
     pinned_device: Mapped[str | None]
+    # Only a gang has a `width`: the number of devices that it takes together. A lease is one.
+    width: Mapped[int | None]
+    host: Mapped[str | None]  # where a lease has to be
+    members: Mapped[list[Any] | None]  # kept for a waiting gang, or held by it; its leader first
     resumes_on: Mapped[str | None]  # where a waiting job has begun, unless that device is gone
     lane: Mapped[str | None]  # set only while a worker could claim it
     shape: Mapped[str | None]
@@ -69,6 +73,7 @@ class JobRow(Table):
     __table_args__ = (
         Index("ix_jobs_lane", "lane", "user", "rank", "id", **_where_set("lane")),
         Index("ix_jobs_one_a_device", "device", unique=True, **partial("state = 'running'")),
+        Index("ix_jobs_gangs", "state", **partial("width IS NOT NULL AND finished_at IS NULL")),
         Index("ix_jobs_state", "state", "id"),
         Index("ix_jobs_user", "user", "id"),
         Index("ix_jobs_user_state", "user", "state", "id"),
@@ -104,6 +109,18 @@ class CaseRow(Table):
     number: Mapped[int] = mapped_column(primary_key=True)
     case: Mapped[dict[str, Any]]
     answer: Mapped[dict[str, Any] | None]  # of a check
+
+
+class LeaseRow(Table):
+    """A lease's length is its job's `timeout_s`."""
+
+    __tablename__ = "leases"
+
+    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
+    silence_s: Mapped[float]
+    heard_at: Mapped[datetime]  # when its client last answered
+    since: Mapped[datetime | None]  # when the devices were lent
+    grant: Mapped[dict[str, Any] | None]
 
 
 class AnswerRow(Table):

@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from time import monotonic
 from typing import Literal
 
-from sqlalchemy import bindparam, func, insert, select
+from sqlalchemy import bindparam, func, insert, null, select
 
 from ttbench.scheduling import Share, decayed
 from ttbench_store.database import Session, now
@@ -31,11 +31,18 @@ _USERS = select(UserRow).where(UserRow.name.in_(bindparam("names", expanding=Tru
 _HELD_CHIPS = select(CHIPS).where(DeviceRow.name == bindparam("held")).scalar_subquery()
 _CHARGE = insert(ChargeRow).values(chips=func.coalesce(_HELD_CHIPS, 1)).inline()
 _HOLDS = (
-    select(JobRow.user, JobRow.claimed_at, JobRow.held_until, JobRow.held_until.label("alive"))
+    select(
+        JobRow.user,
+        JobRow.width,
+        JobRow.claimed_at,
+        JobRow.held_until,
+        JobRow.held_until.label("alive"),
+    )
     .where(JobRow.state == "running", JobRow.role == "run")
     .union_all(
         select(
             DeviceRow.reserved_by,
+            null(),
             DeviceRow.reserved_from,
             DeviceRow.reserved_until,
             DeviceRow.alive_until,
@@ -54,10 +61,10 @@ def of(session: Session, names: Collection[str], time: datetime) -> dict[str, Sh
         )
         for row in session.scalars(_USERS, {"names": list(names)})
     }
-    for user, since, *ends in session.execute(_HOLDS):
+    for user, width, since, *ends in session.execute(_HOLDS):
         if share := shares.get(user):
-            share.devices += 1
-            share.used_s += held_s(since, time, *ends)
+            share.devices += width or 1
+            share.used_s += (width or 1) * held_s(since, time, *ends)
     return shares
 
 

@@ -8,7 +8,7 @@ from ttbench_store import workers
 from ttbench_store.database import now
 from ttbench_store.devices import reservations
 from ttbench_store.devices import service as devices
-from ttbench_store.tables.devices import DeviceRow
+from ttbench_store.tables.devices import DeviceRow, takes_work
 from ttbench_store.upkeep import recover
 from ttbench_store.users import audit
 from ttbench_store.users import service as users
@@ -88,8 +88,6 @@ def test_sql_and_the_model_agree_on_which_devices_take_work(queue):
                 "ann" * reserved or None,
             )
     with queue.database.read() as session:
-        by_sql = set(
-            session.scalars(select(DeviceRow.name).where(devices.takes_work(now(session))))
-        )
+        by_sql = set(session.scalars(select(DeviceRow.name).where(takes_work(now(session)))))
         assert by_sql == {each.name for each in devices.all_devices(session) if each.takes_work}
     assert len(by_sql) == 2

@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 from collections.abc import Mapping
+from copy import copy
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -40,6 +41,12 @@ class CommandHost:
         remove(self.scratch)  # a worker that was killed may have left the disk full
         if self.device.kind == "card":
             release_pages(self.device)
+
+    def on_mesh(self, supervisor: ExecutorSupervisor) -> "CommandHost":
+        """For a job on a mesh that this worker leads."""
+        other = copy(self)
+        other.supervisor, other.device = supervisor, supervisor.device
+        return other
 
     def user_folder(self, user: str, uploader: str | None) -> Path:
         """An admin's rerun of another's code gets the cache of neither."""

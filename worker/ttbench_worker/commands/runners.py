@@ -76,7 +76,7 @@ class SourceRunner:
     def open(self, runtime: str, interrupted: Callable[[], bool]) -> Description:
         host, claim = self._host, self._claim
         assert claim.source is not None and claim.uploader is not None
-        host.supervisor.vacate()
+        host.supervisor.vacate(interrupted)
         software = {"ttbench": __version__, "runtime": runtime, "source": "not built"}
         try:
             with _blaming_the_build():

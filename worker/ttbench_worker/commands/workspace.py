@@ -132,6 +132,8 @@ class Workspace:
             cache=kernels,
             logs=self.root / "home",
         )
+        if graph := self.host.supervisor.mesh_graph:
+            found[environment.MESH_GRAPH] = str(self.place("mesh", graph.parent) / graph.name)
         # A simulator ends with the command's other processes, so it needs no tether.
         return found | ({"WOLFPINE_PYTHON": sys.executable} if device.kind == "wolfpine" else {})
 

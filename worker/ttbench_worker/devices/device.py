@@ -29,6 +29,8 @@ class Device:
     chips: tuple[str, ...] = ()  # PCI addresses, or the chip ids of `cluster`
     library: Path | None = None  # ttsim's
     cluster: Path | None = None  # the file that describes a mock's chips, or a simulated mesh's
+    is_part: bool = False  # whether a simulator has only some chips of `cluster`
+    mesh_graph: str | None = None  # describes the mesh of several workers' devices, for ttnn
     cores: tuple[int, ...] = ()  # the host cores that the SPEC names
     aliases: tuple[str, ...] = field(default=(), compare=False)  # other spellings of the SPEC
 
@@ -41,6 +43,15 @@ class Device:
         if self.kind == "mock":
             return "mock"
         return "measured" if self.kind in ("cpu", "card") else "simulated"
+
+    @property
+    def use_locks(self) -> tuple[Lock, ...]:
+        """Held while a chip is in use. A worker keeps `locks` for life, but gives these up when
+        another worker is to open its chip as part of a mesh."""
+        can_join = self.kind == "card" or self.is_part
+        return tuple(
+            Lock(lock.path.with_suffix(".use"), lock.subject) for lock in self.locks if can_join
+        )
 
     @property
     def most_chips(self) -> int:

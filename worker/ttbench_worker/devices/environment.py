@@ -27,7 +27,7 @@ _OURS_TO_SET = re.compile(
 _ABOUT_OUR_PYTHON = re.compile("PYTHON(PATH|HOME|USERBASE)|TT_METAL_(RUNTIME_ROOT|HOME)")
 # These build extra code into every kernel, which slows it.
 _DEBUGGING = ("TT_METAL_WATCHER", "TT_METAL_DPRINT_CORES", "TT_METAL_DEVICE_PROFILER")
-_MESH_GRAPH = "TT_MESH_GRAPH_DESC_PATH"
+MESH_GRAPH = "TT_MESH_GRAPH_DESC_PATH"
 
 
 def inherited(*, own_python: bool) -> dict[str, str]:
@@ -51,7 +51,8 @@ def for_device(
     environment = {
         "TT_LOGGER_LEVEL": "warn",  # the level at which a wait for a busy chip is reported
         "LOGURU_LEVEL": "WARNING",
-        **base,
+        **{name: value for name, value in base.items() if name != MESH_GRAPH},
+        **pinning(device, library, base.get(MESH_GRAPH)),
         "TT_METAL_CACHE": str(cache),
         "TT_METAL_LOGS_PATH": str(logs),
         "TT_METAL_INSPECTOR_RPC": "0",
@@ -59,22 +60,32 @@ def for_device(
     }
     if STAMPS_SWITCH in os.environ:
         environment[STAMPS_SWITCH] = os.environ[STAMPS_SWITCH]
-    if device.cluster:
-        environment["TT_METAL_MOCK_CLUSTER_DESC_PATH"] = str(device.cluster)
-    if device.fidelity == "simulated":
-        environment.pop(_MESH_GRAPH, None)
-        return environment | (_wolfpine(device) if device.kind == "wolfpine" else _ttsim(device))
-    if not device.chips:
-        raise ValueError("an empty TT_VISIBLE_DEVICES can mean every chip")
-    environment["TT_VISIBLE_DEVICES"] = ",".join(device.chips)
-    if graph := _lone_chip_graph(device):
-        name = f"tt_metal/fabric/mesh_graph_descriptors/{graph}_mesh_graph_descriptor.textproto"
-        environment.setdefault(_MESH_GRAPH, str(metal_root(library) / name))
+    if device.kind == "wolfpine":
+        tether = Path(ttbench_backend.__file__).with_name("tethered_python.sh")
+        environment |= {"WOLFPINE_PYTHON": str(tether), "TTBENCH_SIMULATOR_PYTHON": sys.executable}
     if device.kind == "card":
         environment.setdefault("TT_METAL_OPERATION_TIMEOUT_SECONDS", "300")
         # With an IOMMU, an upload of over 32 MiB through pinned host memory can hang.
         environment.setdefault("TT_METAL_PINNED_MEMORY_CACHE_LIMIT_BYTES", "0")
     return environment
+
+
+def pinning(device: Device, library: Path, own_graph: str | None = None) -> dict[str, str]:
+    """What makes ttnn open exactly this device. `own_graph` is the operator's choice of a mesh
+    graph descriptor. The caller names the file that has a device's own `mesh_graph`."""
+    found = {"TT_METAL_MOCK_CLUSTER_DESC_PATH": str(device.cluster)} if device.cluster else {}
+    if device.fidelity == "simulated":
+        found |= {"TT_VISIBLE_DEVICES": ",".join(device.chips)} if device.is_part else {}
+        return found | (_wolfpine(device) if device.kind == "wolfpine" else _ttsim(device))
+    if not device.chips:
+        raise ValueError("an empty TT_VISIBLE_DEVICES can mean every chip")
+    found["TT_VISIBLE_DEVICES"] = ",".join(device.chips)
+    if own_graph:
+        found[MESH_GRAPH] = own_graph
+    elif graph := _lone_chip_graph(device):
+        name = f"tt_metal/fabric/mesh_graph_descriptors/{graph}_mesh_graph_descriptor.textproto"
+        found[MESH_GRAPH] = str(metal_root(library) / name)
+    return found
 
 
 def debugging(environment: Mapping[str, str]) -> str:
@@ -104,8 +115,7 @@ def _wolfpine(device: Device) -> dict[str, str]:
         "TT_METAL_SLOW_DISPATCH_MODE": "1",
         "TT_SIMULATOR_LOCALHOST": "1",
         "TT_SIM_DEADLOCK": "0",
-        "WOLFPINE_PYTHON": str(Path(ttbench_backend.__file__).with_name("tethered_python.sh")),
-        "TTBENCH_SIMULATOR_PYTHON": sys.executable,
+        "WOLFPINE_PYTHON": sys.executable,
     }
 
 

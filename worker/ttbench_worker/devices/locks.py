@@ -3,13 +3,14 @@
 import fcntl
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from ttbench.errors import Conflict
 from ttbench_worker.devices.device import Lock
 from ttbench_worker.devices.sysfs import system_path
+from ttbench_worker.errors import Interrupted
 
 _ORPHAN_WAIT_S = 15  # longer than a dead worker's executor may outlive it
 
@@ -20,13 +21,16 @@ def chip_lock(address: str) -> Lock:
     return Lock(folder / f"ttbench-{address}.lock", f"chip {address}")
 
 
-def acquire(locks: Iterable[Lock]) -> list[int]:
-    """Take all the locks or none, and return their descriptors."""
+def acquire(
+    locks: Iterable[Lock], wait_s: float = 0, interrupted: Callable[[], bool] = bool
+) -> list[int]:
+    """Take all the locks or none, and return their descriptors. A live holder gets `wait_s`."""
+    patient_until = time.monotonic() + wait_s
     descriptors: list[int] = []
     try:
         for lock in locks:
             descriptors.append(_open(lock.path))
-            _take(descriptors[-1], lock)
+            _take(descriptors[-1], lock, patient_until, interrupted)
     except BaseException:
         release(descriptors)
         raise
@@ -50,12 +54,16 @@ def _open(path: Path) -> int:
     return os.open(path, flags | os.O_RDWR)
 
 
-def _take(descriptor: int, lock: Lock) -> None:
-    deadline = time.monotonic() + _ORPHAN_WAIT_S
+def _take(
+    descriptor: int, lock: Lock, patient_until: float, interrupted: Callable[[], bool]
+) -> None:
+    deadline = max(time.monotonic() + _ORPHAN_WAIT_S, patient_until)
     while not _try_lock(descriptor, lock):
         text = os.pread(descriptor, 9, 0).strip()
         pid = int(text) if text.isdigit() else None
-        if pid and _is_running(pid):
+        if interrupted():
+            raise Interrupted("the wait for a chip was stopped")
+        if pid and _is_running(pid) and time.monotonic() >= patient_until:
             raise Conflict(f"{lock.subject} is held by another worker (process {pid})")
         if time.monotonic() > deadline:
             raise Conflict(f"{lock.subject} is held by another worker or its executor")

@@ -8,8 +8,11 @@ from pathlib import Path
 from typing import TypedDict
 
 from ttbench.errors import InvalidInput
+from ttbench.kinds import content_digest
+from ttbench.models.topology import Chip as ListedChip
 from ttbench.settings import Settings
 from ttbench.topology.descriptor import read_descriptor
+from ttbench.topology.meshes import TWO_CHIP_BOARDS
 from ttbench_worker.devices import sysfs
 from ttbench_worker.devices.cores import allowed_cores, format_cores, parse_cores
 from ttbench_worker.devices.device import Device, Lock, file_name
@@ -18,11 +21,10 @@ from ttbench_worker.devices.sysfs import Chip
 
 _FORMS = (
     "cpu, cpu:CORES, tt:ADDRESS, tt:NUMBER, tt:all, sim:blackhole, sim:wormhole, "
-    "sim:PATH/libttsim.so, mock:FILE.yaml or mock:FILE.yaml:CHIPS"
+    "sim:PATH/libttsim.so, sim:ARCH:FILE.yaml:CHIPS, mock:FILE.yaml or mock:FILE.yaml:CHIPS"
 )
-_SIMULATOR = re.compile(r"(blackhole|wormhole|.*?\.so)(?::(.+))?", re.IGNORECASE)
+_SIMULATOR = re.compile(r"(blackhole|wormhole|.*?\.so)(?::(.+?)(?::([\d, ]+))?)?", re.IGNORECASE)
 _MOCK = re.compile(r"(.*?\.ya?ml)(?::(.*))?", re.IGNORECASE)
-_TWO_CHIP_BOARDS = ("n300", "p300")
 
 _SHORT_ADDRESS = re.compile(r"[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")  # as lspci prints it
 
@@ -49,6 +51,28 @@ def resolve(spec: str, settings: Settings) -> list[Device]:
 def has_cards() -> bool:
     """Whether this process was given a chip: a container may see all in sysfs, but have none."""
     return any(chip.arch and chip.node.exists() for chip in sysfs.chips())
+
+
+def joined(specs: Sequence[str], settings: Settings) -> Device:
+    """The one device that has the chips of all these, which are cards or parts of one simulator."""
+    if specs[0].startswith("tt:"):
+        start, chips = "tt", [spec.removeprefix("tt:") for spec in specs]
+    else:
+        start, chips = specs[0].rpartition(":")[0], [spec.rpartition(":")[2] for spec in specs]
+    return resolve(f"{start}:{','.join(chips)}", settings)[0]
+
+
+def pool_of(device: Device, settings: Settings) -> str | None:
+    """The same for workers that see the same chips and share their locks. Those in two pods, or
+    in two allocations of a batch system, each see only their own."""
+    if not device.use_locks:
+        return None
+    folder = device.use_locks[0].path.parent.stat()
+    if device.kind == "card":
+        reach = [chip.address for chip in sysfs.chips() if not chip.open_error()]
+    else:
+        reach = [device.spec.rpartition(":")[0]]
+    return content_digest([settings.host_name, folder.st_dev, folder.st_ino, reach])[:16]
 
 
 def _cpu(text: str, settings: Settings) -> list[Device]:
@@ -103,14 +127,20 @@ def _simulator(text: str, settings: Settings) -> list[Device]:
         raise ValueError(f"the file's chips are not all {arch}, as the simulator's are")
     if cluster:
         label, spec = f"{label}:{cluster.name}", f"{spec}:{cluster}"
+    ids, locks = [str(chip.id) for chip in chips], [_lock(settings, label, label)]
+    if found[3]:
+        ids = _chosen(chips, found[3])
+        locks = [_lock(settings, f"{label}-{n}", f"chip {n} of {label}") for n in ids]
+        label, spec = (f"{start}:{','.join(ids)}" for start in (label, spec))
     device = Device(
         **_names(settings, label),
         spec=spec,
         kind="ttsim" if library else "wolfpine",
         card="ttsim" if library else "wolfpine",
-        locks=(_lock(settings, label, label),),
+        locks=tuple(locks),
         arch=arch,
-        chips=tuple(str(chip.id) for chip in chips),
+        chips=tuple(ids),
+        is_part=bool(found[3]),
         library=library,
         cluster=cluster,
     )
@@ -133,17 +163,7 @@ def _mock(text: str, settings: Settings) -> list[Device]:
         raise ValueError("use mock:FILE.yaml or mock:FILE.yaml:CHIPS")
     file = _existing(found[1]).resolve()
     cluster = read_descriptor(file).chips
-    named = cluster
-    if found[2] is not None:
-        by_name = {name: chip for chip in cluster for name in (str(chip.id), chip.pci_address)}
-        names = [name.strip().lower() for name in found[2].split(",")]
-        if unknown := [name for name in names if name not in by_name]:
-            known = format_cores(chip.id for chip in cluster)
-            raise ValueError(f"the file has no chip {unknown[0]!r}; its chips are {known}")
-        named = [by_name[name] for name in names]
-    # ttnn widens a mock's selection to the whole board, so the locks must widen too.
-    boards = {chip.board_id for chip in named if (chip.board or "").startswith(_TWO_CHIP_BOARDS)}
-    ids = [str(c.id) for c in cluster if c in named or c.board_id in boards - {None}]
+    ids = [str(chip.id) for chip in cluster] if found[2] is None else _chosen(cluster, found[2])
     suffix = f":{','.join(ids)}" if len(ids) < len(cluster) else ""
     locks = [_lock(settings, f"mock-{file.name}-{n}", f"chip {n} of {file.name}") for n in ids]
     device = Device(
@@ -151,11 +171,24 @@ def _mock(text: str, settings: Settings) -> list[Device]:
         spec=f"mock:{file}{suffix}",
         kind="mock",
         locks=tuple(locks),
-        arch=named[0].arch,
+        arch=next(chip.arch for chip in cluster if str(chip.id) in ids),
         chips=tuple(ids),
         cluster=file,
     )
     return [device]
+
+
+def _chosen(cluster: Sequence[ListedChip], text: str) -> list[str]:
+    """The ids of the chips of a file that the text names."""
+    by_name = {name: chip for chip in cluster for name in (str(chip.id), chip.pci_address)}
+    names = [name.strip().lower() for name in text.split(",")]
+    if unknown := [name for name in names if name not in by_name]:
+        known = format_cores(chip.id for chip in cluster)
+        raise ValueError(f"the file has no chip {unknown[0]!r}; its chips are {known}")
+    named = [by_name[name] for name in names]
+    # ttnn widens a selection from a file to the whole board, so the locks must widen too.
+    boards = {chip.board_id for chip in named if (chip.board or "").startswith(TWO_CHIP_BOARDS)}
+    return [str(c.id) for c in cluster if c in named or c.board_id in boards - {None}]
 
 
 def _existing(text: str) -> Path:

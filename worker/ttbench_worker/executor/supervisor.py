@@ -5,10 +5,12 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from math import prod
+from pathlib import Path
 from typing import Any
 
 from ttbench import __version__, disks
-from ttbench.errors import InvalidInput
+from ttbench.errors import Conflict, InvalidInput
 from ttbench.hardware import DEFAULT_RUNTIME, Description
 from ttbench.kinds import get_kind
 from ttbench.settings import Settings
@@ -18,7 +20,7 @@ from ttbench_worker.devices import builds, environment, locks, reset, sysfs
 from ttbench_worker.devices.cores import allowed_cores, executor_cores
 from ttbench_worker.devices.device import Device, file_name
 from ttbench_worker.devices.kernel_cache import KernelCache
-from ttbench_worker.errors import CaseTimedOut, DeviceBusy, DiskFull, ExecutorFailed
+from ttbench_worker.errors import CaseTimedOut, ChipInUse, DeviceBusy, DiskFull, ExecutorFailed
 from ttbench_worker.executor.log import ExecutorLog
 from ttbench_worker.executor.process import ExecutorClient, Launch, ProcessGroup, other_holder
 
@@ -26,6 +28,7 @@ _CARD_WAITS_S = (60.0, 15.0)
 _OTHER_WAITS_S = (0.5, 0.5)
 _CARD_GRACE_S = 10
 _MEMORY_SHARE = 0.8
+_NOTICE_S = 15  # for another worker to see that it should let go of a chip, and begin to
 
 _PROBE_CASES = [
     {"kernel": kernel, "pattern": "UNIFORM:8:3", "delta": 24, "count": 4, "nruns": 1}
@@ -60,10 +63,19 @@ def _never() -> bool:
 class ExecutorSupervisor:
     """Meets `attempt.CaseRunner`, for one thread at a time."""
 
-    def __init__(self, device: Device, settings: Settings, options: SupervisorOptions) -> None:
-        self.device = device
-        self.folder = settings.data / "devices" / file_name(device.name)
-        self.environment: Mapping[str, str] = {}  # the latest executor's
+    def __init__(
+        self,
+        device: Device,
+        settings: Settings,
+        options: SupervisorOptions,
+        leader: "ExecutorSupervisor | None" = None,
+    ) -> None:
+        """With a `leader`, the device is a mesh of that one's and others' chips. Their workers
+        keep the locks, and all meshes that one worker leads share a folder."""
+        self.device, self._is_joined = device, leader is not None
+        own_folder = settings.data / "devices" / file_name(device.name)
+        self.folder: Path = leader.folder / "mesh" if leader else own_folder
+        self.environment: dict[str, str] = {}  # the latest executor's
         self._options = options
         self.pythons = {DEFAULT_RUNTIME: sys.executable} | builds.find_pythons(options.runtimes)
         self.max_memory_bytes = options.max_memory_bytes or int(_MEMORY_SHARE * host.memory_bytes())
@@ -73,6 +85,7 @@ class ExecutorSupervisor:
         self._reset_words = None if command is None else reset.parse_command(command)
         self._log = ExecutorLog(self.folder / "logs" / "executor.log")
         self._locks: list[int] = []
+        self._use_locks: list[int] = []
         self._open: _Open | None = None
         self._caches: dict[str, KernelCache] = {}  # each runtime's latest
 
@@ -89,12 +102,24 @@ class ExecutorSupervisor:
     def is_open(self) -> bool:
         return self.executor_pid is not None
 
+    @property
+    def mesh_graph(self) -> Path | None:
+        """The file that has the device's `mesh_graph`, once its chips are taken."""
+        return self.folder / "graph" / "mesh.textproto" if self.device.mesh_graph else None
+
     def hold(self) -> None:
         """Take the device's locks, or raise `Conflict` naming what is held."""
-        self._locks = self._locks or locks.acquire(self.device.locks)
+        if not (self._locks or self._is_joined):
+            self._locks = locks.acquire(self.device.locks)
+
+    def let_go(self) -> None:
+        """Leave the chips to a mesh, until the device is next opened."""
+        self.close()
+        locks.release(self._use_locks)
+        self._use_locks = []
 
     def release(self) -> None:
-        self.close()
+        self.let_go()
         locks.release(self._locks)
         self._locks = []
 
@@ -115,14 +140,14 @@ class ExecutorSupervisor:
 
     end_process = close
 
-    def vacate(self) -> None:
+    def vacate(self, interrupted: Callable[[], bool] = _never) -> None:
         """Leave the chip to a user's code, or raise `DeviceBusy`. In a sandbox, ttnn would not see
         the lock of another process that holds it."""
         self._require_room()
         if self.device.kind != "cpu":
             self.close()
-        if holder := other_holder(self.device):
-            raise DeviceBusy(f"{self.device.name} is held by {holder}")
+        self._take_chips(interrupted)
+        self._require_unheld()
 
     def run(
         self,
@@ -152,6 +177,9 @@ class ExecutorSupervisor:
     def probe(self) -> str | None:
         """Say why a small gather or scatter failed. A busy chip raises `DeviceBusy` instead."""
         try:
+            if not self.is_open:
+                self._take_chips(_never)
+                self._require_unheld()
             description = self.open()
             for case in _PROBE_CASES if self.device.kind != "mock" else []:
                 request = spatter_request(case, description, {})
@@ -169,6 +197,10 @@ class ExecutorSupervisor:
         self.hold()
         self.close()
         return reset.reset(self.device, self._reset_words, self._options.reset_timeout_s)
+
+    def library(self) -> Path:
+        """The folder of the default runtime's ttnn."""
+        return builds.locate(sys.executable, "ttnn", environment.inherited(own_python=True))
 
     def full_disk(self) -> str | None:
         """Say so if there is no room to compile kernels."""
@@ -217,6 +249,23 @@ class ExecutorSupervisor:
         # The next executor's start sets the damaged cache aside.
         return self._exchange(action, request, runtime, timeout_s, interrupted, may_retry=False)
 
+    def _take_chips(self, interrupted: Callable[[], bool]) -> None:
+        """Wait until the worker that has them, if another does, has closed them."""
+        if self._use_locks:
+            return
+        wait_s = _NOTICE_S + sum(self.stop_waits_s)
+        try:
+            self._use_locks = locks.acquire(self.device.use_locks, wait_s, interrupted)
+        except Conflict as conflict:
+            raise ChipInUse(str(conflict)) from None
+        if self.mesh_graph and self.device.mesh_graph:
+            self.mesh_graph.parent.mkdir(parents=True, exist_ok=True)
+            self.mesh_graph.write_text(self.device.mesh_graph)
+
+    def _require_unheld(self) -> None:
+        if holder := other_holder(self.device):
+            raise DeviceBusy(f"{self.device.name} is held by {holder}")
+
     def _require_room(self, error: str = "") -> None:
         if reason := self.full_disk() or disks.complaint_of_room(error):
             self.close()  # ttnn remembers a kernel that it failed to build
@@ -229,6 +278,7 @@ class ExecutorSupervisor:
             self.hold()
             self.close()
             try:
+                self._take_chips(interrupted)
                 self._open = self._start(runtime, interrupted)
             except OSError as error:
                 self._require_room(str(error))
@@ -251,10 +301,12 @@ class ExecutorSupervisor:
         self.environment = environment.for_device(
             device, base, library=build.folder, cache=cache.folder, logs=logs
         )
+        if self.mesh_graph:
+            self.environment |= {environment.MESH_GRAPH: str(self.mesh_graph)}
         launch = Launch(
             python=python,
             start=partial(ProcessGroup, self.environment, logs),
-            locks=self._locks,
+            locks=[*self._locks, *self._use_locks],
             cores=executor_cores(device, allowed_cores()),
             grace_s=_CARD_GRACE_S if is_card else 0,
             max_memory_bytes=self.max_memory_bytes,
@@ -267,6 +319,9 @@ class ExecutorSupervisor:
             cache_folder=str(cache.folder),
         )
         found = client.open(opening, self._options.open_timeout_s, interrupted)
+        if self._is_joined and prod(found.mesh) < len(device.chips):
+            client.close()
+            raise ExecutorFailed(f"ttnn opened only {prod(found.mesh)} chips of {device.name}")
         cache.inspect()  # for the firmware's checksums
         software = {"ttbench": __version__, "runtime": runtime, f"{library}_digest": build.digest}
         if is_card and (driver := sysfs.driver_version()):
