@@ -5,8 +5,9 @@ namespace: ttbench
 resources:
   - base
   # - cpu-worker
-# components:
-#   - huge-pages
+components:
+  - huge-pages # leave it out if the nodes have a translating IOMMU, and no huge pages
+  # - commands
 images:
   - {name: ttbench-api, newName: registry.example.com/ttbench-api, newTag: 0.1.0}
   - {name: ttbench-cpu-worker, newName: registry.example.com/ttbench-cpu-worker, newTag: 0.1.0}

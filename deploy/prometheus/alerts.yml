@@ -3,7 +3,7 @@ groups:
   - name: ttbench
     rules:
       - alert: TtbenchApiDown
-        expr: absent(up{job="ttbench"} == 1)
+        expr: absent(ttbench_database_up) # which every API gives, whatever its job is called
         for: 2m
         labels: {severity: critical}
         annotations:

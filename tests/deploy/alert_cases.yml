@@ -3,14 +3,12 @@ tests:
   - name: one API of two is enough
     interval: 1m
     input_series:
-      - {series: 'up{job="ttbench", instance="a"}', values: 0x20}
-      - {series: 'up{job="ttbench", instance="b"}', values: 1x9 0x10}
-      - {series: 'ttbench_database_up{instance="a"}', values: 0x20}
-      - {series: 'ttbench_database_up{instance="b"}', values: 1x9 0x10}
+      - {series: 'ttbench_database_up{job="kubernetes-pods", instance="a"}', values: 0x4 stale}
+      - {series: 'ttbench_database_up{job="kubernetes-pods", instance="b"}', values: 1x9 0x5 stale}
     alert_rule_test:
-      - {eval_time: 9m, alertname: TtbenchApiDown}
-      - {eval_time: 9m, alertname: TtbenchDatabaseDown}
-      - eval_time: 13m
+      - {eval_time: 4m, alertname: TtbenchDatabaseDown}
+      - {eval_time: 13m, alertname: TtbenchApiDown}
+      - eval_time: 19m
         alertname: TtbenchApiDown
         exp_alerts:
           - exp_labels: {severity: critical}

@@ -1,6 +1,8 @@
 """Running the deployment files' own tools."""
 
 import os
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -23,3 +25,11 @@ def run(*command, cwd=ROOT, **options):
 
 def checker(name):
     return need_program(name, f"{name}: .ci/install-deploy-tools does")
+
+
+def kubernetes_tree_with_every_option(folder):
+    """A copy of the tree, with every line that it offers in a comment."""
+    tree = shutil.copytree(ROOT / "deploy/kubernetes", folder / "tree")
+    for file in (tree / "kustomization.yaml", tree / "base/card-worker.yaml"):
+        file.write_text(re.sub(r"(?m)^( *)# ( *(?:- |\w+:))", r"\1\2", file.read_text()))
+    return tree

@@ -18,6 +18,18 @@ spec:
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
+      # Not a Job, which a later `apply` could not change. Several upgrades may run at once.
+      initContainers:
+        - name: migrate
+          image: ttbench-api
+          args: [db, upgrade]
+          envFrom:
+            - secretRef: {name: ttbench}
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+          resources:
+            requests: {cpu: 100m, memory: 256Mi}
       containers:
         - name: api
           image: ttbench-api

@@ -49,7 +49,9 @@ spec:
             - secretRef: {name: ttbench}
           securityContext:
             allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]}
+            capabilities:
+              drop: [ALL]
+              add: [SYS_NICE] # else seccomp denies putting huge pages on a card's NUMA node
           resources:
             claims:
               - name: card

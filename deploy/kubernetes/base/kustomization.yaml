@@ -3,4 +3,3 @@ kind: Kustomization
 resources:
   - api.yaml
   - card-worker.yaml
-  - migrate.yaml

@@ -1,4 +1,5 @@
-# For nodes with no translating IOMMU. Tenstorrent's set-up reserves four pages for each card.
+# The DRA driver mounts the host's huge pages, but the kubelet lets a pod use only those that it
+# requests. Tenstorrent's set-up reserves four pages for each card.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:
