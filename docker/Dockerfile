@@ -25,13 +25,20 @@ USER 10001
 EXPOSE 8000
 CMD ["api", "--host", "0.0.0.0"]
 
-FROM base AS cpu-worker
+# The sandbox of users' commands. Debian keeps no old versions to pin.
+FROM base AS worker-base
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends bubblewrap libseccomp2 \
+    && rm -rf /var/lib/apt/lists/*
+
+FROM worker-base AS cpu-worker
 COPY --from=server-packages /opt/ttbench /opt/ttbench
 USER 10001
 CMD ["worker", "--device", "cpu"]
 
-FROM base AS worker
-# ttnn links to libatomic, and SFPI to the other libraries. Debian keeps no old versions to pin.
+FROM worker-base AS worker
+# ttnn links to libatomic, and SFPI to the other libraries.
 # hadolint ignore=DL3008
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends libatomic1 libisl23 libmpc3 \

@@ -8,6 +8,8 @@ x-settings: &settings
   TTBENCH_HOST_NAME: ${TTBENCH_HOST_NAME:?set it in docker/.env}
 
 x-service: &service
+  env_file:
+    - {path: .env, required: false} # for any other TTBENCH_ setting
   environment: *settings
   init: true
   restart: unless-stopped
@@ -85,7 +87,7 @@ services:
       - kernel-cache:/var/lib/ttbench
       - /dev/hugepages-1G:/dev/hugepages-1G
       - /dev/shm:/dev/shm # the chips' locks, which programs outside the container must see
-    cap_add: [SYS_NICE] # to put huge pages on a card's NUMA node
+    cap_add: [SYS_NICE] # else seccomp denies putting huge pages on a card's NUMA node
     ulimits:
       memlock: -1
 

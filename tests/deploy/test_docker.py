@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 
@@ -39,6 +40,30 @@ def test_a_setting_has_no_default(name):
     env = environment() | REQUIRED | {name: ""}
     done = subprocess.run(compose_config(), cwd=ROOT, env=env, capture_output=True, text=True)
     assert done.returncode and name in done.stderr
+
+
+def composed(folder, **dotenv):
+    """The services, as Compose sees them in a copy of docker/ with this `.env`."""
+    copy = shutil.copytree(ROOT / "docker", folder / "docker")
+    (copy / ".env").write_text("".join(f"{k}={v}\n" for k, v in (REQUIRED | dotenv).items()))
+    command = [checker("docker-compose"), "--profile", "cards", "config", "--format", "json"]
+    return json.loads(run(*command, cwd=copy, env=environment()))["services"]
+
+
+def test_any_setting_in_the_env_file_reaches_our_containers(tmp_path):
+    services = composed(tmp_path, TTBENCH_LEASE_S="45")
+    given = {name for name, each in services.items() if "TTBENCH_LEASE_S" in str(each)}
+    assert given == {"migrate", "api", "cpu-worker", "card-worker"}
+
+
+def test_confinement_is_loosened_only_for_workers_and_only_on_request(services, tmp_path):
+    assert "unconfined" not in str(services) and "TTBENCH_COMMANDS" not in str(services)
+    loosened = composed(tmp_path, COMPOSE_FILE="compose.yaml:compose.commands.yaml")
+    workers = [loosened.pop(name) for name in ("cpu-worker", "card-worker")]
+    assert "unconfined" not in str(loosened)
+    for worker in workers:
+        assert worker["environment"]["TTBENCH_COMMANDS"] == "1" and worker["cap_drop"] == ["ALL"]
+        assert {"no-new-privileges:true", "systempaths=unconfined"} < set(worker["security_opt"])
 
 
 def test_only_the_api_is_published(services):
