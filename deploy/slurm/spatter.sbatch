@@ -9,6 +9,9 @@
 #SBATCH --job-name=ttbench-spatter
 #SBATCH --nodes=1
 #SBATCH --gres=r5accel:p150a:1
+# For one chip. By default a job may get a single core, on which ttnn and its compiler take turns.
+#SBATCH --cpus-per-task=4
+#SBATCH --mem=16G
 #SBATCH --time=1:00:00
 # The executor gets 75 s to close the chip, and the rest is for saving the results.
 #SBATCH --signal=B:TERM@180

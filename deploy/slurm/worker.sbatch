@@ -8,6 +8,9 @@
 #SBATCH --job-name=ttbench-worker
 #SBATCH --nodes=1
 #SBATCH --gres=r5accel:p150a:1
+# For one chip. By default a job may get a single core, on which ttnn and its compiler take turns.
+#SBATCH --cpus-per-task=4
+#SBATCH --mem=16G
 #SBATCH --time=4:00:00
 # A case gets 30 s to end, and then the executor gets 75 s to close the chip.
 #SBATCH --signal=B:TERM@150

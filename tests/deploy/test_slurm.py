@@ -51,6 +51,12 @@ def test_the_signal_comes_in_time(script):
     assert int(re.search(r"#SBATCH --signal=B:TERM@(\d+)", script.read_text())[1]) > LONGEST_STOP_S
 
 
+@pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
+def test_cores_and_memory_are_asked_for_before_the_first_command(script):
+    header = script.read_text().partition("\nset ")[0]  # sbatch reads no further
+    assert {"cpus-per-task", "mem"} <= set(re.findall(r"(?m)^#SBATCH --([\w-]+)=", header))
+
+
 @pytest.mark.parametrize("script", ["worker", "spatter"])
 @pytest.mark.parametrize(
     ("gres", "outcome"),

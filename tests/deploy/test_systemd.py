@@ -23,4 +23,11 @@ def test_the_units_verify_once_installed_for_a_user(tmp_path):
 
 def test_a_worker_has_time_to_stop():
     unit = (UNITS / "ttbench-worker@.service").read_text()
-    assert int(re.search(r"TimeoutStopSec=(\d+)", unit)[1]) > LONGEST_STOP_S
+    manager = (UNITS / "user-manager.conf").read_text()
+    limits = [int(re.search(r"TimeoutStopSec=(\d+)", text)[1]) for text in (unit, manager)]
+    assert LONGEST_STOP_S < limits[0] < limits[1]
+
+
+def test_a_shell_can_read_every_example_of_the_environment_file():
+    examples = re.findall(r"(?m)^#(\w+=.*)", (UNITS / "environment").read_text())
+    assert examples and all(re.fullmatch(r"\w+='[^']*'", each) for each in examples)

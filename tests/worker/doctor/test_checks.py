@@ -35,6 +35,17 @@ def test_a_healthy_card_draws_no_complaint(box):
     assert complaints() == []
 
 
+def test_a_logind_that_deletes_locks_is_named(box):
+    box.write("run/systemd/seats/seat0", "")
+    box.write("etc/systemd/logind.conf", "[Login]\n#RemoveIPC=no")
+    (complaint,) = complaints()
+    assert complaint.startswith("warning: logind may delete a chip's locks")
+    box.write("etc/systemd/logind.conf.d/ttbench.conf", "[Login]\nRemoveIPC=no")
+    assert complaints() == []
+    box.write("usr/lib/systemd/logind.conf.d/vendor.conf", "[Login]\nRemoveIPC = yes")
+    assert complaints() == [complaint]
+
+
 def test_a_translating_iommu_needs_no_huge_pages(host):
     host.add_chip(0, ADDRESS)
     assert complaints() == []

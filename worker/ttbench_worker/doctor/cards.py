@@ -16,6 +16,9 @@ _OLDEST_DRIVER = 2
 _GET_DRIVER = "# Install the kernel driver from https://github.com/tenstorrent/tt-kmd"
 _OLDEST_FIRMWARE = {"wormhole": (18, 3), "blackhole": (18, 5)}
 _GET_FIRMWARE = "# Flash a newer bundle with https://github.com/tenstorrent/tt-flash"
+_SET_LOCK_FOLDER = (
+    "# Set TTBENCH_LOCK_FOLDER, for every worker of this host, to a folder that all can write"
+)
 _HEARTBEAT_WAIT_S = 1
 _HUGE_MOUNT = "dev/hugepages-1G"
 _HUGE_COUNT = "sys/kernel/mm/hugepages/hugepages-1048576kB/nr_hugepages"
@@ -129,9 +132,24 @@ def _check_huge_mount() -> Finding:
 
 def _check_lock_folder(chip: Chip) -> Finding:
     folder = chip_lock(chip.address).path.parent
-    if can_create_in(folder):
-        return ok("locks", str(folder))
-    remedy = (
-        "# Set TTBENCH_LOCK_FOLDER, for every worker of this host, to a folder that all can write"
-    )
-    return fault("locks", f"{folder} cannot be written", remedy)
+    if not can_create_in(folder):
+        return fault("locks", f"{folder} cannot be written", _SET_LOCK_FOLDER)
+    if _logind_removes_ipc():  # the driver's own locks are in /dev/shm, wherever ours are
+        detail = "logind may delete a chip's locks in /dev/shm when the user who made them logs out"
+        return warning("locks", detail, "# Set RemoveIPC=no in /etc/systemd/logind.conf")
+    return ok("locks", str(folder))
+
+
+def _logind_removes_ipc() -> bool:
+    """It does by default, where it runs. The last file to set it wins."""
+    if not system_path("run/systemd/seats").is_dir():
+        return False
+    drop_ins = {
+        file.name: file
+        for top in ("usr/lib", "run", "etc")
+        for file in system_path(f"{top}/systemd/logind.conf.d").glob("*.conf")
+    }
+    files = [system_path("etc/systemd/logind.conf"), *(drop_ins[name] for name in sorted(drop_ins))]
+    text = "\n".join(read(file) or "" for file in files)
+    values = re.findall(r"(?m)^\s*RemoveIPC\s*=\s*(\w+)", text) or ["yes"]
+    return values[-1].lower() not in ("no", "false", "off", "0")
