@@ -2,7 +2,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo quick test test-ttsim setup check bench
+.PHONY: demo quick test test-ttsim test-deploy setup check bench
 
 demo: $(READY)
 	$(BIN)/ttbench demo
@@ -17,6 +17,11 @@ test: $(READY)
 test-ttsim: $(READY)
 	@test -f "$(TTSIM)" || { echo "Name ttsim's library: make $@ TTSIM=PATH/libttsim.so" >&2; exit 2; }
 	TTBENCH_TTSIM="$$(realpath -s "$(TTSIM)")" $(BIN)/pytest -m ttsim -v
+
+# It needs root, and what `.ci/install-deploy-tools --all` installs.
+test-deploy: $(READY)
+	TTBENCH_TEST_DEPLOY=1 $(BIN)/pytest tests/deploy/real -v
+	$(BIN)/pytest -n 2 -p tests.deploy.proxies tests/acceptance
 
 setup: $(READY)
 

@@ -9,15 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.manual import ROOT, blocks, follow_the_tutorial, session
 from tests.support.needs import need_program
 from tests.support.stack import Embedded, environment
 
-ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
 
 
 @pytest.fixture(scope="module")
@@ -35,23 +31,9 @@ def shell(script, **settings):
     return run.stdout
 
 
-def session(page):
-    """Each command of a page's console blocks, with the lines that the page shows under it."""
-    steps = re.split(r"^\$ ", "".join(blocks(page, "console")), flags=re.M)[1:]
-    return [(command, shown) for command, *shown in map(str.splitlines, steps)]
-
-
 def test_the_tutorial(stack):
     """This needs a stack that has had no job, since the tutorial names jobs by their ids."""
-    everything = ""
-    for command, shown in session("docs/tutorial.md"):
-        everything += (output := shell(command, data=stack.settings["data"]))
-        # Times and the host vary. What the text relies on does not, nor does the made-up history.
-        for line in shown:
-            if re.match(r"job \d|config |case |Differs|Results added|.* example: ", line):
-                cells = [cell for cell in re.split("  +", line) if not cell.isdigit()]
-                assert re.search(" +".join(map(re.escape, cells)), output), output
-    assert "bw(MB/s)" in everything and "job 3 succeeded" in everything
+    follow_the_tutorial(lambda command: shell(command, data=stack.settings["data"]))
 
 
 def test_the_tutorial_begins_with_the_jobs_of_the_readme_and_has_its_other_commands():

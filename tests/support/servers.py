@@ -115,7 +115,7 @@ class Postgres(Server):
 class PgBouncer(Server):
     """In transaction mode. Each transaction gets another connection than the last, if it can."""
 
-    stop_signal = signal.SIGQUIT  # from release 1.23, SIGTERM waits for the clients
+    stop_signal = signal.SIGKILL  # from release 1.23, SIGTERM waits for the clients
     user = Postgres.user
 
     def __init__(self, url):
