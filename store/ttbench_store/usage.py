@@ -17,6 +17,7 @@ from sqlalchemy import (
     Subquery,
     case,
     cast,
+    exists,
     func,
     literal,
     null,
@@ -158,9 +159,9 @@ def _holds(session: Session, period: _Period) -> Subquery:
         _seconds(session, ChargeRow.ended_at).label("end"),
     ).where(ChargeRow.ended_at > period.since, ChargeRow.started_at < period.until)
     running = (
-        select(JobRow.user, JobRow.device, literal("job"), JobRow.id, shares.CHIPS)
+        select(JobRow.user, DeviceRow.name, literal("job"), JobRow.id, shares.CHIPS)
         .add_columns(_seconds(session, JobRow.claimed_at), so_far(JobRow.held_until))
-        .join(DeviceRow, DeviceRow.name == JobRow.device)
+        .join_from(JobRow, DeviceRow, (DeviceRow.name == JobRow.device) | _is_member(session))
         .where(JobRow.state == "running", JobRow.role == "run")
     )
     lent = (
@@ -253,6 +254,13 @@ def _label(session: Session, key: str) -> ColumnElement[str]:
         return func.json_extract_path_text(JobRow.labels, key)
     labels = func.json_each(JobRow.labels).table_valued("key", "value")  # a path cannot spell all
     return select(labels.c.value).where(labels.c.key == key).scalar_subquery()
+
+
+def _is_member(session: Session) -> ColumnElement[bool]:
+    """Whether the device is one of several that the job holds."""
+    each = func.json_each if is_sqlite(session) else func.json_array_elements_text
+    members = each(JobRow.members).table_valued("value")
+    return exists().where(members.c.value == DeviceRow.name).correlate(JobRow, DeviceRow)
 
 
 def _seconds(session: Session, time: Any) -> ColumnElement[float]:

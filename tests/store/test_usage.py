@@ -5,6 +5,7 @@ from statistics import mean, median
 
 import pytest
 
+from tests.support import clusters
 from tests.support.queue import CPU
 from tests.support.usage import ran
 from ttbench.errors import InvalidInput
@@ -48,6 +49,19 @@ def test_holds_count_while_they_last_and_the_same_once_they_end(queue):
     queue.age_device(mesh, alive_until=1)
     queue.write(devices.remove, "a/all", "a test")
     check()
+
+
+def test_a_job_of_several_chips_is_one_job_that_uses_each(queue, tmp_path):
+    pair = queue.add_machine(clusters.p150(tmp_path, 2))
+    queue.add_device()
+    job_id = queue.submit(target={"chips": 2})
+    (claim,) = filter(None, map(queue.claim, pair))
+    queue.age(job_id, claimed_at=1000)
+    each = pytest.approx({"lab/0": 1000, "lab/1": 1000}, rel=0.05)
+    assert use(queue, by="device") == each
+    queue.finish(pair[0], claim, seconds=1000)
+    assert use(queue, by="device") == each
+    assert report(queue).total.jobs == 1
 
 
 def test_a_hold_whose_worker_is_lost_stops_at_its_lease(queue):
