@@ -1,8 +1,9 @@
-"""The real policy beside first come, first served: 256 chips, 100,000 jobs, 40 users."""
+"""The real policy beside first come, first served: 256 chips and 40 users."""
 
 import random
 from statistics import median
 
+from benchmarks.support import gangs
 from benchmarks.support.fair_share import first_come, simulate
 from benchmarks.support.tables import print_table
 from ttbench.scheduling import Share, choose
@@ -26,7 +27,30 @@ def workload(rng):
     ]
 
 
+def several_chips():
+    """32 hosts of 8 chips at 85% load. Idle chips are *held* while they wait for a job's others."""
+    jobs, rows = gangs.workload(random.Random(1), 30_000, CHIPS // 8, 0.85), []
+    for name, policy in [("fair share", gangs.FairShare), ("first come", gangs.FirstCome)]:
+        outcome = policy(CHIPS // 8).run(jobs)
+        light = [run for run in outcome.runs if run.job.user >= HEAVY]
+        groups = [light, *([run for run in light if run.job.chips == n] for n in (1, 2, 4, 8))]
+        waits = [[run.start - run.job.arrival for run in runs] for runs in [*groups, outcome.runs]]
+        times = [*map(median, waits[:-1]), max(waits[-1])]
+        held = outcome.held_s / (CHIPS * jobs[-1].arrival)
+        rows.append(
+            [name, f"{len(outcome.runs):,}", *(f"{s:,.1f} s" for s in times), f"{held:.1%}"]
+        )
+    sizes = [f"of {chips}" for chips in (1, 2, 4, 8)]
+    headers = ["light users' median wait", *sizes, "anyone's longest wait", "chip time held"]
+    print_table(["policy", "jobs run", *headers], rows)
+
+
 def main():
+    one_chip()
+    several_chips()
+
+
+def one_chip():
     arrivals, rows = workload(random.Random(1)), []
     for name, policy in [("fair share", choose), ("first come", first_come)]:
         shares = {user: Share(used_s=0, weight=1 + user % 2) for user in range(USERS)}

@@ -61,7 +61,7 @@ class Watcher:
             await asyncio.sleep(min(_PAUSE_S + _PAUSES_PER_QUERY * (time.monotonic() - began), 1))
 
     def _changed(self, asked: Mapping[int, Waiters]) -> list[Job]:
-        with self._database.read() as session:
+        with self._database.autocommit() as session:
             versions = jobs.versions(session, asked.keys())
             changed = [
                 key for key, version in versions.items() if set(asked[key].values()) != {version}

@@ -10,7 +10,7 @@ from ttbench.scheduling import Candidate, Share, decayed
 
 Job = namedtuple("Job", "arrival user chips length limit")
 Run = namedtuple("Run", "job start members")
-Outcome = namedtuple("Outcome", "runs held_s span_s")
+Outcome = namedtuple("Outcome", "runs held_s")
 _SHAPES = {2: [(1, 2), (2, 1)], 4: [(2, 2)], 8: [(2, 4)]}
 
 
@@ -36,13 +36,13 @@ class Cluster:
     def __init__(self, hosts):
         self.meshes = meshes_of(hosts)
         self.devices = [device for mesh in self.meshes[8] for device in mesh]
-        self.shares = defaultdict(lambda: Share(used_s=0))
         self.due, self.kept, self.endings, self.runs = {}, {}, [], []
         self.clock = self.held_s = 0
 
     def run(self, jobs):
         """`jobs` are in order of arrival."""
         coming = deque(enumerate(jobs))
+        self.shares = {job.user: Share(used_s=0) for job in jobs}
         while coming or self.endings:
             arrival = coming[0][1].arrival if coming else math.inf
             self._advance(min(arrival, self.endings[0][0] if self.endings else math.inf))
@@ -54,7 +54,7 @@ class Cluster:
             while coming and coming[0][1].arrival <= self.clock:
                 self.submit(*coming.popleft())
             self.dispatch()
-        return Outcome(self.runs, self.held_s, self.clock)
+        return Outcome(self.runs, self.held_s)
 
     def start(self, job, members):
         self.shares[job.user].devices += job.chips
@@ -82,7 +82,6 @@ class FairShare(Cluster):
     def submit(self, number, job):
         bid = Bid(Candidate(number, job.user), job.limit, self.meshes.get(job.chips))
         self.lanes[job.user, job.chips].append((bid, job))
-        self.shares[job.user]
 
     def dispatch(self):
         while any(self._turn(device) for device in self.idle() if self.lanes):

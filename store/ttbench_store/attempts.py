@@ -7,7 +7,8 @@ from functools import lru_cache
 from time import monotonic
 from typing import Any
 
-from sqlalchemy import Select, bindparam, exists, func, select
+from sqlalchemy import Select, bindparam, exists, func, select, union_all
+from sqlalchemy.orm import aliased
 
 from ttbench.backfill import Bid, Board, Members, Move, must_give_way, take_turn
 from ttbench.errors import Forbidden, LimitReached
@@ -17,7 +18,7 @@ from ttbench.models.results import Measurement
 from ttbench.scheduling import Share
 from ttbench.text import printable
 from ttbench_store import results, workers
-from ttbench_store.database import Session, now, serialise
+from ttbench_store.database import CLOCK, Session, now, serialise
 from ttbench_store.devices import meshes
 from ttbench_store.devices import service as devices
 from ttbench_store.devices.meshes import HeldMesh
@@ -30,18 +31,13 @@ from ttbench_store.users import service as users
 from ttbench_store.users import shares
 from ttbench_store.workers import Registration
 
+_Waiting = tuple[list[JobRow], datetime]  # each user's first job in each lane, and the time
+
 _LOOK = select(
     DeviceRow,
     exists().where(JobRow.state == "running", JobRow.device == DeviceRow.name),
     exists().where(gangs.UNENDED),
 ).where(DeviceRow.name == bindparam("name"))
-_WAITING = (
-    select(JobRow)
-    .where(JobRow.id.in_(bindparam("ids", expanding=True)))
-    .order_by(JobRow.id)
-    .execution_options(populate_existing=True)
-)
-_WAITING_LOCKED = _WAITING.with_for_update(key_share=True)
 
 _MAX_WARNINGS = 200
 _METRIC_BYTES = 256  # a row with its indexes, without samples
@@ -53,11 +49,12 @@ _CASES = (
     .order_by(CaseRow.number)
     .limit(_CASE_BATCH)
 )
-_FENCED = (
+_LOCKED = (
     select(JobRow)
     .where(JobRow.id == bindparam("job"), JobRow.claims == bindparam("fence"))
     .with_for_update(key_share=True)
 )
+_FENCED = select(aliased(JobRow, _LOCKED.subquery()), CLOCK)  # the time is read after the lock
 _NEIGHBOURS = select(func.count()).where(
     JobRow.held_until >= bindparam("since"),
     JobRow.id != bindparam("job"),
@@ -90,17 +87,17 @@ class Claim:
     quota: int | None
     log_length: int
     mesh: HeldMesh | None = None  # for a job of several devices
+    first_cases: Sequence[Case] = ()  # from `next_case` on; `next_cases` gives the rest
     began: float  # by the worker's monotonic clock
 
 
 def has_work(session: Session, registration: Registration) -> bool:
     """A look that takes no lock, for the timers of idle workers."""
     device, _, has_gangs = _look(session, registration)
-    ids = _candidate_ids(session, devices.lanes_of(device), has_gangs)
-    if not (ids and has_gangs):
-        return bool(ids)
-    waiting = session.scalars(_WAITING, {"ids": ids}).all()
-    move, kept = _decide(session, device, waiting, has_gangs, now(session))
+    waiting, time = _firsts(session, device, has_gangs)
+    if not (waiting and has_gangs):
+        return bool(waiting)
+    move, kept = _decide(session, device, waiting, has_gangs, time)
     return move is not None or kept != gangs.kept_for(waiting)
 
 
@@ -112,9 +109,9 @@ def claim(session: Session, registration: Registration) -> Claim | None:
         workers.requeue_orphans(session, registration.device)
     if device.condition != "ready" or device.withheld:
         return None
-    if not (waiting := _lock_permitted(session, devices.lanes_of(device), has_gangs)):
+    waiting, time = _lock_permitted(session, device, has_gangs)
+    if not waiting:
         return None
-    time = now(session)
     move, kept = _decide(session, device, waiting, has_gangs, time)
     for gang in (job for job in waiting if job.width):
         gang.members = list(kept[gang.id]) if gang.id in kept else None
@@ -130,7 +127,7 @@ def claim(session: Session, registration: Registration) -> Claim | None:
     verb = "resumed" if job.yielded else f"attempt {job.attempts} started"
     lifecycle.log(session, job, time, f"{verb} on {', '.join(move.members)}")
     lifecycle.update_parent(session, job, time)
-    return _claim(job, meshes.held_by(session, job))
+    return _claim(job, meshes.held_by(session, job), _cases(session, job.id, job.cases_done))
 
 
 def reason_to_yield(
@@ -142,10 +139,8 @@ def reason_to_yield(
     for row in (session.get(DeviceRow, name) for name in members):
         if row and row.withheld:
             return f"{row.name} was {'drained' if row.drained else 'reserved'}"
-    time = now(session)
-    ids = _candidate_ids(session, devices.lanes_of(device), has_gangs)
-    patience = timedelta(seconds=slice_s)
-    rivals = [j for j in session.scalars(_WAITING, {"ids": ids}) if time - j.queued_at > patience]
+    (waiting, time), patience = _firsts(session, device, has_gangs), timedelta(seconds=slice_s)
+    rivals = [job for job in waiting if time - job.queued_at > patience]
     bids, board = _bids(rivals), Board()
     if has_gangs:
         survey = gangs.Survey(session, time)
@@ -163,8 +158,9 @@ def reason_to_yield(
 def _look(session: Session, registration: Registration) -> tuple[DeviceRow, bool, bool]:
     """The worker's device, whether a job runs on it, and whether any gang waits or runs."""
     found = session.execute(_LOOK, {"name": registration.device}).first()
-    device, is_running, has_gangs = found or (None, False, False)
-    return workers.require_own(device, registration), is_running, has_gangs
+    device = workers.require_own(found[0] if found else None, registration)
+    assert found is not None
+    return device, *found[1:]
 
 
 def _decide(
@@ -191,11 +187,14 @@ def _bids(jobs: Iterable[JobRow]) -> list[Bid]:
     return [Bid(gangs.candidate(job), gangs.limit_s(job)) for job in jobs if not job.width]
 
 
-def _lock_permitted(session: Session, lanes: Sequence[str], has_gangs: bool) -> Sequence[JobRow]:
+def _lock_permitted(session: Session, device: DeviceRow, has_gangs: bool) -> _Waiting:
+    lanes = devices.lanes_of(device)
     while True:
-        waiting = _lock_candidates(session, lanes, has_gangs)
+        waiting, time = _firsts(session, device, has_gangs, lock=True)
+        if not all(job.lane in lanes or (job.width and job.lane) for job in waiting):
+            continue  # one was cancelled just now
         if not any(job.own_code and _lost_the_right(session, job) for job in waiting):
-            return waiting
+            return waiting, time
 
 
 def _lost_the_right(session: Session, job: JobRow) -> bool:
@@ -208,36 +207,32 @@ def _lost_the_right(session: Session, job: JobRow) -> bool:
     return False
 
 
-def _lock_candidates(session: Session, lanes: Sequence[str], has_gangs: bool) -> Sequence[JobRow]:
-    while ids := _candidate_ids(session, lanes, has_gangs):
-        jobs = session.scalars(_WAITING_LOCKED, {"ids": ids}).all()
-        # Else one was cancelled just now.
-        if all(job.lane in lanes or (job.width and job.lane) for job in jobs):
-            return jobs
-    return []
-
-
-def _candidate_ids(session: Session, lanes: Sequence[str], has_gangs: bool) -> list[int]:
-    rows = session.execute(_candidates_query(tuple(lanes)))
-    ids = [job_id for row in rows for job_id in row if job_id is not None]
-    return ids + gangs.first_ids(session) if has_gangs else ids
+def _firsts(
+    session: Session, device: DeviceRow, has_gangs: bool, *, lock: bool = False
+) -> _Waiting:
+    rows = session.execute(_firsts_query(tuple(devices.lanes_of(device)), has_gangs, lock)).all()
+    return [job for job, _ in rows], rows[0][1] if rows else now(session)
 
 
 @lru_cache(maxsize=64)
-def _candidates_query(lanes: tuple[str, ...]) -> Select[Any]:
+def _firsts_query(lanes: tuple[str, ...], has_gangs: bool, lock: bool) -> Select[JobRow, datetime]:
     """One probe of the index for each user and lane, however many jobs wait."""
-    firsts = (
-        select(JobRow.id)
-        .where(JobRow.lane == lane, JobRow.user == UserRow.name)
-        .order_by(JobRow.rank, JobRow.id)
+    first = aliased(JobRow)
+    in_lanes = (
+        select(first.id)
+        .where(first.lane == lane, first.user == UserRow.name)
+        .order_by(first.rank, first.id)
         .limit(1)
         .scalar_subquery()
         for lane in lanes
     )
-    return select(*firsts).select_from(UserRow)
+    ids = [select(each).select_from(UserRow) for each in in_lanes] + [gangs.FIRSTS] * has_gangs
+    query = select(JobRow, CLOCK).where(JobRow.id.in_(union_all(*ids))).order_by(JobRow.id)
+    query = query.with_for_update(key_share=True, of=JobRow) if lock else query
+    return query.execution_options(populate_existing=True)
 
 
-def _claim(job: JobRow, mesh: HeldMesh | None) -> Claim:
+def _claim(job: JobRow, mesh: HeldMesh | None, cases: list[Case]) -> Claim:
     return Claim(
         job_id=job.id,
         fence=job.claims,
@@ -256,6 +251,7 @@ def _claim(job: JobRow, mesh: HeldMesh | None) -> Claim:
         quota=job.quota,
         log_length=job.log_length,
         mesh=mesh,
+        first_cases=cases,
         began=monotonic(),
     )
 
@@ -268,7 +264,12 @@ class ClaimLost(Exception):
 
 
 def next_cases(session: Session, claim: Claim, first: int) -> list[Case]:
-    return [Case(**case) for case in session.scalars(_CASES, {"job": claim.job_id, "first": first})]
+    return _cases(session, claim.job_id, first)
+
+
+def _cases(session: Session, job_id: int, first: int) -> list[Case]:
+    stored = session.connection().scalars(_CASES, {"job": job_id, "first": first})
+    return [Case(**case) for case in stored]
 
 
 def renew(session: Session, registration: Registration, claim: Claim) -> bool:
@@ -316,7 +317,7 @@ def record(
         return
     device = result.device
     during = {"since": time - timedelta(seconds=took_s), "host": device.host, "device": device.name}
-    device.neighbours = session.scalar(_NEIGHBOURS, {"job": job.id, **during})
+    device.neighbours = session.connection().scalar(_NEIGHBOURS, {"job": job.id, **during})
     result.created_at = time
     if ending:
         _note_ending(session, job, result, _keep_profile(session, claim, result, ending))
@@ -386,11 +387,11 @@ def crash(session: Session, claim: Claim, cause: str, output: str = "") -> None:
 
 def fenced(session: Session, claim: Claim) -> tuple[JobRow, datetime]:
     """The locked job, with its hold moved by any step of the clock, and the time."""
-    job = session.scalar(_FENCED, {"job": claim.job_id, "fence": claim.fence})
-    if job is None or job.state != "running":
+    found = session.execute(_FENCED, {"job": claim.job_id, "fence": claim.fence}).first()
+    if found is None or found[0].state != "running":
         raise ClaimLost
+    job, time = found
     assert job.claimed_at is not None and job.held_until is not None
-    time = now(session)
     if step := shares.clock_step(job.claimed_at, claim.began, time):
         job.claimed_at, job.held_until = job.claimed_at + step, job.held_until + step
     return job, time

@@ -5,10 +5,10 @@ import math
 import re
 import sqlite3
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from datetime import datetime, timezone
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from select import POLLIN, poll
 from time import monotonic, sleep
@@ -19,9 +19,11 @@ from weakref import WeakKeyDictionary, finalize
 from anyio import to_thread
 from sqlalchemy import (
     URL,
+    BigInteger,
     Connection,
     Engine,
     Pool,
+    bindparam,
     create_engine,
     event,
     exc,
@@ -35,11 +37,12 @@ from sqlalchemy.orm import Session
 
 from ttbench import disks
 from ttbench.errors import InvalidInput, Unavailable
-from ttbench.models.common import to_utc
-from ttbench_store.schema import Table
+from ttbench_store.schema import Table, UtcTime
 
 __all__ = [
+    "CLOCK",
     "Database",
+    "Insert",
     "RetryingStore",
     "Session",
     "full_disk",
@@ -47,6 +50,8 @@ __all__ = [
     "is_sqlite",
     "now",
     "serialise",
+    "together",
+    "write_plain",
 ]
 
 log = logging.getLogger(__name__)
@@ -54,6 +59,13 @@ log = logging.getLogger(__name__)
 P = ParamSpec("P")
 T = TypeVar("T")
 Query = Callable[Concatenate[Session, P], T]  # a function of the store
+Insert = postgresql.Insert | sqlite.Insert
+
+# A column for a query that also needs `now`. SQLite's connections are given this function too.
+CLOCK = func.clock_timestamp(type_=UtcTime())
+_TOGETHER = "writes to send together"
+_NOW = select(CLOCK)
+_LOCK = select(func.pg_advisory_xact_lock(bindparam("key", type_=BigInteger)))
 
 _URL_FORMS = "use postgresql://USER:PASSWORD@HOST/NAME or sqlite:///FILE"
 _SEVERAL_HOSTS = re.compile(
@@ -87,7 +99,8 @@ class Database:
 
     @contextmanager
     def autocommit(self) -> Iterator[Session]:
-        """For short reads, which PostgreSQL then answers with no BEGIN or ROLLBACK."""
+        """For short reads, which PostgreSQL then answers with no BEGIN or ROLLBACK. The driver
+        forgets its prepared statements at each ROLLBACK."""
         with _reachable(), Session(self._autocommit) as session:
             yield session
 
@@ -151,7 +164,7 @@ class RetryingStore:
         self.database = database
 
     def read(self, query: Query[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        return _retry(partial(_call, self.database.read, query, args, kwargs))
+        return _retry(partial(_call, self.database.autocommit, query, args, kwargs))
 
     def write(self, query: Query[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         return _retry(partial(_call, self.database.write, query, args, kwargs))
@@ -191,18 +204,50 @@ def now(session: Session) -> datetime:
     """The database's clock, which all hosts share."""
     if is_sqlite(session):
         return datetime.now(timezone.utc)
-    return to_utc(session.execute(select(func.clock_timestamp())).scalar_one())
+    return session.connection().execute(_NOW).scalar_one()
 
 
 def serialise(session: Session, name: str) -> None:
     """Wait until no other transaction that gave this name runs. SQLite has one writer anyway."""
     if not is_sqlite(session):
-        session.execute(select(func.pg_advisory_xact_lock(zlib.crc32(f"ttbench {name}".encode()))))
+        session.connection().execute(_LOCK, {"key": zlib.crc32(f"ttbench {name}".encode())})
 
 
-def insert(session: Session, table: type[Table]) -> postgresql.Insert | sqlite.Insert:
+def write_plain(session: Session, text: str, values: Sequence[Any]) -> None:
+    """SQL that goes straight to the driver, with a value for each `%s` in it."""
+    if is_sqlite(session):
+        session.connection().exec_driver_sql(text.replace("%s", "?"), tuple(values))
+    elif _TOGETHER in session.info:
+        session.info[_TOGETHER].append((text, values))
+    else:
+        session.connection().exec_driver_sql(text, tuple(values))
+
+
+@contextmanager
+def together(session: Session) -> Iterator[None]:
+    """Send PostgreSQL the plain writes made inside as one statement, since a round trip costs more
+    than a small write. None may read what another wrote, or change the same row."""
+    writes = session.info[_TOGETHER] = []
+    try:
+        yield
+    finally:
+        del session.info[_TOGETHER]
+    if writes:
+        # It runs the main statement and then those before it backwards, so locks keep their order.
+        *others, main = (text for text, _ in reversed(writes))
+        start = ", ".join(f"w{number} AS ({text})" for number, text in enumerate(others))
+        values = [value for _, each in reversed(writes) for value in each]
+        write_plain(session, f"WITH {start} {main}" if others else main, values)
+
+
+def insert(session: Session, table: type[Table]) -> Insert:
     """An INSERT that takes `on_conflict_do_nothing` and `on_conflict_do_update`."""
-    return sqlite.insert(table) if is_sqlite(session) else postgresql.insert(table)
+    return _insert(table, is_sqlite(session))
+
+
+@cache  # SQLAlchemy then finds the statement's compiled form without reading it again
+def _insert(table: type[Table], on_sqlite: bool) -> Insert:
+    return sqlite.insert(table) if on_sqlite else postgresql.insert(table)
 
 
 def _sqlite_file(engine: Engine) -> Path | None:
@@ -320,11 +365,16 @@ def _leave_read_only_server(context: ExceptionContext) -> None:
 
 def _prepare_sqlite(connection: sqlite3.Connection, _record: Any) -> None:
     connection.isolation_level = None  # _begin_sqlite starts transactions
+    connection.create_function("clock_timestamp", 0, _sqlite_clock)
     connection.execute("PRAGMA journal_mode=WAL")
     connection.execute(f"PRAGMA journal_size_limit={_WAL_BYTES}")  # else it never shrinks
     connection.execute("PRAGMA foreign_keys=ON")
     # Else an INSERT of many rows copies each page that it changes to a file, in case of an undo.
     connection.execute("PRAGMA temp_store=MEMORY")
+
+
+def _sqlite_clock() -> str:
+    return f"{datetime.now(timezone.utc):%Y-%m-%d %H:%M:%S.%f}"
 
 
 def _begin_sqlite(connection: Connection) -> None:

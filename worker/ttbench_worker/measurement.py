@@ -1,7 +1,9 @@
 """Turning an executor's outcome into a result."""
 
+import time
 from collections.abc import Mapping
 from datetime import datetime, timezone
+from functools import lru_cache
 from math import prod
 from typing import Any
 
@@ -49,9 +51,15 @@ def measurement(
         device=ResultDevice(
             name=device, host=device.partition("/")[0], host_load=host_load(), **facts, **sensors
         ),
-        software=description.software | outcome.software | host_facts(),
+        software=description.software | outcome.software | _host_facts(int(time.monotonic())),
         **_figures(case, outcome, description),
     )
+
+
+@lru_cache(maxsize=1)
+def _host_facts(_second: int) -> dict[str, str]:
+    """Read once a second, as reading them takes longer than a small case."""
+    return host_facts()
 
 
 def summary(result: Measurement) -> str:

@@ -9,13 +9,13 @@ from ttbench import scheduling
 from ttbench.errors import Conflict, InvalidInput, NotFound
 from ttbench.models.devices import Device, DeviceState, Reservation
 from ttbench.submission.devices import is_called
-from ttbench_store.database import Session, full_disk, now, serialise
+from ttbench_store.database import CLOCK, Session, full_disk, now, serialise
 from ttbench_store.jobs import gangs, lifecycle
 from ttbench_store.tables.devices import DeviceRow
 from ttbench_store.tables.jobs import JobRow
 from ttbench_store.users import audit
 
-_ALL = select(DeviceRow).order_by(DeviceRow.registered_at.desc(), DeviceRow.name)
+_ALL = select(DeviceRow, CLOCK).order_by(DeviceRow.registered_at.desc(), DeviceRow.name)
 _HOLDS = select(JobRow.id, JobRow.state, JobRow.device, JobRow.members)
 _HELD_OR_KEPT = _HOLDS.where(JobRow.state == "running").union_all(
     _HOLDS.where(gangs.UNENDED, JobRow.state == "queued", JobRow.members.is_not(None))
@@ -23,7 +23,6 @@ _HELD_OR_KEPT = _HOLDS.where(JobRow.state == "running").union_all(
 
 
 def all_devices(session: Session) -> list[Device]:
-    time = now(session)
     jobs = {
         (name, job.state): job.id
         for job in session.execute(_HELD_OR_KEPT)
@@ -31,7 +30,7 @@ def all_devices(session: Session) -> list[Device]:
     }
     found = [
         _device(row, time, jobs.get((row.name, "running")), jobs.get((row.name, "queued")))
-        for row in session.scalars(_ALL)
+        for row, time in session.execute(_ALL)
     ]
     # No worker takes a job while the database has no room, and none could store that as its reason.
     if reason := full_disk(session):

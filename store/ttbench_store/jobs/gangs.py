@@ -29,7 +29,8 @@ _IN_LINE = (
     .where(UNENDED, JobRow.state == "queued")
     .subquery()
 )
-_FIRSTS = select(_IN_LINE.c.id).where(or_(_IN_LINE.c.place == 1, _IN_LINE.c.members.is_not(None)))
+# Each user's first waiting gang in each lane, and any other that has devices kept.
+FIRSTS = select(_IN_LINE.c.id).where(or_(_IN_LINE.c.place == 1, _IN_LINE.c.members.is_not(None)))
 _HOLDS = select(JobRow.id, JobRow.device, JobRow.members).where(UNENDED, JobRow.state == "running")
 _SERVING = select(
     *DeviceRow.__table__.c["name", "host", "device_class", "runtimes", "commands", "condition"]
@@ -44,11 +45,6 @@ _TIED = (
     .where(JobRow.lane.in_(bindparam("lanes", expanding=True)), JobRow.queued_at <= bindparam("by"))
     .group_by(JobRow.user, _TIED_TO)
 )
-
-
-def first_ids(session: Session) -> list[int]:
-    """Each user's first waiting gang in each lane, and any other that has devices kept."""
-    return list(session.scalars(_FIRSTS))
 
 
 def holder_of(session: Session, device: str) -> int | None:

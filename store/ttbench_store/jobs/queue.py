@@ -20,7 +20,7 @@ from ttbench.models.devices import Device
 from ttbench.models.jobs import Job, QueueEntry
 from ttbench.models.leases import KIND as LEASE
 from ttbench.scheduling import Candidate, Slot, Start, Waiting, forecast, lanes_of, why_waiting
-from ttbench_store.database import Session, now
+from ttbench_store.database import CLOCK, Session, now
 from ttbench_store.devices import service as devices
 from ttbench_store.jobs.gangs import Survey
 from ttbench_store.paging import slice_page
@@ -54,7 +54,7 @@ _WAITING = select(*JobRow.__table__.c[("lane", "programs", "device_class", *_OF_
 _IDLE = select(
     *DeviceRow.__table__.c["name", "identity", "device_class", "runtimes", "commands", "warm"]
 ).where(
-    takes_work(bindparam("now")),
+    takes_work(CLOCK),
     DeviceRow.condition == "ready",
     ~select(JobRow.id).where(JobRow.state == "running", JobRow.device == DeviceRow.name).exists(),
 )
@@ -237,12 +237,11 @@ def idle_devices_for(session: Session, job_ids: Collection[int]) -> list[list[st
     jobs = [job for job in session.execute(_WAITING, {"ids": list(job_ids)}) if job.lane]
     if not jobs:
         return []
-    time = now(session)
     idle = [
         (row, scheduling.lanes_served_by(row.name, row.device_class, row.runtimes, row.commands))
-        for row in session.execute(_IDLE, {"now": time})
+        for row in session.execute(_IDLE)
     ]
-    survey, choices = cache(lambda: Survey(session, time)), []
+    survey, choices = cache(lambda: Survey(session, now(session))), []
     for job in jobs:
         members = {member for mesh in survey().meshes(job) for member in mesh} if job.width else ()
         warmth = {

@@ -5,16 +5,17 @@ A row of `holdings` says that a user needs some bytes, either until a job ends o
 
 import hashlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from pydantic_core import to_json
-from sqlalchemy import Text, cast, delete, func, select, update
+from sqlalchemy import Executable, Text, cast, delete, func, select
 
 from ttbench.errors import LimitReached
 from ttbench.models.files import FileUsage
-from ttbench_store.database import Session, insert
+from ttbench_store.database import Insert, Session, insert, together, write_plain
 from ttbench_store.tables.experiments import RoundRow
-from ttbench_store.tables.jobs import BlobRow, CaseRow, HoldingRow
+from ttbench_store.tables.jobs import BlobRow, HoldingRow
 from ttbench_store.tables.results import DocumentRow
 from ttbench_store.tables.users import UserRow
 
@@ -67,11 +68,22 @@ def hold(
 def keep_document(session: Session, user: str, body: dict[str, Any]) -> bytes:
     """Store JSON for good, and return its digest. It counts for the first user who stores it."""
     text = to_json(body)  # the order of keys counts, as it orders the cases of a sweep
-    row = {"digest": (digest := hashlib.sha256(text).digest()[:16]), "body": body}
-    statement = insert(session, DocumentRow).on_conflict_do_nothing().returning(DocumentRow.digest)
-    if session.connection().scalar(statement, row):
+    digest = hashlib.sha256(text).digest()[:16]
+    if add_documents(session, {digest: body}):
         hold(session, user, len(text), {})
     return digest
+
+
+def add_documents(session: Session, bodies: Mapping[bytes, dict[str, Any]]) -> Sequence[bytes]:
+    """The digests of those that are new. They are written in order, so writers cannot deadlock."""
+    rows = [{"digest": digest, "body": bodies[digest]} for digest in sorted(bodies)]
+    statement = _adding_documents(insert(session, DocumentRow))
+    return session.connection().scalars(statement, rows).all() if rows else []
+
+
+@cache
+def _adding_documents(start: Insert) -> Executable:
+    return start.on_conflict_do_nothing().returning(DocumentRow.digest)
 
 
 def hold_rounds(session: Session, user: str, job_id: int) -> None:
@@ -99,12 +111,15 @@ def usage(session: Session, user: str, quota: int | None) -> FileUsage:
 
 def release(session: Session, job_id: int, members: Sequence[int], cases_done: int) -> None:
     """A job has ended, with all its `members`. Only the patterns of its results are needed now."""
-    its = HoldingRow.job_id == job_id
-    recorded = update(HoldingRow).where(its, HoldingRow.first_case < cases_done)
-    run = session.connection().execute
-    run(recorded.values(job_id=None, first_case=None))
-    run(delete(HoldingRow).where(its))
-    run(delete(CaseRow).where(CaseRow.job_id.in_(members)))
+    keep = (
+        "UPDATE holdings SET job_id = NULL, first_case = NULL WHERE job_id = %s AND first_case < %s"
+    )
+    free = "DELETE FROM holdings WHERE job_id = %s AND (first_case IS NULL OR first_case >= %s)"
+    cases = f"DELETE FROM cases WHERE job_id IN ({', '.join(['%s'] * len(members))})"
+    with together(session):
+        write_plain(session, keep, (job_id, cases_done))
+        write_plain(session, free, (job_id, cases_done))
+        write_plain(session, cases, members)
 
 
 def free_blobs(session: Session) -> None:

@@ -19,7 +19,7 @@ _METRIC_FIELDS = {"name", "unit", "verdict", "ratio", "low", "high", "base", "he
 
 def job_ended(session: Session, job: JobRow) -> None:
     """For a job that a user submitted. It costs one indexed read if they have no webhook."""
-    if not outbox.listening(session, job.user):
+    if not outbox.has_webhook(session, job.user):
         return
     if job.kind == EXPERIMENT:
         _experiment_ended(session, job)

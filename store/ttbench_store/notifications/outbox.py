@@ -12,7 +12,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from pydantic_core import to_jsonable_python
-from sqlalchemy import Select, delete, exists, func, or_, select, update
+from sqlalchemy import Select, bindparam, delete, exists, func, or_, select, update
 
 from ttbench.history.lines import branch_names, is_main
 from ttbench.models.notifications import TEST_EVENT, Delivery, Event
@@ -29,6 +29,15 @@ RETRY_DELAYS_S = (5, 60, 300, 1800, 2 * 3600, 5 * 3600, 10 * 3600, 24 * 3600, 24
 
 _MAX_TEXT = 500
 _GONE = 410
+
+_LISTENING = (
+    select(WebhookRow)
+    .join(UserRow)
+    .where(~WebhookRow.stopped, ~UserRow.disabled)
+    .with_for_update(read=True, key_share=True, skip_locked=True, of=WebhookRow)
+)
+_LISTENING_FOR_USER = _LISTENING.where(WebhookRow.user == bindparam("user"))
+_ANY_WEBHOOK = select(WebhookRow.id).where(WebhookRow.user == bindparam("user")).limit(1)
 
 
 def emit(
@@ -56,11 +65,13 @@ def emit(
 
 def listening(session: Session, user: str | None) -> Sequence[WebhookRow]:
     """The lock keeps each from being removed before this transaction has added its delivery."""
-    query = select(WebhookRow).join(UserRow).where(~WebhookRow.stopped, ~UserRow.disabled)
-    if user is not None:
-        query = query.where(WebhookRow.user == user)
-    locked = query.with_for_update(read=True, key_share=True, skip_locked=True, of=WebhookRow)
-    return session.scalars(locked).all()
+    query = _LISTENING if user is None else _LISTENING_FOR_USER
+    return session.scalars(query, {"user": user}).all()
+
+
+def has_webhook(session: Session, user: str) -> bool:
+    """Asked at the end of every job, so it takes no lock and flushes nothing."""
+    return session.connection().scalar(_ANY_WEBHOOK, {"user": user}) is not None
 
 
 def _wants(hook: WebhookRow, event: Event, problem: bool, branch: str | None) -> bool:

@@ -13,7 +13,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 from pydantic_core import to_json
-from sqlalchemy import Select, func, select
+from sqlalchemy import Integer, Select, bindparam, func, select
 
 from ttbench.hardware import device_class
 from ttbench.history import lines
@@ -30,7 +30,8 @@ from ttbench.models.results import (
     verification_of,
 )
 from ttbench.text import printable
-from ttbench_store.database import Session, insert, is_sqlite
+from ttbench_store.database import Session, is_sqlite, together
+from ttbench_store.jobs.storage import add_documents
 from ttbench_store.results.sql import (
     Columns,
     among,
@@ -79,6 +80,9 @@ _figures_of, _facts_of = (
 _GROW = """ON CONFLICT (id) DO UPDATE SET {count} = {table}.{count} + excluded.{count}, last_at =
 CASE WHEN excluded.last_at > {table}.last_at THEN excluded.last_at ELSE {table}.last_at END"""
 
+_NEW_IDS = select(func.nextval("results_id_seq")).select_from(
+    func.generate_series(1, bindparam("count", type_=Integer))
+)
 _RESULTS = TypeAdapter(list[Result])
 _NAMED_METRICS = (
     select(
@@ -300,17 +304,15 @@ def store(session: Session, batch: Batch) -> int:
 
     Shared rows are written in the order of their keys, so that writers cannot deadlock.
     """
-    new: Iterable[bytes] = ()
-    if documents := [{"digest": d, "body": batch.documents[d]} for d in sorted(batch.documents)]:
-        statement = insert(session, DocumentRow).on_conflict_do_nothing()
-        new = session.connection().scalars(statement.returning(DocumentRow.digest), documents).all()
+    new = add_documents(session, batch.documents)
     if len(batch):
         columns: dict[str, Sequence[Any]] = {"id": new_ids(session, len(batch)), **batch.columns}
         metrics = _metric_columns(columns, columns.pop("metrics"))
-        insert_columns(session, ResultRow, columns)
-        insert_columns(session, MetricRow, metrics)
-        _index_tags(session, batch, columns)
-        _grow(session, batch, metrics)  # last, as other writers wait for these rows
+        with together(session):
+            insert_columns(session, ResultRow, columns)
+            insert_columns(session, MetricRow, metrics)
+            _index_tags(session, batch, columns)
+            _grow(session, batch, metrics)  # last, as other writers wait for these rows
     return sum(len(to_json(batch.documents[digest])) for digest in new)
 
 
@@ -320,8 +322,7 @@ def new_ids(session: Session, count: int) -> Sequence[int]:
         highest = (select(func.max(table.id)).scalar_subquery() for table in (ResultRow, ChangeRow))
         last = max(each or 0 for each in session.execute(select(*highest)).one())
         return range(last + 1, last + 1 + count)
-    numbers = select(func.nextval("results_id_seq")).select_from(func.generate_series(1, count))
-    return session.connection().scalars(numbers).all()
+    return session.connection().scalars(_NEW_IDS, {"count": count}).all()
 
 
 def _metric_columns(results: Columns, metrics: Sequence[Sequence[tuple[Any, ...]]]) -> Columns:

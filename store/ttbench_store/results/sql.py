@@ -26,7 +26,7 @@ from sqlalchemy.types import TypeEngine
 from typing_extensions import Unpack
 
 from ttbench.models.common import to_utc
-from ttbench_store.database import Session, is_sqlite
+from ttbench_store.database import Session, is_sqlite, write_plain
 from ttbench_store.schema import Table, UtcTime
 
 T = TypeVar("T")
@@ -110,7 +110,7 @@ def upsert_rows(
     # The driver takes several times as long over parameters, or arrays, as over one text.
     name, text = table.__tablename__, json.dumps(rows, default=lambda data: f"\\x{data.hex()}")
     source = f"SELECT * FROM json_populate_recordset(NULL::{name}, %s)"
-    session.connection().exec_driver_sql(f"INSERT INTO {name} {source} {on_conflict}", (text,))
+    write_plain(session, f"INSERT INTO {name} {source} {on_conflict}", [text])
 
 
 def spell_time(time: datetime) -> str:
@@ -136,13 +136,13 @@ def _target(table: type[Table], columns: Columns) -> str:
 
 
 def _insert(session: Session, table: type[Table], columns: Columns, ending: str = "") -> None:
-    mark, values = "%s", list(columns.values())
+    values = list(columns.values())
     if is_sqlite(session):
-        mark, values = "?", [_for_sqlite(table, name, columns[name]) for name in columns]
-    start, row = f"INSERT INTO {_target(table, columns)} VALUES", ", ".join([mark] * len(values))
+        values = [_for_sqlite(table, name, columns[name]) for name in columns]
+    start, row = f"INSERT INTO {_target(table, columns)} VALUES", ", ".join(["%s"] * len(values))
     for some in chunks(zip(*values, strict=True), _FEW_ROWS):
         statement = f"{start} {', '.join([f'({row})'] * len(some))} {ending}"
-        session.connection().exec_driver_sql(statement, tuple(chain.from_iterable(some)))
+        write_plain(session, statement, list(chain.from_iterable(some)))
 
 
 def _for_sqlite(table: type[Table], column: str, values: Sequence[Any]) -> Sequence[Any]:

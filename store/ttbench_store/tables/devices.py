@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import BindParameter, ColumnElement, ForeignKey, false
+from sqlalchemy import ColumnElement, ForeignKey, false
 from sqlalchemy.orm import Mapped, mapped_column
 
 from ttbench_store.schema import Table
@@ -48,7 +48,7 @@ class DeviceRow(Table):
         return self.drained or self.reserved_by is not None
 
 
-def takes_work(time: datetime | BindParameter[datetime]) -> ColumnElement[bool]:
+def takes_work(time: datetime | ColumnElement[datetime]) -> ColumnElement[bool]:
     """`Device.takes_work` as SQL. A test sees that the two agree."""
     sound = DeviceRow.condition.in_(["ready", "suspect"])
     return (

@@ -8,9 +8,9 @@ two disagree. So a hold is as long as the time that really passed.
 from collections.abc import Collection
 from datetime import datetime, timedelta
 from time import monotonic
-from typing import Literal
+from typing import Any, Literal
 
-from sqlalchemy import bindparam, func, insert, null, select
+from sqlalchemy import bindparam, func, insert, null, select, update
 
 from ttbench.scheduling import Share, decayed
 from ttbench_store.database import Session, now
@@ -27,7 +27,9 @@ CHIPS = (
 
 _LEAST_STEP = timedelta(seconds=1)  # less is the delay between reading the two clocks
 
-_USERS = select(UserRow).where(UserRow.name.in_(bindparam("names", expanding=True)))
+_USE = UserRow.used_s, UserRow.used_at
+_LOCKED_USE = select(*_USE).where(UserRow.name == bindparam("user")).with_for_update(key_share=True)
+_NEW_USE = update(UserRow).where(UserRow.name == bindparam("user"))
 _HELD_CHIPS = select(CHIPS).where(DeviceRow.name == bindparam("held")).scalar_subquery()
 _CHARGE = insert(ChargeRow).values(chips=func.coalesce(_HELD_CHIPS, 1)).inline()
 _HOLDS = (
@@ -48,23 +50,26 @@ _HOLDS = (
             DeviceRow.alive_until,
         ).where(DeviceRow.reserved_by.is_not(None))
     )
+    .subquery()
+)
+_STANDING = (
+    select(UserRow.name, *_USE, UserRow.weight, UserRow.max_devices, UserRow.admin, _HOLDS)
+    .outerjoin(_HOLDS, _HOLDS.c.user == UserRow.name)
+    .where(UserRow.name.in_(bindparam("names", expanding=True)))
 )
 
 
 def of(session: Session, names: Collection[str], time: datetime) -> dict[str, Share]:
-    shares = {
-        row.name: Share(
-            used_s=_used_s(row, time),
-            weight=row.weight,
-            max_devices=row.max_devices,
-            admin=row.admin,
-        )
-        for row in session.scalars(_USERS, {"names": list(names)})
-    }
-    for user, width, since, *ends in session.execute(_HOLDS):
-        if share := shares.get(user):
-            share.devices += width or 1
-            share.used_s += (width or 1) * held_s(since, time, *ends)
+    shares: dict[str, Share] = {}
+    for row in session.execute(_STANDING, {"names": list(names)}):
+        if (share := shares.get(row.name)) is None:
+            limits = {"weight": row.weight, "max_devices": row.max_devices, "admin": row.admin}
+            share = shares[row.name] = Share(used_s=_used_s(row, time), **limits)
+        if row.user:  # a row for each of their holds
+            share.devices += row.width or 1
+            share.used_s += (row.width or 1) * held_s(
+                row.claimed_at, time, row.held_until, row.alive
+            )
     return shares
 
 
@@ -85,11 +90,10 @@ def charge(
     since = since or time - length
     entry = {"user": user, "device": device, "purpose": purpose, "job_id": job_id}
     span = {"started_at": since, "ended_at": since + length}
-    session.connection().execute(_CHARGE, {**entry, **span, "held": device})
-    lock = {"key_share": True}
-    row = session.get_one(UserRow, user, with_for_update=lock, populate_existing=True)
-    row.used_s = _used_s(row, time) + length.total_seconds()
-    row.used_at = time
+    run = session.connection().execute
+    run(_CHARGE, {**entry, **span, "held": device})
+    used_s = _used_s(run(_LOCKED_USE, {"user": user}).one(), time) + length.total_seconds()
+    run(_NEW_USE, {"user": user, "used_s": used_s, "used_at": time})
 
 
 def held_s(since: datetime | None, time: datetime, *ends: datetime | None) -> float:
@@ -104,5 +108,5 @@ def clock_step(since: datetime, monotonic_since: float, time: datetime) -> timed
     return step if abs(step) >= _LEAST_STEP else timedelta()
 
 
-def _used_s(row: UserRow, time: datetime) -> float:
+def _used_s(row: Any, time: datetime) -> float:
     return decayed(row.used_s, (time - row.used_at).total_seconds())

@@ -1,0 +1,87 @@
+"""64 workers on one PostgreSQL, with jobs that take no time and jobs that take a few seconds.
+
+Each worker is a process that claims and records through the store, as a real one does, and sleeps
+in place of running a case. The lock on claims is sampled from PostgreSQL's own `pg_locks`.
+"""
+
+import multiprocessing
+import time
+from statistics import mean
+
+import psutil
+from sqlalchemy import text
+
+from benchmarks.support.tables import print_table
+from tests.support.queue import CPU, Queue
+from tests.support.servers import Postgres
+from ttbench_backend.protocol import Outcome
+from ttbench_migrations import upgrade
+from ttbench_store import attempts
+from ttbench_store.database import Database
+from ttbench_store.jobs import service as jobs
+from ttbench_worker.measurement import measurement
+
+USERS, QUEUED, WARM_UP_S, SPAN_S = 10, 2500, 8, 12
+RUNS = [(1, 0), (64, 0), (64, 2)]  # workers, and the seconds that a case takes
+_LOCKS = text("SELECT granted FROM pg_locks WHERE locktype = 'advisory'")
+_DONE = text("SELECT count(*) FROM results")
+
+
+def work(url, registration, case_s):
+    queue, outcome = Queue(Database(url, stall_s=5)), Outcome(verified=True, samples_s=[1e-3])
+    while claim := queue.claim(registration):
+        time.sleep(case_s)
+        result = measurement(claim, 0, claim.first_cases[0], outcome, registration.device, CPU, {})
+        queue.write(attempts.record, claim, result, case_s, "case 0", "")
+
+
+def measure(url, workers, case_s):
+    queue = Queue(Database(url))
+    upgrade(queue.database)
+    registrations = [queue.add_device(f"host{n // 8}/cpu:{n % 8}") for n in range(workers)]
+    for number in range(USERS):
+        queue.add_user(f"user{number}", max_queued=QUEUED)
+    plan = queue.plan()
+    with queue.database.write() as session:
+        for number in range(QUEUED):
+            jobs.submit(session, f"user{number % USERS}", plan)
+        session.execute(text("ANALYZE"))
+    queue.database.close()
+    fork = multiprocessing.get_context("fork")
+    processes = [fork.Process(target=work, args=(url, each, case_s)) for each in registrations]
+    try:
+        for process in processes:
+            process.start()
+        time.sleep(WARM_UP_S)
+        with queue.database.autocommit() as session:
+            before, began, samples = session.scalar(_DONE), time.monotonic(), []
+            psutil.cpu_percent()
+            while time.monotonic() - began < SPAN_S:
+                samples.append(session.scalars(_LOCKS).all())
+                time.sleep(0.05)
+            done, busy = session.scalar(_DONE), psutil.cpu_percent()
+        assert done < QUEUED - workers, "the queue ran dry"
+    finally:
+        for process in processes:
+            process.kill()
+            process.join()
+    return [
+        str(workers),
+        f"{case_s} s",
+        f"{(done - before) / (time.monotonic() - began):.1f}",
+        f"{workers / case_s:.0f}" if case_s else "",
+        f"{busy:.0f}%",
+        f"{mean(True in each for each in samples):.0%}",
+        f"{mean(each.count(False) for each in samples):.1f}",
+    ]
+
+
+def main():
+    with Postgres(durable=True) as postgres:
+        rows = [measure(postgres.new_database(), *run) for run in RUNS]
+    headers = ["jobs a second", "if the service were free", "CPUs busy", "lock held", "waiting"]
+    print_table(["workers", "a case", *headers], rows)
+
+
+if __name__ == "__main__":
+    main()
