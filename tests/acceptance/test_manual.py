@@ -53,6 +53,12 @@ def test_the_commands_and_the_python_of_the_jobs_page(stack):
     assert stack.client.check(json.loads(*blocks("docs/jobs.md", "json"))).cases[0].bytes == 65_536
 
 
+def test_the_python_of_the_page_on_leases(stack):
+    command = [sys.executable, "-c", *blocks("docs/shell.md", "python")]
+    env = environment(url=stack.url, token=stack.token)
+    assert subprocess.check_output(command, env=env, text=True) == "succeeded\n"
+
+
 def test_the_requests_of_the_api_page(stack):
     need_program("curl")
     submit, *reads = (command for command, _ in session("docs/api.md"))

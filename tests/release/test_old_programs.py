@@ -127,6 +127,9 @@ def fill_with_everything(stack, lab, database):
         (only,) = ann.results(job_id=lab.run(ann, [gather("all retracted", 8)]))
         ann.retract([only.id])
 
+        # A lease that was withdrawn.
+        ann.end_lease(ann.request_lease(60, host=CHIP.partition("/")[0]).job.id)
+
         # A webhook, with its log. The service lists no host, so nothing is sent.
         ann.test_webhook(store_webhook(database, "ann", stack.url).id, wait=0)
 

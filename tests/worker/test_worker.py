@@ -12,13 +12,16 @@ from tests.support.needs import need_simulator
 from tests.support.ops import case, tensor
 from tests.support.queue import CASE, ENDLESS, Queue
 from tests.support.servers import until
+from tests.support.supervisors import ADDRESS
 from ttbench.errors import InvalidInput
+from ttbench.models.leases import LeaseRequest
+from ttbench.submission.leases import plan_lease
 from ttbench.submission.planning import plan_job
 from ttbench_migrations import upgrade
 from ttbench_store.database import Database
 from ttbench_store.devices import reservations
 from ttbench_store.devices import service as devices
-from ttbench_store.jobs import lifecycle
+from ttbench_store.jobs import leases, lifecycle
 from ttbench_store.jobs import service as jobs
 from ttbench_store.users import service as users
 from ttbench_worker.devices.specs import resolve
@@ -245,3 +248,20 @@ def test_stopping_finishes_the_case_and_hands_the_rest_back(bench, monkeypatch):
     stopper.join()
     job = bench.job(job_id)
     assert (job.state, job.progress.done, bench.supervisor.is_open) == ("queued", 1, False)
+
+
+def test_a_card_that_is_still_open_after_a_lease_is_busy_and_charged(bench, card, host):
+    bench.start(card())
+    plan = plan_lease(LeaseRequest(host="box", seconds=1), bench.read(devices.all_devices))
+    job_id = bench.write(leases.create, "ann", plan, 60)
+    worker = Thread(target=bench.worker.look_for_work)
+    worker.start()
+    grant = until(lambda: bench.read(leases.get, job_id, bench.ann).grant, "the grant", pause_s=0)
+    host.held_by(0, 4242)
+    assert grant.environment == {"TT_VISIBLE_DEVICES": ADDRESS} and not bench.supervisor.is_open
+    worker.join()
+    assert (bench.job(job_id).state, bench.state) == ("succeeded", "busy")
+    assert "process 4242, since the lease of ann" in bench.device(bench.registration).reason
+    bench.age_device(bench.registration, borrower_paid_at=100)
+    bench.worker.health.probe()
+    assert bench.used_s("ann") == pytest.approx(101, abs=10)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from tests.support import clusters
 from ttbench.errors import InvalidInput
-from ttbench_worker.devices.specs import has_cards, resolve
+from ttbench_worker.devices.specs import has_cards, joined, pool_of, resolve
 
 A, B, C = "0000:01:00.0", "0000:41:00.0", "0000:c1:00.0"
 pinning = pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs Linux")
@@ -154,3 +154,18 @@ def test_a_mock_n300_widens_to_its_board(host, tmp_path):
 def test_a_mock_never_falls_back_to_all_chips(host, tmp_path, chips):
     with pytest.raises(InvalidInput, match="its chips are 0-3"):
         resolve(f"mock:{clusters.p150(tmp_path, 4)}:{chips}", host.settings)
+
+
+def test_cards_join_as_one_device_and_share_a_pool_only_if_they_see_the_same_chips(host):
+    for number in range(3):
+        host.add_chip(number, f"0000:0{number + 1}:00.0")
+    first, second, _ = resolve("tt:all", host.settings)
+    both = joined([second.spec, first.spec], host.settings)
+    assert both.name == "box/0000:01:00.0,0000:02:00.0"
+    assert both.use_locks == first.use_locks + second.use_locks
+    first.use_locks[0].path.parent.mkdir(parents=True, exist_ok=True)
+    pool = pool_of(first, host.settings)
+    assert pool and pool == pool_of(second, host.settings)
+    host.node(0).unlink()  # as in a pod that was given another chip
+    assert pool_of(second, host.settings) != pool
+    assert pool_of(resolve("cpu", host.settings)[0], host.settings) is None

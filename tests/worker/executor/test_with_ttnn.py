@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -13,10 +14,14 @@ import pytest
 from tests.support import clusters
 from tests.support.needs import need_simulator, shared_file
 from tests.support.ops import SAMPLES, op_request
+from tests.support.queue import CARD, Queue
 from tests.support.supervisors import all_ended, bare_python, family, wait_until
 from ttbench.errors import Conflict
 from ttbench.topology.descriptor import parse_descriptor, read_descriptor
+from ttbench.topology.meshes import find_meshes
+from ttbench_store.devices import service as devices
 from ttbench_worker.devices.kernel_cache import KernelCache
+from ttbench_worker.executor.supervisor import ExecutorSupervisor, SupervisorOptions
 
 TTNN_IMPORTS = ("numpy", "loguru", "networkx", "graphviz", "yaml", "click", "ml_dtypes")
 WORKER = """
@@ -130,3 +135,28 @@ def test_a_damaged_kernel_cache_is_set_aside_and_rebuilt(supervisors):
     assert supervisor.take_log().count("the kernel cache is set aside") == 1
     assert (supervisor.folder / "damaged-cache" / kernel.relative_to(cache.folder)).exists()
     assert clone(supervisor)[1].cache == "warm"
+
+
+@pytest.mark.parametrize(
+    ("machine", "arch", "shape"),
+    [
+        (lambda folder: clusters.p150(folder, 4), "blackhole", (1, 3)),
+        (clusters.t3k, "wormhole", (1, 4)),
+    ],
+    ids=["three p150s", "two n300s"],
+)
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_ttnn_opens_a_mesh_by_the_descriptor_that_is_written_for_it(
+    supervisors, host, database, tmp_path, machine, arch, shape
+):
+    file, queue = machine(tmp_path), Queue(database)
+    queue.add_machine(file, description=replace(CARD, arch=arch))
+    mesh = next(m for m in find_meshes(queue.read(devices.all_devices)) if m.shape == shape)
+    chips = ",".join(name.partition("/")[2] for name in mesh.devices)
+    leader = supervisors(f"mock:{file}:{chips}")
+    device = replace(leader.device, mesh_graph=mesh.graph)
+    joined = ExecutorSupervisor(device, host.settings, SupervisorOptions(), leader)
+    try:
+        assert joined.open().mesh == shape
+    finally:
+        joined.release()
