@@ -113,7 +113,7 @@ def test_stopping_leaves_no_process_and_a_restart_has_jobs_results_and_kernels(
 ):
     if spec != "cpu":
         need_simulator()
-    with Embedded(tmp_path, spec) as stack:
+    with Embedded(tmp_path, spec, database_url="") as stack:  # SQLite, also behind proxies
         done, (result,) = stack.run([CASE])
         assert result.cache == "cold"
         stack.client.drain_device(spec)

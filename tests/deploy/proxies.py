@@ -20,7 +20,10 @@ class Proxies:
         self.certificate, self.key = make_certificate(folder)
 
     def servers_for(self, stack):
-        """The settings that lead to them. A stack that brings its own servers keeps those."""
+        """The settings that lead to them. A stack keeps the servers that it names, and one that
+        asks for SQLite gets none."""
+        if not stack.settings.get("database_url", "postgresql").startswith("postgresql"):
+            return {}
         start = stack.servers.enter_context
         database = stack.settings.get("database_url") or self.postgres.new_database()
         return {
