@@ -126,6 +126,23 @@ def test_strangers_meet_limits(service, stranger, monkeypatch):
 
 
 @sqlite_only
+def test_logging_in_does_not_send_the_token_of_another_service(service, stranger, monkeypatch):
+    sent, send = [], httpx.Client.send
+
+    def record_and_send(client, request, **options):
+        sent.append(request.headers.get("authorization", ""))
+        return send(client, request, **options)
+
+    monkeypatch.setattr(httpx.Client, "send", record_and_send)
+    monkeypatch.setenv("TTBENCH_TOKEN", "ttb_of_another_service")
+    with Client(service.url) as client:
+        request = client.request_login("lab")
+        service.client.approve_login(request.code)
+        assert client.await_login(request).user == "admin"
+    assert len(sent) == 3 and "ttb_of_another_service" not in str(sent)
+
+
+@sqlite_only
 def test_a_saved_token_goes_only_to_its_service(service, stranger, ttbench, monkeypatch, tmp_path):
     bob = Client(service.url, service.add_user("bob"))
     ask = Client.request_login

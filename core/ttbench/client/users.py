@@ -84,7 +84,8 @@ class UserCalls(Calls):
         """Ask for a token, with none. Someone who is logged in must type its `code` at its `url`.
         `host` names this machine in their list of tokens."""
         body = {"host": re.sub(r"[^A-Za-z0-9._-]", "-", host)[:64]}
-        reply = self._request("POST", f"{self.url}/login/requests", json=body)
+        no_token = {"Authorization": ""}  # TTBENCH_TOKEN may be that of another service
+        reply = self._request("POST", f"{self.url}/login/requests", json=body, headers=no_token)
         request = LoginRequest.model_validate_json(reply.content)
         return request.model_copy(update={"url": request.url or f"{self.url}/approve"})
 
