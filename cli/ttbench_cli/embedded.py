@@ -21,7 +21,6 @@ from ttbench_store.users import service as users
 from ttbench_worker.devices import specs
 
 LOOPBACK = "127.0.0.1"
-_ADMIN = "admin"
 
 
 @dataclass(frozen=True)
@@ -40,12 +39,13 @@ def prepare(settings: Settings) -> str:
         with database.write() as session:
             if users.authenticate(session, token):
                 return token
-            if users.exists(session, _ADMIN):
-                if users.get(session, _ADMIN).disabled:  # the folder's owner must get in
-                    disabling.enable(session, _ADMIN, actor="ttbench up")
-                token = users.issue_token(session, _ADMIN, actor="ttbench up").token
+            name = users.EMBEDDED_ADMIN
+            if users.exists(session, name):
+                if users.get(session, name).disabled:  # the folder's owner must get in
+                    disabling.enable(session, name, actor="ttbench up")
+                token = users.issue_token(session, name, actor="ttbench up").token
             else:
-                token = users.add(session, NewUser(name=_ADMIN, admin=True), "ttbench up").token
+                token = users.add(session, NewUser(name=name, admin=True), "ttbench up").token
         settings.write_token(token)
     return token
 

@@ -1,5 +1,7 @@
 """Who gets in through the identity provider, and as whom."""
 
+from datetime import timedelta
+
 import httpx
 import pytest
 
@@ -7,9 +9,11 @@ from tests.support.oidc import Provider, authorize, finish
 from tests.support.results import measurement, store
 from tests.support.servers import free_port
 from tests.support.service import Service
-from ttbench.errors import Conflict, InvalidInput, NotFound
+from ttbench.errors import Conflict, Forbidden, InvalidInput, NotFound
 from ttbench_api.auth import KEY_HEADER
 from ttbench_api.settings import ApiSettings
+from ttbench_store.users import identities
+from ttbench_store.users.identities import Person
 
 sqlite_only = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 
@@ -74,6 +78,12 @@ def test_no_claim_leads_into_an_existing_account(service, sign_in):
     assert sign_in("2", email="ann@lab.example") == "ann"
     assert sign_in("2", email="married@elsewhere.example", preferred_username="admin") == "ann"
     assert "is taken" in sign_in("3", email="ann@lab.example"), "the address went to another"
+
+
+def test_nobody_joins_as_the_user_that_the_embedded_stack_acts_as(database):
+    person = Person(issuer="https://id", subject="1", email=None, name="Admin", may_join=True)
+    with pytest.raises(Forbidden, match="is taken"), database.write() as session:
+        identities.sign_in(session, person, "a cookie", timedelta(days=1))
 
 
 def test_an_invitation_is_accepted_once_and_can_be_replaced(service, browser, sign_in):

@@ -95,7 +95,7 @@ def _join(session: Session, person: Person) -> str:
         reason = "You have no account here"
     elif not (person.name.isascii() and _PLAIN_NAME.fullmatch(name)):
         reason = "Your provider gave no name that a user can have here"
-    elif _is_taken(session, name):
+    elif name == users.EMBEDDED_ADMIN or _is_taken(session, name):
         reason = f"The name {name} is taken"
     else:
         users.create(session, NewUser(name=name), _ACTOR)

@@ -15,6 +15,8 @@ from ttbench_store.schema import UtcTime
 from ttbench_store.tables.users import TokenRow, UserRow
 from ttbench_store.users import audit, shares
 
+EMBEDDED_ADMIN = "admin"  # whom `ttbench up` acts as, and adds if there is no such user
+
 # This process's clock, as asking the database's would cost every request another round trip.
 _NOW = bindparam("moment", callable_=lambda: datetime.now(timezone.utc), type_=UtcTime)
 _UNEXPIRED = TokenRow.expires_at.is_(None) | (TokenRow.expires_at > _NOW)
