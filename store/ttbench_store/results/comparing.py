@@ -7,17 +7,9 @@ from sqlalchemy import func, select
 
 from ttbench.analysis import HISTORY_RUNS
 from ttbench.errors import Conflict, InvalidInput, NotFound
-from ttbench.history.comparison import (
-    Pair,
-    Pairing,
-    count_cases,
-    is_trusted,
-    judge,
-    one_per_case,
-    pair,
-    stand_in_rank,
-)
+from ttbench.history.comparison import count_cases, judge
 from ttbench.history.lines import SOURCE, STALE, is_main, user_of
+from ttbench.history.pairing import Pair, Pairing, is_trusted, one_per_case, pair, stand_in_rank
 from ttbench.history.runs import Run, RunId
 from ttbench.models.filters import CompareQuery
 from ttbench.models.history import Comparison

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Select, func, select
 
-from ttbench.history.comparison import kinship
 from ttbench.history.lines import IMPORT, SOURCE, STALE
+from ttbench.history.pairing import kinship
 from ttbench.history.report import unknown_label
 from ttbench.history.runs import Run, RunId
 from ttbench.models.filters import ResultFilter
