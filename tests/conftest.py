@@ -35,6 +35,7 @@ _SLOW = (
     "tests/api/dashboard/",
     "tests/cli/test_team_histories.py",
     "tests/cli/test_spatter_",
+    "tests/cli/test_shell.py",
     "tests/release/test_old_programs.py",
     "tests/release/test_stores.py",
     "tests/api/test_limits.py",

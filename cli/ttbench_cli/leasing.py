@@ -1,6 +1,7 @@
 """A lease's client: it waits, runs the shell, keeps answering, and ends the shell's processes."""
 
 import os
+import re
 import signal
 import subprocess
 import time
@@ -19,7 +20,7 @@ from ttbench_cli.terminal import complain
 
 _TIME_UP, _CANNOT_RUN, _NOT_FOUND = 124, 126, 127  # as timeout(1) has them
 _TICK_S = 0.1
-_QUIET_S = 1  # a free chip is taken sooner, and then there is no wait to tell of
+_QUIET_S = 1  # a shorter wait is not worth telling of
 _SKEW_S = 1  # by so much, the worker may see the end before this client does
 _RENEW_S = 5
 _WARNINGS_S = (300.0, 60.0)
@@ -125,10 +126,12 @@ class _Holder:
         self.signalled = self.signalled or number
 
     def _keep_renewing(self) -> None:
+        is_first = True
         while not (self._lease.job.ended or self._done.wait(_TICK_S)):
             lease = self._lease
-            is_near = lease.job.state == "running" and not lease.grant
-            wait_s = 0 if is_near else min(_RENEW_S, lease.silence_s / 4)
+            # The grant is no change of state, so a wait could outlast it.
+            is_near = not lease.grant and (lease.job.state == "running" or is_first)
+            wait_s, is_first = 0 if is_near else min(_RENEW_S, lease.silence_s / 4), False
             try:
                 lease = self._client.renew_lease(lease.job.id, wait=wait_s)
             except (Unavailable, LimitReached):
@@ -147,7 +150,6 @@ class _Shell:
         marks = {"TTBENCH_LEASE": str(lease_id), "TTBENCH_LEASE_CLIENT": str(os.getpid())}
         self._marks = {f"{name}={value}".encode() for name, value in marks.items()}
         self._process = subprocess.Popen(argv, env=environment | marks)
-        self._has_prompt = len(argv) == 1 and argv[0] == os.environ.get("SHELL", "/bin/sh")
 
     def status(self) -> int | None:
         status = self._process.poll()
@@ -155,13 +157,18 @@ class _Shell:
 
     def end_processes(self) -> None:
         for numbers, wait_s in _LADDER:
-            spared = {self._process.pid} if self._has_prompt and signal.SIGINT in numbers else set()
+            spared = (
+                set(filter(_outlasts_sigint, self._pids())) if signal.SIGINT in numbers else set()
+            )
             for pid in self._pids() - spared:
                 for number in (*numbers, signal.SIGCONT):
                     with suppress(OSError):
                         os.kill(pid, number)
-            deadline = time.monotonic() + wait_s
-            while self._pids() - spared and time.monotonic() < deadline:
+            began, told = time.monotonic(), False
+            while (left := self._pids() - spared) and time.monotonic() - began < wait_s:
+                if not told and time.monotonic() - began > _QUIET_S:
+                    told, pids = True, ", ".join(map(str, sorted(left)))
+                    complain(f"waiting up to {wait_s} s for these processes to end: {pids}")
                 time.sleep(_TICK_S)
 
     def _pids(self) -> set[int]:
@@ -171,3 +178,14 @@ class _Shell:
                 if self._marks <= set(file.read_bytes().split(b"\0")):
                     found.add(int(file.parent.name))
         return found
+
+
+def _outlasts_sigint(pid: int) -> bool:
+    """A script's background job ignores it. A shell with a prompt, known by its ignoring SIGTERM,
+    only starts a new line."""
+    with suppress(OSError):
+        if found := re.search(r"SigIgn:\s*(\w+)", Path(f"/proc/{pid}/status").read_text()):
+            return any(
+                int(found[1], 16) >> (each - 1) & 1 for each in (signal.SIGINT, signal.SIGTERM)
+            )
+    return False

@@ -42,7 +42,7 @@ def _many(flag: str, metavar: str, about: str) -> Any:
 Device = Annotated[str | None, typer.Option("--device", help="A device's name or SPEC.")]
 Chips = Annotated[
     int | None,
-    typer.Option("--chips", metavar="N", min=1, help="So many linked chips of one host."),
+    typer.Option("--chips", metavar="N", min=1, help="Take N linked chips of one host."),
 ]
 Name = Annotated[
     str | None, typer.Option("--name", help="Runs of one name share their metrics' history.")

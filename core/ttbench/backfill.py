@@ -97,8 +97,7 @@ def must_give_way(
     by_candidate = {bid.candidate: bid for bid in [*rivals, running]}
     order = list(ranked(by_candidate, shares))
     ahead = [by_candidate[each] for each in order[: order.index(running.candidate)]]
-    ids = {bid.candidate.job_id for bid in ahead}
-    trial = Board(board.busy, {job: kept for job, kept in board.kept.items() if job in ids})
+    trial = Board(board.busy, dict(board.kept))
     if move := take_turn(members[0], ahead, shares, trial):
         return move.candidate
     for bid in ahead:

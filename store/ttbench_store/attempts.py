@@ -145,7 +145,7 @@ def reason_to_yield(
     if has_gangs:
         survey = gangs.Survey(session, time)
         bids += survey.bids(rivals, members) + survey.tied_to(members[1:], time - patience)
-        board = survey.board(rivals, without=members)
+        board = survey.board(waiting, without=members)
     if not bids:
         return None
     own = Bid(gangs.candidate(job := session.get_one(JobRow, held.job_id)), gangs.limit_s(job))

@@ -17,7 +17,6 @@ from sqlalchemy import (
     Subquery,
     case,
     cast,
-    exists,
     func,
     literal,
     null,
@@ -28,6 +27,7 @@ from typing_extensions import Unpack
 from ttbench.errors import InvalidInput
 from ttbench.models.usage import Usage, UsageFilter, UsageRow
 from ttbench_store.database import Session, is_sqlite, now
+from ttbench_store.jobs import gangs
 from ttbench_store.tables.devices import DeviceRow
 from ttbench_store.tables.jobs import JobRow
 from ttbench_store.tables.usage import ChargeRow
@@ -161,7 +161,11 @@ def _holds(session: Session, period: _Period) -> Subquery:
     running = (
         select(JobRow.user, DeviceRow.name, literal("job"), JobRow.id, shares.CHIPS)
         .add_columns(_seconds(session, JobRow.claimed_at), so_far(JobRow.held_until))
-        .join_from(JobRow, DeviceRow, (DeviceRow.name == JobRow.device) | _is_member(session))
+        .join_from(
+            JobRow,
+            DeviceRow,
+            (DeviceRow.name == JobRow.device) | gangs.has_member(session, DeviceRow.name),
+        )
         .where(JobRow.state == "running", JobRow.role == "run")
     )
     lent = (
@@ -254,13 +258,6 @@ def _label(session: Session, key: str) -> ColumnElement[str]:
         return func.json_extract_path_text(JobRow.labels, key)
     labels = func.json_each(JobRow.labels).table_valued("key", "value")  # a path cannot spell all
     return select(labels.c.value).where(labels.c.key == key).scalar_subquery()
-
-
-def _is_member(session: Session) -> ColumnElement[bool]:
-    """Whether the device is one of several that the job holds."""
-    each = func.json_each if is_sqlite(session) else func.json_array_elements_text
-    members = each(JobRow.members).table_valued("value")
-    return exists().where(members.c.value == DeviceRow.name).correlate(JobRow, DeviceRow)
 
 
 def _seconds(session: Session, time: Any) -> ColumnElement[float]:

@@ -46,7 +46,7 @@ async def renew_lease(
 ) -> Lease:
     """Say that its client still runs. This does not make the lease longer."""
     job = await database.write_async(leases.renew, id, caller)
-    if wait and not job.ended:
+    if wait and job:
         await watcher.next_change(job, wait)
     return await database.read_async(leases.get, id, caller)
 

@@ -28,7 +28,7 @@ class Target(BaseModel):
     runtime: Text = Field(default=DEFAULT_RUNTIME, description="One of a worker's ttnn builds")
     each: bool = Field(default=False, description="Make a child job for every matching device")
     chips: int | None = Field(
-        default=None, ge=1, le=MAX_CHIPS, description="So many linked chips of one host"
+        default=None, ge=1, le=MAX_CHIPS, description="A number of linked chips of one host"
     )
 
 

@@ -79,9 +79,11 @@ def plan_experiment(body: Body, devices: Sequence[Device], max_timeout_s: float 
     )
     shape = content_digest([KIND, first.shape, second.shape, whole.options])[:20]
     both = replace(first, cases=first.cases + second.cases, device=pin, shape=shape, programs=[])
+    # Each side may take its timeout to build, to warm up, and in the round that passes the limit.
+    limit_s = settings.max_time_s + 3 * sum(side.timeout_s for side in sides)
     return Plan(
         request=whole,
-        placements=[both],
+        placements=[replace(both, limit_s=limit_s)],
         warnings=shortened(list(dict.fromkeys(base.warnings + head.warnings))),
         blobs=base.blobs | head.blobs,
         experiment=ExperimentPlan(sides=sides, settings=settings),
@@ -128,7 +130,9 @@ def _placed_together(
         )
     (where,) = base.placements
     if where.width and not jobs["base"].target.chips:
-        raise InvalidInput("say how many chips both sides take", field="base.target.chips")
+        raise InvalidInput(
+            "give both sides their chips, as with --chips", field="base.target.chips"
+        )
     alike = [device for device in devices if device.device_class == where.device_class]
     head = _plan_side("head", jobs, alike, max_timeout_s)
     pin = where.device or head.placements[0].device

@@ -32,6 +32,7 @@ def plan_lease(asked: LeaseRequest, devices: Sequence[Device], max_s: float = ma
         programs=[],
         width=width(first),
         host=first.host,
+        limit_s=seconds,
     )
     request = JobRequest(
         kind=KIND,

@@ -13,7 +13,6 @@ from ttbench.models.devices import Device
 from ttbench.models.experiments import ExperimentSettings, Focus, PlannedSide
 from ttbench.models.files import Source
 from ttbench.models.jobs import JobRequest
-from ttbench.models.leases import KIND as LEASE
 from ttbench.submission.body import Body, read_request
 from ttbench.submission.devices import (
     by_class,
@@ -43,6 +42,7 @@ class Placement:
     programs: list[str]
     width: int | None = None  # the devices that it takes together; `device` is then one of them
     host: str | None = None
+    limit_s: float | None = None  # the longest that it can run, where its cases do not say
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,8 +66,6 @@ class Plan:
 
 def resolve(body: Body) -> tuple[JobRequest, Suite]:
     request = read_request(body)
-    if request.kind == LEASE:
-        raise InvalidInput("a lease is asked for with `ttbench shell`", field="kind")
     try:
         suite = get_kind(request.kind).resolve(request.cases, request.options)
     except RecursionError:

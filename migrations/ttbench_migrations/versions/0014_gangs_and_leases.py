@@ -16,6 +16,7 @@ def upgrade() -> None:
     op.add_column("devices", sa.Column("pool", sa.Text(), nullable=True))
     op.add_column("devices", sa.Column("borrower", sa.Text(), nullable=True))
     op.add_column("devices", sa.Column("borrower_paid_at", TIME, nullable=True))
+    op.add_column("jobs", sa.Column("limit_s", sa.Double(), nullable=True))
     op.add_column("jobs", sa.Column("width", ID, nullable=True))
     op.add_column("jobs", sa.Column("host", sa.Text(), nullable=True))
     op.add_column("jobs", sa.Column("members", JSON, nullable=True))

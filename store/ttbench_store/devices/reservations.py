@@ -16,6 +16,7 @@ from ttbench.models.devices import MAX_RESERVATION_S, Device
 from ttbench.models.users import User
 from ttbench_store.database import Session, now, serialise
 from ttbench_store.devices import service as devices
+from ttbench_store.jobs import gangs
 from ttbench_store.tables.devices import DeviceRow, TurnRow
 from ttbench_store.tables.jobs import JobRow
 from ttbench_store.users import audit, shares
@@ -152,7 +153,16 @@ def _others_wait(session: Session, row: DeviceRow, caller: User) -> bool:
     waiting = JobRow.lane.in_(devices.lanes_of(row))
     running = (JobRow.state == "running") & (JobRow.device == row.name)
     theirs = select(JobRow.id).where(JobRow.user != caller.name).limit(1)
-    return any(session.scalar(theirs.where(which)) for which in (waiting, running))
+    if any(session.scalar(theirs.where(which)) for which in (waiting, running)):
+        return True
+    survey = gangs.Survey(session, now(session))
+    together = select(JobRow).where(gangs.UNENDED, JobRow.user != caller.name)
+    running_or_first = together.where((JobRow.state == "running") | JobRow.id.in_(gangs.FIRSTS))
+    return any(
+        row.name in mesh
+        for gang in session.scalars(running_or_first).all()
+        for mesh in ([gang.members or []] if gang.state == "running" else survey.meshes(gang))
+    )
 
 
 def _held_s(row: DeviceRow, time: datetime) -> float:

@@ -109,7 +109,7 @@ def lanes_of(row: DeviceRow) -> list[str]:
 
 
 def _locked_on(session: Session, host: str) -> Sequence[DeviceRow]:
-    serialise(session, "claims")  # as do the others who lock several devices
+    serialise(session, "claims")
     query = select(DeviceRow).where(DeviceRow.host == host).order_by(DeviceRow.name)
     if not (rows := session.scalars(query.with_for_update()).all()):
         raise NotFound(f"no device is on {host!r}: a host is what its devices' names start with")

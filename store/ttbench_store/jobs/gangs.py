@@ -9,13 +9,12 @@ from datetime import datetime
 from functools import cache
 from typing import Any
 
-from sqlalchemy import bindparam, func, or_, select
+from sqlalchemy import Exists, SQLColumnExpression, bindparam, exists, func, or_, select
 
 from ttbench.backfill import Bid, Board, Members
 from ttbench.models.devices import Device
-from ttbench.models.leases import KIND as LEASE
 from ttbench.scheduling import Candidate, lanes_served_by
-from ttbench_store.database import Session
+from ttbench_store.database import Session, is_sqlite
 from ttbench_store.tables.devices import DeviceRow, MeshRow, takes_work
 from ttbench_store.tables.jobs import JobRow
 
@@ -35,7 +34,7 @@ _HOLDS = select(JobRow.id, JobRow.device, JobRow.members).where(UNENDED, JobRow.
 _SERVING = select(
     *DeviceRow.__table__.c["name", "host", "device_class", "runtimes", "commands", "condition"]
 ).where(takes_work(bindparam("now")))
-_OF_A_LIMIT = "kind", "timeout_s", "cases_total", "cases_done", "uploader"
+_OF_A_LIMIT = "limit_s", "timeout_s", "cases_total", "cases_done", "uploader"
 _RUNNING = select(*JobRow.__table__.c[("device", "members", "claimed_at", *_OF_A_LIMIT)]).where(
     JobRow.state == "running"
 )
@@ -53,10 +52,17 @@ def holder_of(session: Session, device: str) -> int | None:
     return next((job.id for job in held if device in job.members and device != job.device), None)
 
 
+def has_member(session: Session, device: SQLColumnExpression[str] | str) -> Exists:
+    """Whether the job holds, held or is waiting for that device as one of its members."""
+    each = func.json_each if is_sqlite(session) else func.json_array_elements_text
+    members = each(JobRow.members).table_valued("value")
+    return exists().where(members.c.value == device).correlate(JobRow, DeviceRow)
+
+
 def limit_s(job: Any, *, whole: bool = False) -> float:
     """The longest that the rest of the job can run. A build may take as long as a case."""
     cases = job.cases_total - (0 if whole else job.cases_done)
-    return float(job.timeout_s * (1 if job.kind == LEASE else cases + (job.uploader is not None)))
+    return float(job.limit_s or job.timeout_s * (cases + (job.uploader is not None)))
 
 
 def candidate(job: JobRow) -> Candidate:
@@ -72,6 +78,8 @@ class Survey:
 
     def __init__(self, session: Session, time: datetime) -> None:
         self._session, self._time = session, time
+        # In this order, a device whose gang ends meanwhile is seen as held or as needing a probe.
+        self._running = session.execute(_RUNNING).all()
         self._serving = {row.name: row for row in session.execute(_SERVING, {"now": time})}
         self._of_class = cache(self._read_meshes)
 
@@ -121,7 +129,7 @@ class Survey:
     def board(self, waiting: Iterable[JobRow], without: Collection[str] = ()) -> Board:
         """As it would be if the devices named by `without` were idle."""
         busy = {name: 0.0 for name, row in self._serving.items() if row.condition != "ready"}
-        for job in self._session.execute(_RUNNING):
+        for job in self._running:
             # The first bound only ever comes nearer, so jobs in a gap cannot keep it open.
             due_s = limit_s(job, whole=True) - (self._time - job.claimed_at).total_seconds()
             busy |= dict.fromkeys(job.members or [job.device], max(min(due_s, limit_s(job)), 0))

@@ -34,9 +34,11 @@ def get(session: Session, job_id: int, caller: User) -> Lease:
     return lease
 
 
-def renew(session: Session, job_id: int, caller: User) -> Job:
-    _own(session, job_id, caller, "renew").heard_at = now(session)
-    return jobs.get(session, job_id)
+def renew(session: Session, job_id: int, caller: User) -> Job | None:
+    """The job, unless its next news is no change of state: it has ended, or is about to be lent."""
+    row, job = _own(session, job_id, caller, "renew"), jobs.get(session, job_id)
+    row.heard_at = now(session)
+    return job if job.state == "queued" or (job.state == "running" and row.since) else None
 
 
 def end(session: Session, job_id: int, caller: User, exit_status: int | None) -> None:

@@ -140,7 +140,10 @@ def _release(session: Session, job: JobRow, time: datetime) -> None:
 
 def _ask_for_probes(session: Session, gang: JobRow, time: datetime) -> None:
     """However it ended, no member's own worker saw what was done to its chip."""
-    members = update(DeviceRow).where(DeviceRow.name.in_(gang.members or []))
+    is_member = DeviceRow.name.in_(gang.members or [])
+    in_order = select(DeviceRow.name).where(is_member).order_by(DeviceRow.name)
+    session.execute(in_order.with_for_update(key_share=True))  # as a drain of their host locks them
+    members = update(DeviceRow).where(is_member)
     reason = f"job {gang.id} used it with other chips"
     if _is_lent(session, gang):
         reason = f"it was lent to {gang.user}"

@@ -3,6 +3,7 @@
 A request makes one forecast, and describes only the jobs that it shows.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
@@ -89,7 +90,7 @@ class Estimator:
 
     def _recent_case_s(self, user: str, device_class: str) -> float | None:
         query = select(JobRow.device_class, JobRow.run_s, JobRow.cases_total).where(
-            JobRow.user == user, JobRow.state == "succeeded"
+            JobRow.user == user, JobRow.state == "succeeded", JobRow.kind != LEASE
         )
         jobs = self._session.execute(query.order_by(JobRow.id.desc()).limit(_RECENT))
         times = [run_s / cases for where, run_s, cases in jobs if where == device_class and run_s]
@@ -178,12 +179,14 @@ class _Queue:
         for start, position in places:
             job = self._jobs[start.job.candidate.job_id]
             share = self._shares[job.user]
-            limit = f"{job.user} is at the limit of {share.max_devices} devices at once"
             reason, wait_s = reason_for(job.lane), start.wait_s
             if job.width:
                 gang = self._session.get_one(JobRow, job.id)
                 reason = self._survey().why_waiting(gang, self._fleet)
-                wait_s = wait_s if job.width == 1 else self._wait_for_all_s(gang.members)
+                if gang.members or job.width > 1:
+                    wait_s = self._wait_for_all_s(gang.members or [])
+            if share.devices + (job.width or 1) > (share.max_devices or math.inf):
+                reason = f"{job.user} is at the limit of {share.max_devices} devices at once"
             entries.append(
                 QueueEntry(
                     job_id=job.id,
@@ -191,7 +194,7 @@ class _Queue:
                     priority=-job.rank,
                     device_class=job.device_class,
                     position=position,
-                    reason=limit if share.at_limit else reason,
+                    reason=reason,
                     estimated_wait_s=wait_s,
                     estimated_run_s=start.job.run_s,
                     estimate_is_rough=start.rough,
@@ -211,21 +214,26 @@ class _Queue:
                 lanes[member].append(lane)
         return lanes
 
-    def _wait_for_all_s(self, members: Sequence[str] | None) -> float | None:
-        kept = [
-            self._slot(each).remaining_s for each in self._fleet if each.name in (members or [])
-        ]
+    def _wait_for_all_s(self, members: Sequence[str]) -> float | None:
+        kept = [self._until_free(each).remaining_s for each in self._fleet if each.name in members]
         known = [wait_s for wait_s in kept if wait_s is not None]
         return max(known) if known and known == kept else None
 
-    def _slot(self, device: Device, gang_lanes: Sequence[str] = ()) -> Slot:
-        job = self._jobs.get(device.job_id) if device.job_id else None
-        lanes, rough = [*lanes_of(device), *gang_lanes], device.kept_for is not None
-        if job is None or job.lane:
-            return Slot(lanes, rough=rough)
+    def _slot(self, device: Device, gang_lanes: Sequence[str]) -> Slot:
+        """When a kept device is free for others depends on the gap, which the forecast lacks."""
+        job, lanes = self._job_on(device), [*lanes_of(device), *gang_lanes]
+        free = Estimate(None) if device.kept_for else self._until_free(device)
+        return Slot(lanes, job.user if job else None, *free)
+
+    def _until_free(self, device: Device) -> Estimate:
+        if (job := self._job_on(device)) is None:
+            return Estimate(0)
         running_s = shares.held_s(job.claimed_at, self._time, job.held_until)
-        estimate = self._estimator.estimate(job, running_s)
-        return Slot(lanes, job.user, estimate.remaining_s, estimate.rough or rough)
+        return self._estimator.estimate(job, running_s)
+
+    def _job_on(self, device: Device) -> _Unended | None:
+        job = self._jobs.get(device.job_id) if device.job_id else None
+        return None if job is None or job.lane else job
 
 
 # The idle devices that could run waiting jobs.

@@ -174,6 +174,7 @@ def _enqueue(session: Session, placement: Placement, **columns: Any) -> JobRow:
         pinned_device=placement.device,
         width=placement.width,
         host=placement.host,
+        limit_s=placement.limit_s,
         shape=placement.shape,
         programs=placement.programs,
         cases_total=len(placement.cases),
@@ -230,13 +231,16 @@ def page(session: Session, wanted: JobFilter) -> Page[Job]:
         (JobRow.user, wanted.user),
         (JobRow.state, wanted.state),
         (JobRow.kind, wanted.kind),
-        (func.coalesce(JobRow.pinned_device, JobRow.device), wanted.device),
     ]
     query = select(JobRow).where(
         JobRow.role != "check",
         *(column == value for column, value in equal if value is not None),
         *(_has_label(session, label) for label in wanted.label),
     )
+    if wanted.device is not None:
+        is_on = func.coalesce(JobRow.pinned_device, JobRow.device) == wanted.device
+        is_member = JobRow.members.is_not(None) & gangs.has_member(session, wanted.device)
+        query = query.where(is_on | is_member)
     rows, following = newest_first(session, query, JobRow.id, wanted.limit, wanted.cursor)
     listed = _to_models(session, rows)
     if wanted.places:

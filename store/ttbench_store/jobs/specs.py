@@ -9,6 +9,7 @@ from ttbench import arrays
 from ttbench.errors import NotFound
 from ttbench.models.experiments import KIND as EXPERIMENT
 from ttbench.models.experiments import SIDES
+from ttbench.models.leases import KIND as LEASE
 from ttbench_store.database import Database, Session
 from ttbench_store.jobs import service as jobs
 from ttbench_store.jobs import storage
@@ -19,6 +20,8 @@ def spec_of(session: Session, job_id: int) -> dict[str, Any]:
     """Long patterns are still digests. A child's spec is its parent's, for its own device."""
     if (request := jobs.request_of(session, job_id)) is None:
         raise NotFound(f"job {job_id} is older than the service's record of what was submitted")
+    if request.kind == LEASE:
+        raise NotFound(f"job {job_id} is a lease, which has no spec: use `ttbench shell` again")
     spec = {"kind": request.kind} | request.model_dump(exclude_defaults=True)
     if request.kind == EXPERIMENT:  # its sides are kept as its cases, and its settings as options
         sides = dict(zip(SIDES, request.cases, strict=True))

@@ -22,6 +22,7 @@ class JobRow(Table):
     labels: Mapped[dict[str, Any]]
     rank: Mapped[int]  # the priority negated, so that one ascending index gives the order
     timeout_s: Mapped[float]
+    limit_s: Mapped[float | None]  # the longest that it can run, where its cases do not say
     warnings: Mapped[list[Any]]
     request: Mapped[bytes | None]  # the digest of a document: its cases, options and target
     source: Mapped[dict[str, Any] | None]  # set for every job that runs a user's own code

@@ -8,13 +8,16 @@ import pytest
 
 from tests.support import clusters
 from tests.support.ops import case, tensor
-from tests.support.queue import CARD
+from tests.support.queue import CARD, CASE
 from ttbench.errors import InvalidInput
+from ttbench.models.jobs import JobFilter
 from ttbench.models.users import UserChange
+from ttbench.submission.experiments import plan_experiment
 from ttbench.topology.meshes import find_meshes
 from ttbench_store import attempts, upkeep, workers
 from ttbench_store.attempts import ClaimLost
 from ttbench_store.devices import service as devices
+from ttbench_store.jobs import gangs
 from ttbench_store.jobs import queue as queues
 from ttbench_store.jobs import service as jobs
 from ttbench_store.users import service as users
@@ -100,6 +103,7 @@ def test_a_gang_holds_all_its_devices_pays_for_each_and_has_each_probed(queue, p
 
     queue.finish(pair[0], claim, seconds=100)
     assert queue.job(job_id).members == ["lab/0", "lab/1"]
+    assert [job.id for job in queue.read(jobs.page, JobFilter(device="lab/1")).items] == [job_id]
     assert queue.used_s("ann") == pytest.approx(200, abs=10)
     assert [queue.device(each).state for each in pair] == ["probing"] * 2
     probe(queue, pair)
@@ -169,6 +173,7 @@ def test_a_gang_does_not_starve_behind_its_users_later_jobs(queue, pair):
     claim = queue.claim(pair[0])
     job_id, _later = gang(queue), queue.submit(timeout_s=1)
     assert queue.claim(pair[1]) is None
+    assert "at the limit of 2" in queue.read(queues.page, 1).items[0].reason
     queue.finish(pair[0], claim)
     assert queue.claim(pair[0]).job_id == job_id
     queue.write(users.change, "bob", UserChange(max_devices=1), "a test")
@@ -232,3 +237,43 @@ def test_whatever_is_lost_no_device_is_held_twice_or_left_held(queue, tmp_path, 
         assert holds.keys() == {d.name for d in queue.read(devices.all_devices) if d.job_id}
     assert {job.state for job in queue.read(jobs.get_many, ids)} == {"succeeded"}
     assert not any(each.kept_for for each in queue.read(devices.all_devices))
+
+
+def test_a_job_in_a_gap_does_not_give_way_to_one_that_could_not_take_its_place(queue, pair):
+    for user, used_s in [("ann", 9000), ("bob", 3000)]:
+        queue.write(shares.charge, user, "lab/0", used_s)
+    queue.add_user("cy")
+    queue.submit("cy", timeout_s=1800)
+    queue.claim(pair[1])
+    gang(queue)
+    assert queue.claim(pair[0]) is None
+    filler, too_long = queue.submit("bob", 20, timeout_s=30), queue.submit("cy", 10)
+    claim = queue.claim(pair[0])
+    assert claim.job_id == filler
+    assert queue.read(attempts.reason_to_yield, pair[0], claim, 0) is None
+    queue.finish(pair[0], claim)
+    entries = {entry.job_id: entry for entry in queue.read(queues.page, 10).items}
+    assert entries[too_long].estimated_wait_s is None
+
+
+def test_the_gap_beside_an_experiment_is_as_long_as_its_budget_allows(queue, pair):
+    side = {"cases": [CASE], "timeout_s": 10}
+    body = {"base": side, "head": side, "max_time_s": 100}
+    queue.write(jobs.submit, "bob", plan_experiment(body, queue.read(devices.all_devices)))
+    queue.claim(pair[0])
+    gang(queue)
+    too_long, fitting = queue.submit("bob", timeout_s=170), queue.submit("ann", timeout_s=130)
+    assert queue.claim(pair[1]).job_id == fitting and queue.job(too_long).state == "queued"
+
+
+@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
+def test_a_member_is_not_claimed_unprobed_if_its_gang_ends_during_the_claim(
+    queue, pair, monkeypatch
+):
+    gang(queue)
+    claim, board = queue.claim(pair[0]), gangs.Survey.board
+    queue.submit("bob")
+    monkeypatch.setattr(
+        gangs.Survey, "board", lambda *args: queue.finish(pair[0], claim) or board(*args)
+    )
+    assert queue.claim(pair[1]) is None and queue.device(pair[1]).state == "probing"

@@ -3,12 +3,14 @@ from datetime import timedelta
 import pytest
 
 from tests.support import clusters
-from ttbench.errors import Forbidden, InvalidInput
+from ttbench.errors import Forbidden, InvalidInput, LimitReached, NotFound
 from ttbench.models.leases import Grant, LeaseRequest
 from ttbench.submission.leases import plan_lease
 from ttbench_store import upkeep, workers
+from ttbench_store.devices import reservations
 from ttbench_store.devices import service as devices
-from ttbench_store.jobs import leases
+from ttbench_store.jobs import leases, specs
+from ttbench_store.jobs import queue as queues
 from ttbench_store.tables.jobs import LeaseRow
 from ttbench_store.users import shares
 
@@ -105,3 +107,29 @@ def test_a_chip_that_is_still_held_stays_charged_until_a_probe_passes(queue, pai
     assert found_busy(is_held=True) == pytest.approx(200, abs=10)
     queue.write(workers.set_condition, pair[0], "ready", None)
     assert found_busy(is_held=True) == pytest.approx(200, abs=10)
+
+
+def test_a_past_lease_says_nothing_of_how_long_a_job_takes_and_cannot_be_rerun(queue, pair):
+    queue.write(leases.end, job_id := lent(queue, pair[0]), queue.ann, 0)
+    queue.submit(cases=3)
+    assert queue.read(queues.page, 1).items[0].estimated_run_s is None
+    with pytest.raises(NotFound, match="ttbench shell"):
+        queue.read(specs.spec_of, job_id)
+
+
+def test_a_renewal_does_not_wait_for_news_while_the_chips_are_being_handed_over(queue, pair):
+    job_id = ask(queue)
+    assert queue.write(leases.renew, job_id, queue.ann).state == "queued"
+    claim = queue.claim(pair[0])
+    assert queue.write(leases.renew, job_id, queue.ann) is None
+    queue.write(leases.lend, claim, GRANT)
+    assert queue.write(leases.renew, job_id, queue.ann).state == "running"
+
+
+@pytest.mark.parametrize("asked", [{"chips": 2}, {"device": "lab/0"}])
+def test_a_waiting_lease_ends_anothers_run_of_reservations(queue, pair, asked):
+    queue.lend(pair[0], queue.ann, 100, 100)
+    queue.write(reservations.release, "lab/0", queue.ann)
+    ask(queue, "bob", **asked)
+    with pytest.raises(LimitReached, match="others wait for it"):
+        queue.write(reservations.reserve, "lab/0", queue.ann, 100, 100)
