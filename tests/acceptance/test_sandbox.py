@@ -64,6 +64,7 @@ class Lab(Embedded):
             "tt:1",
             flags=["--mount", top / "lab"],
             prefix=[*self.account, "env", f"PYTHONPATH={top / 'site'}", f"PLAIN_NAME={SECRET}"],
+            database_url="",  # SQLite, also behind proxies: its file must be out of reach
             system_root=self.host.root,
             index_url=self.index.url,
             stop_waits_s="[5, 1]",

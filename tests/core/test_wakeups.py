@@ -7,7 +7,7 @@ from kombu import pools
 from kombu.exceptions import OperationalError
 
 from tests.support.needs import need_program
-from tests.support.servers import Redis, Server, TlsRedis, free_port
+from tests.support.servers import Redis, Sentinel, TlsRedis, free_port
 from ttbench import wakeups
 from ttbench.errors import InvalidInput
 
@@ -60,21 +60,6 @@ def test_a_password_may_be_quoted_or_not(login):
         with server.connect() as connection:
             connection.config_set("requirepass", PASSWORD)
         assert deliver(server.url.replace("//", f"//{login}@")) == wakeups.TASK
-
-
-class Sentinel(Server):
-    def __init__(self, master):
-        super().__init__()
-        lines = [f"bind {self.host}", f"port {self.port}", "requirepass watch"]
-        lines += [f"sentinel monitor lab {master.host} {master.port} 1"]
-        if isinstance(master, TlsRedis):
-            lines += ["port 0", f"tls-port {self.port}", "tls-auth-clients no"]
-            lines += [f"tls-{name}-file {master.certificate}" for name in ("cert", "ca-cert")]
-            lines += [f"tls-key-file {master.key}", "tls-replication yes"]
-        (self.folder / "sentinel.conf").write_text("\n".join(lines) + "\n")
-
-    def command(self):
-        return ["redis-server", self.folder / "sentinel.conf", "--sentinel"]
 
 
 @pytest.mark.parametrize("kind", [Redis, TlsRedis])

@@ -182,6 +182,23 @@ class TlsRedis(Redis):
     tls = True
 
 
+class Sentinel(Server):
+    """Its password is `watch`, and it calls the master `lab`."""
+
+    def __init__(self, master):
+        super().__init__()
+        lines = [f"bind {self.host}", f"port {self.port}", "requirepass watch"]
+        lines += [f"sentinel monitor lab {master.host} {master.port} 1"]
+        if master.tls:
+            lines += ["port 0", f"tls-port {self.port}", "tls-auth-clients no"]
+            lines += [f"tls-{name}-file {master.certificate}" for name in ("cert", "ca-cert")]
+            lines += [f"tls-key-file {master.key}", "tls-replication yes"]
+        (self.folder / "sentinel.conf").write_text("\n".join(lines) + "\n")
+
+    def command(self):
+        return ["redis-server", self.folder / "sentinel.conf", "--sentinel"]
+
+
 class Nginx(Server):
     """The shipped configuration, with only the lines changed that its first one names."""
 

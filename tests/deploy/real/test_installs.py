@@ -19,7 +19,7 @@ pytestmark = pytest.mark.timeout(1800)
 
 INSTALLS = {
     "wheel": 'pip wheel --no-deps --wheel-dir ~/dist . && pip install "$(ls ~/dist/*.whl)[server]"',
-    "git": 'pip install "ttbench[server] @ git+file://$PWD"',
+    "git": 'pip install "ttbench[server] @ git+file://localhost$PWD"',  # older pips need a host
 }
 
 
