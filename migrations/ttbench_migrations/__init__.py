@@ -65,14 +65,15 @@ def require_current(database: Database) -> None:
 def _adopt_or_check_room(connection: Connection) -> None:
     """With no version of ours, the database is either release 0.1.0's or new to ttbench."""
     inspector = inspect(connection)
-    tables = set(inspector.get_table_names(inspector.default_schema_name))
-    if {_OLD_VERSION_TABLE, *_TELLTALE_TABLES} <= tables:
+    if {_OLD_VERSION_TABLE, *_TELLTALE_TABLES} <= set(inspector.get_table_names()):
         revision = _revision(connection, _OLD_VERSION_TABLE)
         if revision in [script.revision for script in _scripts()]:
             command.stamp(alembic_config(connection), revision)
             connection.execute(text(f"DROP TABLE {_OLD_VERSION_TABLE}"))
             return
-    if taken := sorted(tables & metadata.tables.keys()):
+    # New tables go in the first schema of the search path, and hide those in later ones.
+    beside = inspector.get_table_names(inspector.default_schema_name)
+    if taken := sorted(metadata.tables.keys() & beside):
         raise Conflict(
             f"the database has tables with names that ttbench needs ({', '.join(taken)}): "
             "give ttbench a database or a schema of its own"

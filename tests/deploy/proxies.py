@@ -5,6 +5,7 @@ import os
 import ssl
 from functools import partialmethod
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 import pytest
 from playwright.sync_api import Browser
@@ -39,11 +40,12 @@ class Proxies:
 def _behind_proxies(postgres, tmp_path_factory):
     checker("nginx")
     checker("pgbouncer")
-    folder = tmp_path_factory.mktemp("proxies")
-    proxies, trusted = Proxies(postgres, folder), folder / "trusted.pem"
+    proxies = Proxies(postgres, tmp_path_factory.mktemp("proxies"))
     usual = ssl.get_default_verify_paths().cafile or os.devnull
-    trusted.write_text(Path(usual).read_text() + proxies.certificate.read_text())
-    with pytest.MonkeyPatch.context() as patch:
+    with NamedTemporaryFile(suffix=".pem") as file, pytest.MonkeyPatch.context() as patch:
+        trusted = Path(file.name)
+        trusted.write_text(Path(usual).read_text() + proxies.certificate.read_text())
+        trusted.chmod(0o644)  # some stacks run as another user
         patch.setattr(Stack, "proxies", proxies)
         patch.setattr(Redis, "tls", True)
         for name in ("SSL_CERT_FILE", "CURL_CA_BUNDLE"):

@@ -75,10 +75,26 @@ def test_a_schema_of_its_own_keeps_ttbench_apart(postgres):
         ]
 
 
-def test_our_version_table_gives_up_the_default_name(database):
+def use_the_default_name(database):
     with database.write() as session:
         session.execute(text("CREATE TABLE alembic_version AS SELECT * FROM ttbench_version"))
         session.execute(text("DROP TABLE ttbench_version"))
+
+
+def test_released_tables_are_found_behind_a_schema_that_was_made_later(postgres, postgres_template):
+    url = postgres.new_database(postgres_template)
+    with closing(Database(url)) as database:
+        use_the_default_name(database)
+        with database.write() as session:
+            session.execute(text("CREATE SCHEMA ttbench"))
+    with closing(Database(url)) as database:
+        upgrade(database)
+        require_current(database)
+        assert "results" not in inspect(database.engine).get_table_names("ttbench")
+
+
+def test_our_version_table_gives_up_the_default_name(database):
+    use_the_default_name(database)
     with pytest.raises(Conflict, match="run `ttbench db upgrade`"):
         require_current(database)
     upgrade(database)
