@@ -4,6 +4,7 @@ Each worker is a process that claims and records through the store, as a real on
 in place of running a case. The lock on claims is sampled from PostgreSQL's own `pg_locks`.
 """
 
+import gc
 import multiprocessing
 import time
 from statistics import mean
@@ -21,22 +22,29 @@ from ttbench_store.database import Database
 from ttbench_store.jobs import service as jobs
 from ttbench_worker.measurement import measurement
 
-USERS, QUEUED, WARM_UP_S, SPAN_S = 10, 2500, 8, 12
-RUNS = [(1, 0), (64, 0), (64, 2)]  # workers, and the seconds that a case takes
+USERS, QUEUED, SPAN_S = 10, 1600, 10
+WARM_UP_JOBS = 7  # for each worker; the driver prepares a statement at its sixth use
+RUNS = [(1, 0), (64, 0), (64, 4)]  # workers, and the seconds that a case takes
 _LOCKS = text("SELECT granted FROM pg_locks WHERE locktype = 'advisory'")
 _DONE = text("SELECT count(*) FROM results")
 
 
-def work(url, registration, case_s):
-    queue, outcome = Queue(Database(url, stall_s=5)), Outcome(verified=True, samples_s=[1e-3])
-    while claim := queue.claim(registration):
-        time.sleep(case_s)
-        result = measurement(claim, 0, claim.first_cases[0], outcome, registration.device, CPU, {})
-        queue.write(attempts.record, claim, result, case_s, "case 0", "")
+def run_one(queue, registration, case_s):
+    claim, outcome = queue.claim(registration), Outcome(verified=True, samples_s=[1e-3])
+    (case,) = queue.read(attempts.next_cases, claim, 0)
+    time.sleep(case_s)
+    result = measurement(claim, 0, case, outcome, registration.device, CPU, {})
+    queue.write(attempts.record, claim, result, case_s, "case 0", "")
+
+
+def work(queue, registration, case_s):
+    gc.freeze()  # or each process would copy the memory that it shares with the others
+    while True:
+        run_one(queue, registration, case_s)
 
 
 def measure(url, workers, case_s):
-    queue = Queue(Database(url))
+    queue = Queue(Database(url, stall_s=5))
     upgrade(queue.database)
     registrations = [queue.add_device(f"host{n // 8}/cpu:{n % 8}") for n in range(workers)]
     for number in range(USERS):
@@ -46,14 +54,16 @@ def measure(url, workers, case_s):
         for number in range(QUEUED):
             jobs.submit(session, f"user{number % USERS}", plan)
         session.execute(text("ANALYZE"))
+    run_one(queue, registrations[0], 0)  # so that every process starts with compiled statements
     queue.database.close()
     fork = multiprocessing.get_context("fork")
-    processes = [fork.Process(target=work, args=(url, each, case_s)) for each in registrations]
+    processes = [fork.Process(target=work, args=(queue, each, case_s)) for each in registrations]
     try:
         for process in processes:
             process.start()
-        time.sleep(WARM_UP_S)
         with queue.database.autocommit() as session:
+            while session.scalar(_DONE) < WARM_UP_JOBS * workers:
+                time.sleep(0.5)
             before, began, samples = session.scalar(_DONE), time.monotonic(), []
             psutil.cpu_percent()
             while time.monotonic() - began < SPAN_S:

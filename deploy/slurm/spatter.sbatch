@@ -65,7 +65,8 @@ import_results() {
   else
     local data=${TTBENCH_DATA:-$HOME/.local/share/ttbench}
     # Jobs on other nodes may be ending too, and SQLite bears one host at a time.
-    (umask 077 && mkdir -p "$data") && flock "$data/import.lock" ttbench import "$results"
+    (umask 077 && mkdir -p "$data") &&
+      flock "$data/import.lock" ttbench import --as-me "$results"
   fi
 }
 

@@ -87,7 +87,6 @@ class Claim:
     quota: int | None
     log_length: int
     mesh: HeldMesh | None = None  # for a job of several devices
-    first_cases: Sequence[Case] = ()  # from `next_case` on; `next_cases` gives the rest
     began: float  # by the worker's monotonic clock
 
 
@@ -127,7 +126,7 @@ def claim(session: Session, registration: Registration) -> Claim | None:
     verb = "resumed" if job.yielded else f"attempt {job.attempts} started"
     lifecycle.log(session, job, time, f"{verb} on {', '.join(move.members)}")
     lifecycle.update_parent(session, job, time)
-    return _claim(job, meshes.held_by(session, job), _cases(session, job.id, job.cases_done))
+    return _claim(job, meshes.held_by(session, job))
 
 
 def reason_to_yield(
@@ -232,7 +231,7 @@ def _firsts_query(lanes: tuple[str, ...], has_gangs: bool, lock: bool) -> Select
     return query.execution_options(populate_existing=True)
 
 
-def _claim(job: JobRow, mesh: HeldMesh | None, cases: list[Case]) -> Claim:
+def _claim(job: JobRow, mesh: HeldMesh | None) -> Claim:
     return Claim(
         job_id=job.id,
         fence=job.claims,
@@ -251,7 +250,6 @@ def _claim(job: JobRow, mesh: HeldMesh | None, cases: list[Case]) -> Claim:
         quota=job.quota,
         log_length=job.log_length,
         mesh=mesh,
-        first_cases=cases,
         began=monotonic(),
     )
 
@@ -264,11 +262,7 @@ class ClaimLost(Exception):
 
 
 def next_cases(session: Session, claim: Claim, first: int) -> list[Case]:
-    return _cases(session, claim.job_id, first)
-
-
-def _cases(session: Session, job_id: int, first: int) -> list[Case]:
-    stored = session.connection().scalars(_CASES, {"job": job_id, "first": first})
+    stored = session.connection().scalars(_CASES, {"job": claim.job_id, "first": first})
     return [Case(**case) for case in stored]
 
 

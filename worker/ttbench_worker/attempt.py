@@ -108,10 +108,9 @@ class Attempt:
         )
 
     def _cases(self, number: int) -> Iterator[tuple[int, Case]]:
-        batch = self.claim.first_cases if number == self.claim.next_case else ()
-        while batch := batch or self.store.read(attempts.next_cases, self.claim, number):
+        while batch := self.store.read(attempts.next_cases, self.claim, number):
             yield from enumerate(batch, number)
-            number, batch = number + len(batch), ()
+            number += len(batch)
 
     def _run(self, number: int, case: Case) -> str | None:
         """Record the case's result, and say why the device can run no more, if it cannot."""

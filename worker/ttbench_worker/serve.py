@@ -49,7 +49,7 @@ def serve(
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: threads.endings.put(None))
     janitor = Janitor(store.database)
-    threads.repeat(worker.beat, min(1, settings.lease_s / 5))
+    heartbeat = threads.repeat(worker.beat, min(1, settings.lease_s / 5))
     threads.repeat(janitor.sweep, settings.lease_s / 5)
     threads.repeat(worker.tick, settings.poll_s)
     threads.repeat(lambda: _consume(app, queue, threads.guarded(worker.look_for_work)), 1)
@@ -63,6 +63,7 @@ def serve(
     def leave() -> None:
         worker.stop(grace_s)
         threads.finish.set()
+        heartbeat.join()  # or a last beat could make the device look alive again
         store.write(workers.leave, registration)
 
     leaving = Thread(target=leave, daemon=True)
@@ -121,13 +122,15 @@ class _Threads:
 
         return guarded_call
 
-    def repeat(self, call: Callable[[], None], pause_s: float) -> None:
+    def repeat(self, call: Callable[[], None], pause_s: float) -> Thread:
         def loop() -> None:
             while not self.finish.is_set():
                 self.guarded(call)()
                 self.finish.wait(pause_s)
 
-        Thread(target=loop, daemon=True).start()
+        thread = Thread(target=loop, daemon=True)
+        thread.start()
+        return thread
 
 
 # Taking a device into service.
