@@ -176,7 +176,6 @@ class Worker:
             device = replace(specs.joined(mesh.specs, self._settings), mesh_graph=mesh.graph)
         except InvalidInput as error:  # such as a card that has left the bus
             raise ExecutorFailed(str(error)) from None
-        self._supervisor.let_go()
         options = self._settings.supervisor_options
         return ExecutorSupervisor(device, self._settings, options, leader=self._supervisor)
 

@@ -13,6 +13,7 @@ import pytest
 from tests.support.supervisors import ADDRESS, all_ended, family, order, wait_until
 from ttbench_worker.errors import CaseTimedOut, DeviceBusy, DiskFull, ExecutorFailed, Interrupted
 from ttbench_worker.executor.log import MAX_FILE_BYTES
+from ttbench_worker.executor.supervisor import ExecutorSupervisor, SupervisorOptions
 
 
 def run(supervisor, do="nothing", **arguments):
@@ -184,9 +185,22 @@ def test_output_is_bounded_and_printable(card):
     assert sum(f.stat().st_size for f in supervisor.folder.glob("logs/*")) < 2.1 * MAX_FILE_BYTES
 
 
+def test_a_leader_closes_its_chip_only_once_its_mesh_needs_it(card, host):
+    leader = card()
+    leader.open()
+    mesh = ExecutorSupervisor(leader.device, host.settings, SupervisorOptions(), leader)
+    assert leader.is_open
+    try:
+        mesh.vacate()
+        assert not leader.is_open
+    finally:
+        mesh.release()
+
+
 def test_restarts_leak_no_descriptor(card):
     supervisor, worker = card(), psutil.Process()
     supervisor.hold()
+    supervisor.vacate()  # which takes the lock on its use too
     before = worker.num_fds()
     for _ in range(2):
         with pytest.raises(ExecutorFailed):

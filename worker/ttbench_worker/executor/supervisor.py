@@ -72,7 +72,7 @@ class ExecutorSupervisor:
     ) -> None:
         """With a `leader`, the device is a mesh of that one's and others' chips. Their workers
         keep the locks, and all meshes that one worker leads share a folder."""
-        self.device, self._is_joined = device, leader is not None
+        self.device, self._leader = device, leader
         own_folder = settings.data / "devices" / file_name(device.name)
         self.folder: Path = leader.folder / "mesh" if leader else own_folder
         self.environment: dict[str, str] = {}  # the latest executor's
@@ -109,7 +109,7 @@ class ExecutorSupervisor:
 
     def hold(self) -> None:
         """Take the device's locks, or raise `Conflict` naming what is held."""
-        if not (self._locks or self._is_joined):
+        if not (self._locks or self._leader):
             self._locks = locks.acquire(self.device.locks)
 
     def let_go(self) -> None:
@@ -253,6 +253,8 @@ class ExecutorSupervisor:
         """Wait until the worker that has them, if another does, has closed them."""
         if self._use_locks:
             return
+        if self._leader:  # only now, as closing may take longer than a claim lasts unrenewed
+            self._leader.let_go()
         wait_s = _NOTICE_S + sum(self.stop_waits_s)
         try:
             self._use_locks = locks.acquire(self.device.use_locks, wait_s, interrupted)
@@ -319,7 +321,7 @@ class ExecutorSupervisor:
             cache_folder=str(cache.folder),
         )
         found = client.open(opening, self._options.open_timeout_s, interrupted)
-        if self._is_joined and prod(found.mesh) < len(device.chips):
+        if self._leader and prod(found.mesh) < len(device.chips):
             client.close()
             raise ExecutorFailed(f"ttnn opened only {prod(found.mesh)} chips of {device.name}")
         cache.inspect()  # for the firmware's checksums
