@@ -32,4 +32,5 @@ def test_the_service_gives_the_metrics_that_rules_and_manual_name(service):
     run(checker("promtool"), "check", "metrics", input=text)
     given = set(re.findall(r"# TYPE (\w+)", text))
     assert set(re.findall(r"ttbench_\w+", RULES.read_text())) <= given
-    assert set(re.findall(r"`(ttbench_\w+)`", (ROOT / "docs/deploying.md").read_text())) == given
+    section = (ROOT / "docs/deploying.md").read_text().split("## Metrics and alerts")[1]
+    assert set(re.findall(r"`(ttbench_\w+)`", section)) == given
