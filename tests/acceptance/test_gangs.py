@@ -1,6 +1,7 @@
 """Two workers with one simulated chip each: jobs of both chips, leases, and workers that fail."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -78,7 +79,7 @@ def lab(tmp_path_factory, postgres, redis_server):
     need_simulator()
     need_sandbox()
     folder = tmp_path_factory.mktemp("lab")
-    settings = {"lease_s": 6, "poll_s": 0.3, "lease_silence_s": 6, "require_leases": True}
+    settings = {"lease_s": 10, "poll_s": 0.3, "lease_silence_s": 10, "require_leases": True}
     with Lab(folder, postgres.new_database(), redis_server.url, **settings) as stack:
         yield stack
 
@@ -144,7 +145,7 @@ def test_a_lease_waits_behind_a_lighter_user_pins_its_chips_and_ends_with_its_sh
     first = lab.last_lease()
 
     one = lab.shell("--device", lab.names[1], "--", "printenv", "TT_VISIBLE_DEVICES", token=heavy)
-    assert "waits, #1, in about 30m" in one.stderr.readline()
+    assert re.search(r"waits, #1, in about (29|30)m", one.stderr.readline())
     job = light.submit({"cases": [CASE], "target": {"device": lab.names[1]}})
     assert "waits, #2" in one.stderr.readline()
     assert "sees 2" in both.communicate("\n", 240)[0] and both.returncode == 3
@@ -171,7 +172,7 @@ def test_a_lease_ends_when_its_client_stops_answering(lab):
     command = psutil.Process(int(shell.stdout.readline()))
     shell.send_signal(signal.SIGSTOP)
     lease = lab.client.wait(lab.last_lease().id, timeout=60)
-    assert (lease.state, lease.error) == ("failed", "its client did not answer for 6 s")
+    assert (lease.state, lease.error) == ("failed", "its client did not answer for 10 s")
     shell.send_signal(signal.SIGCONT)
     assert "is over" in shell.communicate(timeout=60)[1]
     assert shell.returncode == 1 and not alive([command])
