@@ -60,7 +60,7 @@ def take_turn(
 ) -> Move | None:
     """The job that the idle device starts, if any. Gangs with a better claim get chips kept."""
     by_candidate = {bid.candidate: bid for bid in bids}
-    room = {user: _room(share) for user, share in shares.items()}
+    room = {user: share.room for user, share in shares.items()}
     spoken_for: set[str] = set()  # devices that a job with a better claim is tied to
     for candidate in ranked(by_candidate, shares):
         bid = by_candidate[candidate]
@@ -73,8 +73,9 @@ def take_turn(
                 return Move(candidate, (device,))
             continue
         kept = board.kept.pop(candidate.job_id, None)
-        width = len(bid.meshes[0]) if bid.meshes else math.inf
-        if not bid.meshes or width > (shares[candidate.user].max_devices or math.inf):
+        if not bid.meshes:
+            continue
+        if (width := len(bid.meshes[0])) > (shares[candidate.user].max_devices or math.inf):
             continue
         # Its user's later jobs wait with it, or they would keep their user at the limit for ever.
         room[candidate.user] -= width
@@ -112,7 +113,3 @@ def _soonest(meshes: Collection[Members], kept: Members | None, board: Board) ->
     taken = {member for members in board.kept.values() for member in members}
     free = (mesh for mesh in meshes if taken.isdisjoint(mesh))
     return min(free, key=lambda mesh: (board.free_in_s(mesh), mesh != kept), default=None)
-
-
-def _room(share: Share) -> float:
-    return math.inf if share.max_devices is None else share.max_devices - share.devices

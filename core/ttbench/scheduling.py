@@ -4,6 +4,7 @@ The policy is fair share: the next job goes to the user with the least recent us
 """
 
 import heapq
+import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -30,8 +31,13 @@ class Share:
     admin: bool = False
 
     @property
+    def room(self) -> float:
+        """How many more devices the user may take."""
+        return math.inf if self.max_devices is None else self.max_devices - self.devices
+
+    @property
     def at_limit(self) -> bool:
-        return self.max_devices is not None and self.devices >= self.max_devices
+        return self.room < 1
 
 
 class Candidate(NamedTuple):
@@ -66,7 +72,8 @@ def ranked(candidates: Iterable[Candidate], shares: Mapping[str, Share]) -> Iter
 
 
 def choose(candidates: Iterable[Candidate], shares: Mapping[str, Share]) -> Candidate | None:
-    """The job with the best claim, of those whose users may have another device."""
+    """The job with the best claim, of those whose users may have another device. With no gang
+    about, this is what `ttbench.backfill.take_turn` gives."""
     allowed = (each for each in ranked(candidates, shares) if not shares[each.user].at_limit)
     return next(allowed, None)
 

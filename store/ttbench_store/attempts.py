@@ -31,7 +31,8 @@ from ttbench_store.users import service as users
 from ttbench_store.users import shares
 from ttbench_store.workers import Registration
 
-_Waiting = tuple[list[JobRow], datetime]  # each user's first job in each lane, and the time
+# Each user's first job in each lane, and the time, which comes with their rows.
+_Waiting = tuple[list[JobRow], datetime | None]
 
 _LOOK = select(
     DeviceRow,
@@ -94,7 +95,7 @@ def has_work(session: Session, registration: Registration) -> bool:
     """A look that takes no lock, for the timers of idle workers."""
     device, _, has_gangs = _look(session, registration)
     waiting, time = _firsts(session, device, has_gangs)
-    if not (waiting and has_gangs):
+    if time is None or not has_gangs:
         return bool(waiting)
     move, kept = _decide(session, device, waiting, has_gangs, time)
     return move is not None or kept != gangs.kept_for(waiting)
@@ -109,7 +110,7 @@ def claim(session: Session, registration: Registration) -> Claim | None:
     if device.condition != "ready" or device.withheld:
         return None
     waiting, time = _lock_permitted(session, device, has_gangs)
-    if not waiting:
+    if time is None:
         return None
     move, kept = _decide(session, device, waiting, has_gangs, time)
     for gang in (job for job in waiting if job.width):
@@ -138,7 +139,8 @@ def reason_to_yield(
     for row in (session.get(DeviceRow, name) for name in members):
         if row and row.withheld:
             return f"{row.name} was {'drained' if row.drained else 'reserved'}"
-    (waiting, time), patience = _firsts(session, device, has_gangs), timedelta(seconds=slice_s)
+    waiting, time = _firsts(session, device, has_gangs)
+    time, patience = time or now(session), timedelta(seconds=slice_s)
     rivals = [job for job in waiting if time - job.queued_at > patience]
     bids, board = _bids(rivals), Board()
     if has_gangs:
@@ -210,7 +212,7 @@ def _firsts(
     session: Session, device: DeviceRow, has_gangs: bool, *, lock: bool = False
 ) -> _Waiting:
     rows = session.execute(_firsts_query(tuple(devices.lanes_of(device)), has_gangs, lock)).all()
-    return [job for job, _ in rows], rows[0][1] if rows else now(session)
+    return [job for job, _ in rows], rows[0][1] if rows else None
 
 
 @lru_cache(maxsize=64)

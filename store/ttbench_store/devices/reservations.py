@@ -159,9 +159,8 @@ def _others_wait(session: Session, row: DeviceRow, caller: User) -> bool:
     together = select(JobRow).where(gangs.UNENDED, JobRow.user != caller.name)
     running_or_first = together.where((JobRow.state == "running") | JobRow.id.in_(gangs.FIRSTS))
     return any(
-        row.name in mesh
+        row.name in ((gang.members or []) if gang.state == "running" else survey.could_join(gang))
         for gang in session.scalars(running_or_first).all()
-        for mesh in ([gang.members or []] if gang.state == "running" else survey.meshes(gang))
     )
 
 

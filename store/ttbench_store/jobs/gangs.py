@@ -101,13 +101,17 @@ class Survey:
         ]
         return [mesh for mesh in found if mesh[0] == gang.resumes_on] or found
 
+    def could_join(self, gang: Any) -> set[str]:
+        """The devices that are in any of its meshes."""
+        return set().union(*self.meshes(gang))
+
     def bids(self, waiting: Iterable[JobRow], devices: Collection[str]) -> list[Bid]:
         """Of the gangs that could take one of these devices, and of the jobs that are tied to
         another device that they could take."""
         found, others = [], set[str]()
         for gang in (job for job in waiting if job.width):
             meshes = self.meshes(gang)
-            members = {member for mesh in meshes for member in mesh}
+            members = set[str]().union(*meshes)
             if not members.union(gang.members or []).isdisjoint(devices):
                 found.append(Bid(candidate(gang), limit_s(gang), meshes))
                 others |= members

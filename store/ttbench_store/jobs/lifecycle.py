@@ -131,7 +131,9 @@ def _release(session: Session, job: JobRow, time: datetime) -> None:
     job.run_s += held_s
     if job.members:
         _ask_for_probes(session, job, time)
-    for device in job.members or [job.device] if job.role == "run" else []:
+    if job.role != "run":
+        return
+    for device in job.members or [job.device]:
         assert device is not None
         shares.charge(
             session, job.user, device, held_s, job_id=job.id, since=job.claimed_at, time=time

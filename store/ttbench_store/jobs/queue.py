@@ -3,7 +3,6 @@
 A request makes one forecast, and describes only the jobs that it shows.
 """
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
@@ -48,7 +47,7 @@ _LAST_RUNS = select(
 )
 
 _IDS: BindParameter[list[int]] = bindparam("ids", expanding=True)
-_OF_A_GANG = "width", "host", "runtime", "uploader", "pinned_device", "resumes_on", "members"
+_OF_A_GANG = "width", "host", "runtime", "uploader", "pinned_device", "resumes_on"
 _WAITING = select(*JobRow.__table__.c[("lane", "programs", "device_class", *_OF_A_GANG)]).where(
     or_(JobRow.id.in_(_IDS), JobRow.parent_id.in_(_IDS))
 )
@@ -185,7 +184,7 @@ class _Queue:
                 reason = self._survey().why_waiting(gang, self._fleet)
                 if gang.members or job.width > 1:
                     wait_s = self._wait_for_all_s(gang.members or [])
-            if share.devices + (job.width or 1) > (share.max_devices or math.inf):
+            if share.room < (job.width or 1):
                 reason = f"{job.user} is at the limit of {share.max_devices} devices at once"
             entries.append(
                 QueueEntry(
@@ -209,8 +208,7 @@ class _Queue:
         lanes = defaultdict(list)
         waiting = {job.lane: job.id for job in self._jobs.values() if job.lane and job.width}
         for lane, job_id in waiting.items():
-            meshes = self._survey().meshes(self._session.get_one(JobRow, job_id))
-            for member in {member for mesh in meshes for member in mesh}:
+            for member in self._survey().could_join(self._session.get_one(JobRow, job_id)):
                 lanes[member].append(lane)
         return lanes
 
@@ -251,7 +249,7 @@ def idle_devices_for(session: Session, job_ids: Collection[int]) -> list[list[st
     ]
     survey, choices = cache(lambda: Survey(session, now(session))), []
     for job in jobs:
-        members = {member for mesh in survey().meshes(job) for member in mesh} if job.width else ()
+        members = survey().could_join(job) if job.width else ()
         warmth = {
             row.identity: len(set(job.programs).intersection(row.warm))
             for row, lanes in idle

@@ -8,8 +8,29 @@ from statistics import median
 import pytest
 
 from benchmarks.support.gangs import FairShare, FirstCome, workload
+from ttbench.backfill import Bid, Board, take_turn
+from ttbench.scheduling import Candidate, Share, choose
 
 HOSTS = 2
+
+
+def test_with_no_gang_a_turn_goes_to_the_job_that_fair_share_chooses():
+    rng = random.Random(1)
+    for _ in range(500):
+        shares = {
+            user: Share(
+                used_s=rng.randrange(3),
+                devices=rng.randrange(3),
+                max_devices=rng.choice([None, 1, 2]),
+                admin=rng.random() < 0.3,
+            )
+            for user in "abc"
+        }
+        jobs = [
+            Candidate(n, rng.choice("abc"), rng.randint(-1, 1)) for n in range(rng.randrange(6))
+        ]
+        move = take_turn("cpu", [Bid(job, 600) for job in jobs], shares, Board())
+        assert (move and move.candidate) == choose(jobs, shares)
 
 
 class Watched(FairShare):

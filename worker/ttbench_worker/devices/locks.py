@@ -22,7 +22,7 @@ def chip_lock(address: str) -> Lock:
 
 
 def acquire(
-    locks: Iterable[Lock], wait_s: float = 0, interrupted: Callable[[], bool] = bool
+    locks: Iterable[Lock], wait_s: float = 0, interrupted: Callable[[], bool] = lambda: False
 ) -> list[int]:
     """Take all the locks or none, and return their descriptors. A live holder gets `wait_s`."""
     patient_until = time.monotonic() + wait_s
