@@ -151,13 +151,14 @@ def service(database, database_url, tmp_path):
         yield service
 
 
-@pytest.fixture(scope="session")
+# A stack lasts for one file, so that no test depends on which files ran before it in its process.
+@pytest.fixture(scope="module")
 def cpu_stack(tmp_path_factory):
     with Embedded(tmp_path_factory.mktemp("cpu"), "cpu") as stack:
         yield stack
 
 
-@pytest.fixture(scope="module")  # its idle workers would slow every later test
+@pytest.fixture(scope="module")
 def sim_stack(tmp_path_factory):
     need_simulator()
     with Embedded(tmp_path_factory.mktemp("sim"), "sim:blackhole", "sim:wormhole") as stack:
