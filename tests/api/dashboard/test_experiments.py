@@ -141,7 +141,8 @@ def test_a_stranger_sees_the_findings_and_none_of_the_code(browser, stranger, sl
 
 
 def test_a_live_experiment_shows_no_finding_until_it_has_one(browser, cpu_stack, author):
-    sides = [side(name, {"time": time}, "sleep 0.3") for name, time in [("a", 1), ("b", 2)]]
+    slowing = "echo >> runs; sleep $(wc -l < runs)"  # so that the verdict is minutes away
+    sides = [side(name, {"time": time}, slowing) for name, time in [("a", 1), ("b", 2)]]
     cpu_stack.client.drain_device("cpu")  # so that the plot arrives live
     try:
         experiment = author.submit_experiment(*sides, max_rounds=2000)
