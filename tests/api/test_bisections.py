@@ -5,14 +5,16 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import update
 
+from tests.support import clusters
 from tests.support.commands import command
+from tests.support.ops import case, tensor
 from tests.support.queue import CARD, CASE, Queue
 from ttbench import Client
 from ttbench.errors import Forbidden, InvalidInput, LimitReached, NotFound, TooLarge
 from ttbench.experiments.tally import Run, Tally
 from ttbench.models.results import Metric
 from ttbench.submission.bisections import plan_bisection
-from ttbench_store import bisections, experiments
+from ttbench_store import bisections, experiments, workers
 from ttbench_store.devices import service as devices
 from ttbench_store.tables.bisections import BisectionRow
 from ttbench_store.tables.users import UserRow
@@ -38,9 +40,10 @@ class Lab(Queue):
     def advance(self):
         return bisections.advance_due(self.database, 3600, None)
 
-    def measure(self):
-        claim = self.claim(self.cpu)
-        state = self.write(experiments.resume, claim, self.cpu.device)
+    def measure(self, worker=None):
+        worker = worker or self.cpu
+        claim = self.claim(worker)
+        state = self.write(experiments.resume, claim, worker.device)
         tally = Tally(state.settings, ["case"], exact=True, focus=state.focus)
         costs = [1.1 if side.name >= "v5" else 1 for side in state.sides]
         runs = (Run([Metric(name="time", value=c, unit="s", better="lower")]) for c in costs)
@@ -69,6 +72,29 @@ def test_many_apis_advance_it_once_and_it_keeps_to_its_class_of_device(lab):
     found = lab.get(started)
     assert (found.state, found.culprit, len(found.experiments)) == ("succeeded", "v5", 5)
     assert {each.job.device_class for each in found.experiments} == {found.device_class}
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        {"target": {"chips": 2}},
+        {"kind": "op", "cases": [case("clone", tensor(32, 64, shard_dim=1), mesh=[1, 2])]},
+    ],
+    ids=["asked for", "needed by the cases"],
+)
+def test_every_experiment_takes_the_sides_chips(lab, tmp_path, work):
+    pair = lab.add_machine(clusters.p150(tmp_path, 2))
+    sides = [job | work for job in JOBS]
+    sides[3] |= {"timeout_s": 99}  # so that it is checked apart from the ends
+    started = lab.create(sides)
+    while not lab.get(started).ended:
+        lab.measure(pair[0])
+        for each in pair:
+            lab.write(workers.set_condition, each, "ready", None)
+        lab.advance()
+    found = lab.get(started)
+    assert (found.state, found.error, found.culprit) == ("succeeded", None, "v5")
+    assert [each.job.members for each in found.experiments] == [["lab/0", "lab/1"]] * 5
 
 
 def test_a_full_queue_makes_it_wait(lab):

@@ -7,8 +7,9 @@ import pytest
 from sqlalchemy import select
 
 from tests.store.test_files import charged, let_pass
+from tests.support import clusters
 from tests.support.own_code import command, upload
-from tests.support.queue import CASE
+from tests.support.queue import CARD, CASE
 from tests.support.results import hour
 from tests.support.webhooks import store_webhook
 from ttbench.errors import Conflict, Forbidden, InvalidInput
@@ -17,7 +18,7 @@ from ttbench.models.filters import ChangeFilter
 from ttbench.models.results import Metric
 from ttbench.models.schedules import NewSchedule, ScheduleUpdate
 from ttbench.models.users import UserChange
-from ttbench_store import attempts, bisections, experiments, files
+from ttbench_store import attempts, bisections, experiments, files, workers
 from ttbench_store.database import now
 from ttbench_store.jobs import service as jobs
 from ttbench_store.results import changes, detection, marks
@@ -39,20 +40,23 @@ sqlite_only = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 class Nightly:
     """Ann's schedule, with a worker whose figures the test makes up."""
 
-    def __init__(self, queue):
+    def __init__(self, queue, chips=()):
         queue.write(users.change, "ann", UserChange(commands=True), "a test")
-        self.queue, self.database, self.post = (
-            queue,
-            queue.database,
-            queue.add_device(commands=True),
-        )
+        self.queue, self.database, self.chips = queue, queue.database, chips
+        self.post = chips[0] if chips else queue.add_device(commands=True)
         self.named, self.commits = Named(queue.ann, "nightly"), {}
         store_webhook(self.database, "ann", "http://127.0.0.1/", events=["change.found"])
 
     def job(self, number, requirements=()):
         self.commits[digest := upload(self.queue, "ann", {"n": b"%d" % number})] = number
         labels = {"commit": f"c{number}", "commit_time": str(hour(number)), "branch": "main"}
-        return command({"files": digest, "requirements": list(requirements)}, labels=labels)
+        job = command({"files": digest, "requirements": list(requirements)}, labels=labels)
+        return job | {"target": {"chips": len(self.chips)}} if self.chips else job
+
+    def claim(self):
+        for each in self.chips:  # as their probes would
+            self.queue.write(workers.set_condition, each, "ready", None)
+        return self.queue.claim(self.post)
 
     def add(self, job, **settings):
         new = NewSchedule(name="nightly", cron="@yearly", job=job, **settings)
@@ -75,14 +79,16 @@ class Nightly:
     def run(self, *figures, requirements=""):
         """Fire it, and end its job with these metrics."""
         job, queue = firing.run_now(self.database, self.named, LIMITS), self.queue
-        claim = queue.claim(self.post)
+        claim = self.claim()
         (case,) = queue.read(attempts.next_cases, claim, 0)
         software = {"source": claim.source.files, "requirements": requirements}
         outcome = CommandOutcome(
             verified=True, samples_s=[0.5], metrics=metrics(figures), software=software
         )
-        description = queue.device(self.post).description
-        result = measurement(claim, 0, case, outcome, self.post.device, description, {})
+        name, description = self.post.device, queue.device(self.post).description
+        if claim.mesh:
+            name, description = claim.mesh.name, claim.mesh.describe(description)
+        result = measurement(claim, 0, case, outcome, name, description, {})
         queue.write(attempts.record, claim, result, 0.5, "", "")
         return job.id
 
@@ -97,7 +103,7 @@ class Nightly:
 
     def bisect(self, figures):
         """Run every experiment. `figures` is told a side's commit and requirements."""
-        while claim := self.queue.claim(self.post):
+        while claim := self.claim():
             state = self.queue.write(experiments.resume, claim, self.post.device)
             tally = Tally(state.settings, ["case"], exact=True, focus=state.focus)
             sides = [(self.commits[s.source.files], s.source.requirements) for s in state.sides]
@@ -308,6 +314,18 @@ def test_a_suite_on_every_chip_is_announced_when_it_has_ended_and_rerun_on_one(n
     assert [change.explanation.state for change in nightly.announce()] == ["running"] * 2
     state = queue.write(experiments.resume, queue.claim(nightly.post), "host/cpu")
     assert sorted(state.settings.metrics) == ["moved #2: time", "moved: time"]
+
+
+@sqlite_only
+def test_a_change_on_several_chips_is_bisected_on_their_class_of_mesh(queue, tmp_path):
+    nightly = Nightly(queue, queue.add_machine(clusters.p150(tmp_path, 2), commands=True))
+    history(nightly, slower_from(16))
+    other = replace(CARD, card="p150")  # whose meshes a new job would prefer, by their names
+    queue.add_machine(clusters.p150(tmp_path, 2), "aaa", other, commands=True)
+    nightly.announce()
+    (change,) = nightly.bisect(slower_from(16))
+    assert (change.explanation.state, change.explanation.culprit) == ("confirmed", "c16")
+    assert queue.read(bisections.get, 1).device_class == "blackhole/p150a/1x2"
 
 
 def test_a_release_is_blamed_and_not_the_commit_of_the_same_night(nightly):

@@ -14,6 +14,7 @@ from ttbench.models.experiments import Contender, ExperimentSettings, Focus
 from ttbench.models.files import Source
 from ttbench.models.jobs import JobRequest
 from ttbench.submission.body import Body, decode_job
+from ttbench.submission.devices import of_class
 from ttbench.submission.experiments import plan_experiment, side_name
 from ttbench.submission.planning import Plan
 from ttbench.validation import validate
@@ -51,7 +52,7 @@ def plan_bisection(
             raise InvalidInput(_message(error), field=field) from None
 
     ends = against_the_first(len(jobs) - 1, devices)
-    alike = _of_class(devices, ends.placements[0].device_class)
+    alike = of_class(devices, ends.placements[0].device_class)
     for number in _unlike_the_others(jobs):
         against_the_first(number, alike)
     return BisectionPlan(
@@ -67,7 +68,7 @@ def plan_step(
     body: dict[str, Any], devices: Sequence[Device], device_class: str, max_timeout_s: float
 ) -> Plan:
     """Only for that class of device, as another might not show the change at all."""
-    if not (alike := _of_class(devices, device_class)):
+    if not (alike := of_class(devices, device_class)):
         raise InvalidInput(f"no device of the class {device_class} is left")
     return plan_experiment(body, alike, max_timeout_s)
 
@@ -109,10 +110,6 @@ def _unlike_the_others(jobs: Sequence[JobRequest]) -> list[int]:
 def _contender(job: JobRequest, number: int) -> Contender:
     name, commit = side_name(job, f"side {number}"), job.labels.get("commit")
     return Contender(name=name, commit=commit, kind=job.kind, runtime=job.target.runtime)
-
-
-def _of_class(devices: Sequence[Device], device_class: str) -> list[Device]:
-    return [device for device in devices if device.device_class == device_class]
 
 
 def _message(error: InvalidInput) -> str:

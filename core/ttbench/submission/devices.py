@@ -1,7 +1,7 @@
 """Which devices a target means."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from math import prod
 
 from ttbench.errors import InvalidInput
@@ -20,14 +20,25 @@ class Gang(Device):
 
 def with_gangs(devices: Sequence[Device], chips: int | None) -> Sequence[Device]:
     """The devices, and each set of them that has so many chips."""
-    if chips in (None, 1) or any(isinstance(device, Gang) for device in devices):
+    if chips in (None, 1):
         return devices
-    by_name, gangs = {device.name: device for device in devices}, []
+    return [*devices, *_gangs(devices, lambda mesh: prod(mesh.mesh) == chips)]
+
+
+def of_class(devices: Sequence[Device], device_class: str) -> list[Device]:
+    """The devices of that class, and each set of them that makes a mesh of it."""
+    gangs = _gangs(devices, lambda mesh: mesh.device_class == device_class)
+    return [*(device for device in devices if device.device_class == device_class), *gangs]
+
+
+def _gangs(devices: Sequence[Device], is_wanted: Callable[[Description], bool]) -> Iterator[Gang]:
+    if any(isinstance(device, Gang) for device in devices):  # they have been joined already
+        return
+    by_name = {device.name: device for device in devices}
     for mesh in find_meshes(devices):
-        if mesh.chips == chips:
-            members = [by_name[name] for name in mesh.devices]
+        members = [by_name[name] for name in mesh.devices]
+        if is_wanted(description := mesh.describe(smallest(members))):
             worst = min(members, key=lambda member: (member.takes_work, member.commands))
-            description = mesh.describe(smallest(members))
             facts = {
                 "name": mesh.name,
                 "aliases": [],
@@ -40,8 +51,7 @@ def with_gangs(devices: Sequence[Device], chips: int | None) -> Sequence[Device]
                     if all(name in member.runtimes for member in members)
                 },
             }
-            gangs.append(Gang.model_validate(vars(worst) | facts | {"members": members}))
-    return [*devices, *gangs]
+            yield Gang.model_validate(vars(worst) | facts | {"members": members})
 
 
 def with_chips(target: Target, mesh: Mesh, devices: Sequence[Device]) -> Target:

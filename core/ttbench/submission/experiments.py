@@ -19,8 +19,8 @@ from ttbench.models.experiments import (
 from ttbench.models.files import WHEEL_PREFIX, Source
 from ttbench.models.jobs import JobRequest, Target
 from ttbench.submission.body import Body, decode_job
-from ttbench.submission.devices import gang_pin, matches, with_gangs
-from ttbench.submission.planning import ExperimentPlan, Plan, plan_job, shortened
+from ttbench.submission.devices import gang_pin, matches, with_chips, with_gangs
+from ttbench.submission.planning import ExperimentPlan, Plan, plan_job, resolve, shortened
 from ttbench.validation import validate
 
 _SMALL_VALUES = 2**18  # some 10 MB as Python objects
@@ -46,7 +46,7 @@ def expands_to_large_job(body: Body) -> bool:
 
 def plan_experiment(body: Body, devices: Sequence[Device], max_timeout_s: float = math.inf) -> Plan:
     request = validate(ExperimentRequest, decode_job(body))
-    jobs = _sides(request)
+    jobs = {side: _with_its_chips(side, job, devices) for side, job in _sides(request).items()}
     if jobs["base"].kind != jobs["head"].kind:
         raise InvalidInput("both sides must be of one kind", field="head.kind")
     if (jobs["base"].target.chips or 1) != (chips := jobs["head"].target.chips or 1):
@@ -114,6 +114,17 @@ def _sides(request: ExperimentRequest) -> dict[str, JobRequest]:
     return found
 
 
+def _with_its_chips(side: str, job: JobRequest, devices: Sequence[Device]) -> JobRequest:
+    """Only an op's case can need a mesh, and other kinds may take long to resolve."""
+    if job.kind != "op":
+        return job
+    try:
+        _, suite = resolve(_given(job))
+        return job.model_copy(update={"target": with_chips(job.target, suite.mesh, devices)})
+    except InvalidInput as error:
+        raise _within(side, error) from None
+
+
 def _placed_together(
     jobs: dict[str, JobRequest], devices: Sequence[Device], max_timeout_s: float
 ) -> tuple[Plan, Plan]:
@@ -129,10 +140,6 @@ def _placed_together(
             "base", jobs, [d for d in devices if d.device_class in classes], max_timeout_s
         )
     (where,) = base.placements
-    if where.width and not jobs["base"].target.chips:
-        raise InvalidInput(
-            "give both sides their chips, as with --chips", field="base.target.chips"
-        )
     alike = [device for device in devices if device.device_class == where.device_class]
     head = _plan_side("head", jobs, alike, max_timeout_s)
     pin = where.device or head.placements[0].device
@@ -146,13 +153,14 @@ def _placed_together(
 def _plan_side(
     side: str, jobs: dict[str, JobRequest], devices: Sequence[Device], max_timeout_s: float
 ) -> Plan:
-    job = jobs[side]
     try:
-        return plan_job(
-            {key: getattr(job, key) for key in job.model_fields_set}, devices, max_timeout_s
-        )
+        return plan_job(_given(jobs[side]), devices, max_timeout_s)
     except InvalidInput as error:
         raise _within(side, error) from None
+
+
+def _given(job: JobRequest) -> dict[str, Any]:
+    return {key: getattr(job, key) for key in job.model_fields_set}
 
 
 def _with_both(

@@ -18,6 +18,7 @@ from ttbench.models.bisections import Bisection
 from ttbench.models.history import Change
 from ttbench.models.jobs import FINAL_STATES
 from ttbench.submission.bisections import BisectionPlan, plan_bisection
+from ttbench.submission.devices import of_class
 from ttbench.text import printable
 from ttbench_store import bisections
 from ttbench_store.database import Database, Session, now, serialise
@@ -124,7 +125,7 @@ def _announce(
             with database.read() as session:
                 request = rerunning.bisection_request(session, schedule, news)
                 fleet = devices.all_devices(session)
-            alike = [each for each in fleet if each.device_class == news[0].device_class]
+            alike = of_class(fleet, news[0].device_class)
             plan = plan_bisection(request, alike or fleet, max_timeout_s)
         with database.write() as session:
             return _record(session, job_id, found, schedule, plan or why_not, quota)

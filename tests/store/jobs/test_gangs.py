@@ -89,6 +89,18 @@ def test_a_mesh_in_the_cases_asks_for_its_chips(queue, pair):
             queue.plan(cases, kind="op", target=target)
 
 
+def test_an_experiment_takes_the_chips_that_its_cases_need_and_as_many_for_each_side(queue, pair):
+    one = {"kind": "op", "cases": [case("clone", tensor(32, 64))]}
+    two = {"kind": "op", "cases": [case("clone", tensor(32, 64, shard_dim=1), mesh=[1, 2])]}
+    fleet = queue.read(devices.all_devices)
+    for head in (two, two | {"target": {"chips": 2}}):
+        (where,) = plan_experiment({"base": two, "head": head}, fleet).placements
+        assert (where.device_class, where.width) == ("blackhole/p150a/1x2", 2)
+    for base, head in [(one, two), (two, one), (one | {"target": {"chips": 2}}, one)]:
+        with pytest.raises(InvalidInput, match="both sides must take as many chips"):
+            plan_experiment({"base": base, "head": head}, fleet)
+
+
 def test_a_gang_holds_all_its_devices_pays_for_each_and_has_each_probed(queue, pair):
     job_id = gang(queue)
     assert queue.claim(pair[1]) is None  # it only keeps them, for the first leads
