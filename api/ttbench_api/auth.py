@@ -5,6 +5,8 @@ import math
 import secrets
 import time
 import zlib
+from collections.abc import Awaitable, Callable
+from ipaddress import IPv6Address, IPv6Network
 from typing import Annotated
 
 from fastapi import Depends, Request, Response
@@ -25,6 +27,7 @@ _WAITING_COST = 0.2
 # For each address, on the routes that log in.
 STRANGER_RATE, STRANGER_BURST = 10, 100
 _MAX_BUCKETS = 100_000
+RECHECK_S = 15  # for which a request that waits or streams is trusted without a new look
 Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
 
@@ -56,8 +59,16 @@ async def limit_strangers(request: Request) -> None:
 
 
 def address_of(request: Request) -> str:
-    """Behind a proxy that uvicorn trusts, it is the address that the proxy saw."""
-    return request.client.host[:64] if request.client else "an unknown address"
+    """Behind a proxy that uvicorn trusts, it is the address that the proxy saw. With IPv6 it is
+    the /64, as one machine may use any address of that."""
+    host = request.client.host[:64] if request.client else "an unknown address"
+    try:
+        address = IPv6Address(host)
+    except ValueError:
+        return host
+    if address.ipv4_mapped or address.is_loopback:
+        return str(address.ipv4_mapped or address)
+    return str(IPv6Network((int(address), 64), strict=False))
 
 
 # The dashboard's cookie, and the key without which it only reads.
@@ -109,6 +120,12 @@ def _cookie_of(key: str) -> str:
 
 
 async def authenticate(request: Request, database: Store, bearer: Bearer) -> User:
+    user = await _identify(request, database, bearer)
+    request.app.state.rate_limit.take(user.name, _WAITING_COST if _waits(request) else 1)
+    return user
+
+
+async def _identify(request: Request, database: Store, bearer: Bearer) -> User:
     if bearer is not None:
         user = await database.read_async(users.authenticate, bearer.credentials)
         if user is None:
@@ -121,7 +138,6 @@ async def authenticate(request: Request, database: Store, bearer: Bearer) -> Use
                 "send `Authorization: Bearer TOKEN`; the CLI reads TTBENCH_TOKEN, "
                 "or the token that `ttbench login` saves"
             )
-    request.app.state.rate_limit.take(user.name, _WAITING_COST if _waits(request) else 1)
     return user
 
 
@@ -143,6 +159,24 @@ async def _token_behind(request: Request, database: Store, bearer: Bearer) -> in
 
 
 CallersToken = Annotated[int, Depends(_token_behind)]  # its id, also for a caller with a cookie
+
+
+async def _access_check(
+    request: Request, database: Store, bearer: Bearer
+) -> Callable[[], Awaitable[None]]:
+    checked = time.monotonic()
+
+    async def check() -> None:
+        nonlocal checked
+        if time.monotonic() - checked >= RECHECK_S:
+            await _identify(request, database, bearer)
+            checked = time.monotonic()
+
+    return check
+
+
+# A request that has waited calls it before it answers, as its token may have ended meanwhile.
+AccessCheck = Annotated[Callable[[], Awaitable[None]], Depends(_access_check)]
 
 
 def _waits(request: Request) -> bool:

@@ -7,10 +7,12 @@ import pytest
 from sqlalchemy import event, func, select
 
 from tests.support.queue import CASE, Queue
+from tests.support.servers import until
 from tests.support.service import Service
 from ttbench import Client
-from ttbench.errors import InvalidInput
+from ttbench.errors import InvalidInput, Unauthorized
 from ttbench.submission.body import MAX_BODY_BYTES
+from ttbench_api import auth
 from ttbench_store.tables.jobs import BlobRow, CaseRow, JobRow
 
 BAD_BODIES = [
@@ -121,6 +123,25 @@ def test_events_follow_a_job_to_its_end(service, queue):
     queue.record(queue.post, claim, 1)
     assert [event.state for event in events] == ["succeeded"]
     assert "attempt 1 started on host/cpu" in service.client.log(job.id)
+
+
+def test_those_who_wait_are_told_nothing_once_their_token_has_ended(service, queue, monkeypatch):
+    monkeypatch.setattr(auth, "RECHECK_S", 0)
+    bisection = service.client.submit_bisection([[CASE]] * 2)
+    job_id, bob = bisection.steps[0].experiment_id, service.add_user("bob", admin=True)
+    events = Client(service.url, bob).events(job_id)
+    assert next(events).state == "queued"
+    paths = [f"/{each}/{job_id}?" for each in ("jobs", "experiments")]
+    paths += [f"/jobs/{job_id}/output?after=99&", f"/bisections/{bisection.id}?"]
+    with ThreadPoolExecutor(len(paths)) as pool:
+        replies = pool.map(service.http_as(bob).get, (f"/v1{path}wait=100" for path in paths))
+        waiters = service.app.state.watcher._waiters
+        until(lambda: len(waiters.get(job_id, ())) == len(paths) + 1, "all of them to wait")
+        service.http.delete("/v1/users/bob/tokens").raise_for_status()
+        service.client.cancel_bisection(bisection.id)
+        assert [reply.status_code for reply in replies] == [401] * len(paths)
+    with pytest.raises(Unauthorized):
+        next(events)
 
 
 def test_five_hundred_waiting_clients_hold_no_connection(service, queue):

@@ -126,6 +126,18 @@ def test_strangers_meet_limits(service, stranger, monkeypatch):
 
 
 @sqlite_only
+def test_the_addresses_of_one_ipv6_network_share_their_limit(service, monkeypatch):
+    def ask_from(address):  # as a proxy on this host would pass it on
+        url, headers = f"{service.url}/login/requests", {"X-Forwarded-For": address}
+        return httpx.post(url, json={"host": "lab"}, headers=headers).is_success
+
+    monkeypatch.setattr(login_requests, "MAX_WAITING_AN_ADDRESS", 1)
+    firsts = ["2001:db8:0:1::1", "2001:db8:0:2::1", "192.0.2.1", "::ffff:192.0.2.2"]
+    assert all(map(ask_from, firsts))
+    assert not any(map(ask_from, ["2001:DB8:0:1:f::9", "::ffff:192.0.2.1", "192.0.2.2"]))
+
+
+@sqlite_only
 def test_logging_in_does_not_send_the_token_of_another_service(service, stranger, monkeypatch):
     sent, send = [], httpx.Client.send
 

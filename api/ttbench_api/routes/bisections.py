@@ -9,7 +9,7 @@ from fastapi import APIRouter, Header, Query, Request, Response
 
 from ttbench.models.bisections import Bisection, BisectionRequest
 from ttbench.models.common import Page, Text
-from ttbench_api.auth import Caller
+from ttbench_api.auth import AccessCheck, Caller
 from ttbench_api.dependencies import BodyIntake, Cursor, JobWaker, JobWatcher, Limit, RowId, Store
 from ttbench_store import bisections
 
@@ -59,6 +59,7 @@ async def get_bisection(
     id: RowId,
     database: Store,
     watcher: JobWatcher,
+    check_access: AccessCheck,
     wait: Annotated[float, Query(ge=0, le=3600, description="Seconds to wait for its end")] = 0,
 ) -> Bisection:
     deadline = time.monotonic() + wait
@@ -69,6 +70,7 @@ async def get_bisection(
             await asyncio.sleep(min(left, _BETWEEN_EXPERIMENTS_S))
         else:
             await watcher.until_ended(job, left)
+    await check_access()
     return await database.read_async(bisections.get, id)
 
 

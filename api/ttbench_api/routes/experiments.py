@@ -9,7 +9,7 @@ from pydantic import AfterValidator
 from ttbench.models.common import Page, Text
 from ttbench.models.experiments import Experiment, ExperimentRequest, Round
 from ttbench.text import storable
-from ttbench_api.auth import Caller
+from ttbench_api.auth import AccessCheck, Caller
 from ttbench_api.dependencies import BodyIntake, JobWaker, JobWatcher, RowId, Store
 from ttbench_store import experiments
 
@@ -47,12 +47,14 @@ async def get_experiment(
     id: RowId,
     database: Store,
     watcher: JobWatcher,
+    check_access: AccessCheck,
     wait: Annotated[float, Query(ge=0, le=3600, description="Seconds to wait for its end")] = 0,
 ) -> Experiment:
     found = await database.read_async(experiments.get, id)
     if not wait or found.job.ended:
         return found
     await watcher.until_ended(found.job, wait)
+    await check_access()
     return await database.read_async(experiments.get, id)
 
 

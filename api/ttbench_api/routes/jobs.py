@@ -9,11 +9,11 @@ from typing import IO, Annotated, Any
 from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import PlainTextResponse, StreamingResponse
 
-from ttbench.errors import Unavailable
+from ttbench.errors import Unauthorized, Unavailable
 from ttbench.models.common import Id, Page, Text
 from ttbench.models.jobs import Check, Job, JobFilter, JobOutput, QueueEntry
 from ttbench.submission.checking import Answers, Questions
-from ttbench_api.auth import Caller
+from ttbench_api.auth import AccessCheck, Caller
 from ttbench_api.dependencies import BodyIntake, Cursor, JobWaker, JobWatcher, Limit, RowId, Store
 from ttbench_api.intake import OPENAPI_BODY, room_on_disk
 from ttbench_store.jobs import lifecycle, queue
@@ -60,9 +60,12 @@ async def get_job(
     id: RowId,
     database: Store,
     watcher: JobWatcher,
+    check_access: AccessCheck,
     wait: Annotated[float, Query(ge=0, le=3600, description="Seconds to wait for its end")] = 0,
 ) -> Job:
-    return await watcher.until_ended(await database.read_async(jobs.get, id), wait)
+    job = await watcher.until_ended(await database.read_async(jobs.get, id), wait)
+    await check_access()
+    return job
 
 
 @router.get(
@@ -70,17 +73,21 @@ async def get_job(
     responses={200: {"content": {"text/event-stream": {}}}},
     response_class=StreamingResponse,
 )
-async def job_events(id: RowId, database: Store, watcher: JobWatcher) -> StreamingResponse:
+async def job_events(
+    id: RowId, database: Store, watcher: JobWatcher, check_access: AccessCheck
+) -> StreamingResponse:
     """Server-sent events, each holding the job: now, at each change, and last at its end."""
 
     async def events(job: Job) -> AsyncIterator[str]:
-        while True:
-            yield f"data: {job.model_dump_json()}\n\n"
-            if job.ended:
+        yield f"data: {job.model_dump_json()}\n\n"
+        while not job.ended:
+            changed = await watcher.next_change(job, _KEEP_ALIVE_S)
+            try:
+                await check_access()
+            except (Unauthorized, Unavailable):  # the client's next request is told why
                 return
-            while (changed := await watcher.next_change(job, _KEEP_ALIVE_S)) is None:
-                yield ": waiting\n\n"
-            job = changed
+            yield f"data: {changed.model_dump_json()}\n\n" if changed else ": waiting\n\n"
+            job = changed or job
 
     return StreamingResponse(
         events(await database.read_async(jobs.get, id)),
@@ -102,6 +109,7 @@ async def job_output(
     caller: Caller,
     database: Store,
     watcher: JobWatcher,
+    check_access: AccessCheck,
     after: Annotated[Id, Query(description="The id of the last piece that was read")] = 0,
     wait: Annotated[float, Query(ge=0, le=3600, description="Seconds to wait for news")] = 0,
 ) -> JobOutput:
@@ -111,6 +119,7 @@ async def job_output(
     items = await database.read_async(lifecycle.read_output, id, after)
     if wait and not (items or job.ended) and (changed := await watcher.next_change(job, wait)):
         job, items = changed, await database.read_async(lifecycle.read_output, id, after)
+    await check_access()
     return JobOutput(items=items, job=job)
 
 
