@@ -21,7 +21,7 @@ _EMBEDDED = "sqla+sqlite:///"
 # Unlike a general parser of URLs, this takes a password with a `/`, `?` or `#` as it is.
 _REDIS_URL = re.compile(
     r"(?P<scheme>rediss?|sentinel)://(?:(?P<login>.*?)@)??"
-    r"(?P<place>(?:[\w.-]*|\[[\w:.%]+\])(?::\d*)?(?:/\d*)?)(?:\?(?P<query>.*))?"
+    r"(?P<place>(?:[\w.-]*|\[[\w:.%]+\])(?::\d*)?(?:/\d*)?)(?:\?(?P<query>\w+=.*|))?"
 )
 _TIMEOUTS = {"socket_timeout": 2, "socket_connect_timeout": 2}
 
@@ -68,7 +68,9 @@ def _redis_settings(broker: str) -> tuple[str, dict[str, Any]]:
     servers = [match for match in matches if match]
     if len(servers) < len(matches):
         raise _refusal("use redis://HOST:PORT/0")
-    query = dict(pair for server in servers for pair in parse_qsl(server["query"] or ""))
+    # Only in a web form is a + a space, and a password in base64 has some.
+    queries = ((server["query"] or "").replace("+", "%2B") for server in servers)
+    query = dict(pair for text in queries for pair in parse_qsl(text))
     master, password = query.pop("master_name", None), query.pop("sentinel_password", None)
     if servers[0]["scheme"] == "rediss" or any(name.startswith("ssl_") for name in query):
         # By default kombu would accept any certificate.

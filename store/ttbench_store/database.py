@@ -67,9 +67,13 @@ _TOGETHER = "writes to send together"
 _NOW = select(CLOCK)
 _LOCK = select(func.pg_advisory_xact_lock(bindparam("key", type_=BigInteger)))
 
-_URL_FORMS = "use postgresql://USER:PASSWORD@HOST/NAME or sqlite:///FILE"
+_URL_FORMS = (
+    "use postgresql://USER:PASSWORD@HOST/NAME, with %40 for an @ in the password, or sqlite:///FILE"
+)
+_HOST = r"(?:[\w.-]+|\[[\w:.%]+\])(?::\d+)?"
 _SEVERAL_HOSTS = re.compile(
-    r"(?P<start>postgres[\w+]*://(?:[^@]*@|(?!.*@)))(?P<hosts>[^/?,]+(?:,[^/?,]+)+)(?P<rest>[/?].*)?"
+    r"(?P<start>postgres[\w+]*://(?:[^:/]*(?::[^@]*)?@|(?![^?]*@)))"  # with a login, or without
+    rf"(?P<hosts>{_HOST}(?:,{_HOST})+)(?P<rest>[/?].*)?"
 )
 _RETRY_S = 0.5
 _POOL = {"pool_size": 10, "max_overflow": 10, "pool_timeout": 15}
@@ -289,7 +293,9 @@ def _create_engine(text: str, stall_s: int) -> Engine:
 def _parse_url(text: str) -> URL:
     with suppress(exc.ArgumentError, ValueError):
         url = make_url(_move_hosts_to_query(text))
-        if url.get_backend_name() in ("sqlite", "postgresql", "postgres"):
+        # The rest of a password that has an @ would be looked up as a host, and so be logged.
+        is_cut = url.password is not None and re.search("@.*/", f"{url.host}/{url.database}")
+        if url.get_backend_name() in ("sqlite", "postgresql", "postgres") and not is_cut:
             return url
     raise InvalidInput(_URL_FORMS, field="TTBENCH_DATABASE_URL")
 

@@ -13,8 +13,6 @@ from ttbench.errors import InvalidInput
 
 pytestmark = pytest.mark.slow
 
-PASSWORD = "a/b+c?d#e;f@g="
-
 
 @pytest.fixture(autouse=True)
 def _programs():
@@ -54,19 +52,21 @@ def test_another_applications_variables_are_ignored(redis_server, monkeypatch, n
     assert deliver(redis_server.url) == wakeups.TASK
 
 
-@pytest.mark.parametrize("login", [f":{PASSWORD}", f"default:{quote(PASSWORD, safe='')}"])
-def test_a_password_may_be_quoted_or_not(login):
+@pytest.mark.parametrize("password", ["a/b+c?d#e;f@g=", "42?abc", "ab@cd?x"])
+def test_a_password_may_be_quoted_or_not(password):
     with Redis() as server:
         with server.connect() as connection:
-            connection.config_set("requirepass", PASSWORD)
-        assert deliver(server.url.replace("//", f"//{login}@")) == wakeups.TASK
+            connection.config_set("requirepass", password)
+        for login in (f":{password}", f"default:{quote(password, safe='')}"):
+            assert deliver(server.url.replace("//", f"//{login}@")) == wakeups.TASK
 
 
 @pytest.mark.parametrize("kind", [Redis, TlsRedis])
 def test_sentinels_name_the_master(kind):
     with kind() as master, Sentinel(master) as sentinel:
         urls = [f"sentinel://127.0.0.1:{port}/0" for port in (free_port(), sentinel.port)]
-        query = f"master_name=lab&sentinel_password=watch&{master.url.partition('?')[2]}"
+        tls = master.url.partition("?")[2]
+        query = f"master_name=lab&sentinel_password={sentinel.PASSWORD}&{tls}"
         assert deliver(f"{';'.join(urls)}?{query}") == wakeups.TASK
         with master.connect() as connection:
             assert connection.exists("_kombu.binding.device")

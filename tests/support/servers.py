@@ -183,11 +183,13 @@ class TlsRedis(Redis):
 
 
 class Sentinel(Server):
-    """Its password is `watch`, and it calls the master `lab`."""
+    """It calls the master `lab`."""
+
+    PASSWORD = "wat+ch/="
 
     def __init__(self, master):
         super().__init__()
-        lines = [f"bind {self.host}", f"port {self.port}", "requirepass watch"]
+        lines = [f"bind {self.host}", f"port {self.port}", f"requirepass {self.PASSWORD}"]
         lines += [f"sentinel monitor lab {master.host} {master.port} 1"]
         if master.tls:
             lines += ["port 0", f"tls-port {self.port}", "tls-auth-clients no"]

@@ -47,7 +47,7 @@ def test_a_worker_is_woken_through_the_master_that_sentinel_chooses(postgres, tm
             until(lambda: connection.info()["master_link_status"] == "up", "the replica")
         with Sentinel(master) as sentinel:
             address = f"{sentinel.host}:{sentinel.port}"
-            url = f"sentinel://{address}/0?master_name=lab&sentinel_password=watch"
+            url = f"sentinel://{address}/0?master_name=lab&sentinel_password={Sentinel.PASSWORD}"
             with Cluster(tmp_path, postgres.new_database(), url, lease_s=120) as stack:
                 stack.start_worker(host="lab1", poll_s=10**6)  # only a wake-up brings it work
                 assert stack.run([CASE])[0].state == "succeeded"
@@ -69,5 +69,5 @@ def fail_over(sentinel, replica):
             connection.execute_command("SENTINEL FAILOVER", "lab")
         return False
 
-    with redis.Redis(sentinel.host, sentinel.port, password="watch") as connection:
+    with redis.Redis(sentinel.host, sentinel.port, password=Sentinel.PASSWORD) as connection:
         until(has_changed, "the failover", pause_s=1)
