@@ -45,8 +45,8 @@ fi
 
 # On NFS, SQLite is unsafe and kernel caches race. So the run has a data folder on local disk.
 scratch=$(mktemp -d "${TTBENCH_SCRATCH:-${TMPDIR:-/tmp}}/ttbench-XXXXXXXX")
-in_scratch=(env -u TTBENCH_URL -u TTBENCH_DATABASE_URL -u TTBENCH_BROKER_URL -u TTBENCH_HOST_NAME
-  TTBENCH_DATA="$scratch")
+in_scratch=(env -u TTBENCH_URL -u TTBENCH_TOKEN -u TTBENCH_DATABASE_URL -u TTBENCH_BROKER_URL
+  -u TTBENCH_HOST_NAME TTBENCH_DATA="$scratch")
 results=$PWD/ttbench-$SLURM_JOB_ID.jsonl
 
 run_until_signal() {

@@ -100,6 +100,15 @@ def test_the_time_limit_loses_no_finished_case(batch, tmp_path):
 
 
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_a_suites_results_go_to_the_service_that_is_named(batch, service, tmp_path):
+    (tmp_path / "suite.json").write_text(json.dumps([CASE]))
+    named = {"url": service.url, "token": service.add_user("ann")}
+    process = batch("spatter", "-f", "suite.json", "--device", "cpu", **named)
+    assert process.wait() == 0, (tmp_path / "output").read_text()
+    assert [(each.user, each.verified) for each in service.client.results()] == [("ann", True)]
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 def test_a_worker_hands_its_job_back_at_the_signal(batch, service, database_url, tmp_path):
     servers = {"database_url": database_url, "broker_url": f"sqla+sqlite:///{tmp_path}/broker.db"}
     process = batch("worker", "--device", "cpu", stop_grace_s=0.1, **servers)
