@@ -4,6 +4,8 @@ metadata:
   name: ttbench-api
 spec:
   replicas: 2
+  strategy:
+    type: Recreate # no old API may write while a new one upgrades the schema
   selector:
     matchLabels: {app.kubernetes.io/name: ttbench-api}
   template:

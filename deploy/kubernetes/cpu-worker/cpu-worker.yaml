@@ -3,6 +3,7 @@ kind: StatefulSet # its pods keep their names, and so do their devices
 metadata:
   name: ttbench-cpu-worker
 spec:
+  replicas: 1 # without it, `apply` would not undo the scaling to 0 before an upgrade
   serviceName: ttbench-cpu-worker
   selector:
     matchLabels: {app.kubernetes.io/name: ttbench-cpu-worker}

@@ -158,6 +158,17 @@ def test_the_tree_applies_again_and_with_a_new_release(cluster, tmp_path):
     assert [":next-" in each["image"] for each in containers] == [True] * 3
 
 
+def test_an_upgrade_as_the_manual_gives_it_brings_every_pod_back(cluster, tmp_path):
+    tree = kubernetes_tree_with_every_option(tmp_path)
+    apps = ["api", "api", "card-worker", "cpu-worker"]
+    cluster.kubectl("apply", "--kustomize", tree)
+    await_placed(cluster, *apps)
+    cluster.kubectl("scale", "--replicas=0", "deployment,statefulset", "--all")
+    cluster.kubectl("apply", "--kustomize", tree)
+    wanted = cluster.items("deployments") + cluster.items("statefulsets")
+    assert [each["spec"]["replicas"] for each in wanted] == [2, 1, 1]
+
+
 def test_every_option_is_admitted_and_the_selector_picks_its_card(cluster, tmp_path):
     tree = kubernetes_tree_with_every_option(tmp_path)
     for _ in range(2):
