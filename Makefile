@@ -18,7 +18,8 @@ test-ttsim: $(READY)
 	@test -f "$(TTSIM)" || { echo "Name ttsim's library: make $@ TTSIM=PATH/libttsim.so" >&2; exit 2; }
 	TTBENCH_TTSIM="$$(realpath -s "$(TTSIM)")" $(BIN)/pytest -m ttsim -v
 
-# It needs root, and what `.ci/install-deploy-tools --all` installs.
+# It needs root, and what `.ci/install-deploy-tools --all` installs. As in CI, a missing tool fails.
+test-deploy: export CI = true
 test-deploy: $(READY)
 	TTBENCH_TEST_DEPLOY=1 $(BIN)/pytest tests/deploy/real -v
 	$(BIN)/pytest -n 2 -p tests.deploy.proxies tests/acceptance
