@@ -44,6 +44,12 @@ def test_the_api_learns_its_public_address(nginx):
     assert httpx.get(f"{nginx.url}/readyz/").headers["location"] == f"{nginx.url}/readyz"
 
 
+def test_a_client_cannot_choose_the_address_that_is_limited(service, nginx):
+    claimed = {"X-Forwarded-For": "192.0.2.1"}
+    asked = httpx.post(f"{nginx.url}/login/requests", json={"host": "lab"}, headers=claimed)
+    assert service.client.approve_login(asked.json()["code"]).address == "127.0.0.1"
+
+
 def test_events_arrive_while_the_job_still_waits(service, nginx):
     Queue(service.database).add_device()
     url = f"{nginx.url}/v1/jobs/{service.client.submit([CASE]).id}/events"
