@@ -61,7 +61,9 @@ def recover(session: Session) -> None:
 
     serving = select(DeviceRow.name).where(takes_work(time))
     stranded = select(JobRow).where(
-        JobRow.resumes_on.not_in(serving), JobRow.resumes_on.is_not(None)
+        JobRow.resumes_on.not_in(serving),
+        JobRow.resumes_on.is_not(None),
+        JobRow.width.is_(None),  # a gang moves by itself while its mesh is out of service
     )
     for job in session.scalars(stranded.with_for_update(key_share=True, skip_locked=True)).all():
         job.resumes_on = None

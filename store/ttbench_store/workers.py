@@ -173,7 +173,7 @@ def _describe(session: Session, row: DeviceRow, runtimes: Mapping[str, Descripti
     row.device_class, row.description = description.device_class, asdict(description)
     row.runtimes = {name: each.software for name, each in runtimes.items()}
     if row.pool:
-        meshes.refresh(session, row.host)
+        meshes.refresh(session, row.host, devices.all_devices(session))
 
 
 def _status(session: Session, row: DeviceRow) -> DeviceStatus:

@@ -55,14 +55,22 @@ def _gangs(devices: Sequence[Device], is_wanted: Callable[[Description], bool]) 
 
 
 def with_chips(target: Target, mesh: Mesh, devices: Sequence[Device]) -> Target:
-    """If no one device holds the cases' mesh, the job asks for as many chips as that has."""
+    """If no one device in service holds the cases' mesh, the job asks for that many chips."""
     if target.chips and target.chips < prod(mesh):
         raise InvalidInput("the cases need a mesh of {} x {}".format(*mesh), field="target.chips")
     if target.each and (target.chips or 1) > 1:
         raise InvalidInput("`each` cannot be given with several chips", field="target.chips")
-    if target.chips or target.each or prod(mesh) == 1 or _suited(target, mesh, devices):
+    if target.chips or target.each or prod(mesh) == 1:
         return target
-    return target.model_copy(update={"chips": prod(mesh)})
+    whole = _suited(target, mesh, devices)
+    if any(device.takes_work for device in whole):
+        return target
+    joined = target.model_copy(update={"chips": prod(mesh)})
+    if not whole:
+        return joined
+    # It waits for a device that is out of service only if no linked ones could stand in for it.
+    linked, tier = _suited(joined, mesh, with_gangs(devices, joined.chips)), min(map(_tier, whole))
+    return joined if any(each.takes_work and _tier(each) <= tier for each in linked) else target
 
 
 def width(device: Device) -> int:
@@ -70,11 +78,11 @@ def width(device: Device) -> int:
 
 
 def gang_pin(named: str | None, same_class: Sequence[Device]) -> str | None:
-    """The device that must be among a job's, if the name means only one."""
+    """The mesh that the name means, or the device that must be among a job's if it means one."""
     if named is None:
         return None
     called = {m.name for each in same_class for m in _members(each) if is_called(m, named)}
-    return None if len(called) > 1 else next(iter(called), _members(same_class[0])[0].name)
+    return None if len(called) > 1 else next(iter(called), same_class[0].name)
 
 
 def _members(device: Device) -> list[Device]:

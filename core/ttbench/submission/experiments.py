@@ -19,7 +19,7 @@ from ttbench.models.experiments import (
 from ttbench.models.files import WHEEL_PREFIX, Source
 from ttbench.models.jobs import JobRequest, Target
 from ttbench.submission.body import Body, decode_job
-from ttbench.submission.devices import gang_pin, matches, with_chips, with_gangs
+from ttbench.submission.devices import matches, with_chips, with_gangs
 from ttbench.submission.planning import ExperimentPlan, Plan, plan_job, resolve, shortened
 from ttbench.validation import validate
 
@@ -173,7 +173,7 @@ def _with_both(
         if all(matches(job.target, device) for job in jobs.values())
     ]
     best = max(able, key=lambda device: (device.takes_work, device.state == "idle"))
-    return gang_pin(best.name, [best]) or best.name
+    return best.name
 
 
 def _within(side: str, error: InvalidInput) -> InvalidInput:

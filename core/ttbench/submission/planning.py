@@ -40,7 +40,7 @@ class Placement:
     cases: list[Case]
     shape: str  # the same for jobs that should take equally long
     programs: list[str]
-    width: int | None = None  # the devices that it takes together; `device` is then one of them
+    width: int | None = None  # the devices that it takes together; `device` is one or all of them
     host: str | None = None
     limit_s: float | None = None  # the longest that it can run, where its cases do not say
 

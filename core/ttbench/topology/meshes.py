@@ -37,14 +37,18 @@ class Mesh:
 
     @property
     def name(self) -> str:
-        """That of one worker's device of all these chips, such as `lab1/0000:01:00.0,0000:02:00.0`
-        or `lab1/sim:blackhole:pair.yaml:0,1`."""
-        first = self.devices[0]
-        start = 1 + (first.rindex(":") if "/sim:" in first else first.index("/"))
-        return first[:start] + ",".join(device[start:] for device in self.devices)
+        return mesh_name(self.devices)
 
     def describe(self, member: Description) -> Description:
         return replace(member, mesh=self.shape, cluster=self.cluster)
+
+
+def mesh_name(devices: Sequence[str]) -> str:
+    """That of one worker's device of all these chips, such as `lab1/0000:01:00.0,0000:02:00.0` or
+    `lab1/sim:blackhole:pair.yaml:0,1`. Of one device, it is that device's name."""
+    first = devices[0]
+    start = 1 + (first.rindex(":") if "/sim:" in first else first.index("/"))
+    return first[:start] + ",".join(device[start:] for device in devices)
 
 
 def find_meshes(devices: Iterable[Device]) -> list[Mesh]:

@@ -1,12 +1,13 @@
 """The meshes that each host's devices can form. They are stored, so that a claim reads no YAML."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from sqlalchemy import delete, select
 
-from ttbench.topology.meshes import Mesh, find_meshes
+from ttbench.models.devices import Device
+from ttbench.topology.meshes import Mesh, find_meshes, mesh_name
 from ttbench_store.database import Session, insert
-from ttbench_store.devices import service as devices
 from ttbench_store.tables.devices import DeviceRow, MeshRow
 from ttbench_store.tables.jobs import JobRow
 
@@ -16,9 +17,9 @@ class HeldMesh(Mesh):
     specs: list[str]  # of its devices
 
 
-def refresh(session: Session, host: str) -> None:
-    """After a device of the host was described anew. The caller holds the lock on claims."""
-    own = {device.name: device for device in devices.all_devices(session) if device.host == host}
+def refresh(session: Session, host: str, fleet: Iterable[Device]) -> None:
+    """After a device of the host was described or removed. The caller holds the lock on claims."""
+    own = {device.name: device for device in fleet if device.host == host}
     rows = [
         {
             "host": host,
@@ -32,6 +33,12 @@ def refresh(session: Session, host: str) -> None:
     session.execute(delete(MeshRow).where(MeshRow.host == host))
     if rows:
         session.connection().execute(insert(session, MeshRow), rows)
+
+
+def names_with(session: Session, device: DeviceRow) -> list[str]:
+    """Of the meshes that the device is in."""
+    on_host = session.scalars(select(MeshRow.devices).where(MeshRow.host == device.host))
+    return [mesh_name(members) for members in on_host if device.name in members]
 
 
 def held_by(session: Session, job: JobRow) -> HeldMesh | None:

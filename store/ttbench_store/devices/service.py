@@ -10,6 +10,7 @@ from ttbench.errors import Conflict, InvalidInput, NotFound
 from ttbench.models.devices import Device, DeviceState, Reservation
 from ttbench.submission.devices import is_called
 from ttbench_store.database import CLOCK, Session, full_disk, now, serialise
+from ttbench_store.devices import meshes
 from ttbench_store.jobs import gangs, lifecycle
 from ttbench_store.tables.devices import DeviceRow
 from ttbench_store.tables.jobs import JobRow
@@ -89,19 +90,24 @@ def resume_host(session: Session, host: str, actor: str) -> list[Device]:
 
 
 def remove(session: Session, name: str, actor: str) -> None:
-    """Forget a device. Its results stay, and jobs that were sent to it by name fail."""
+    """Forget a device. Its results stay, and jobs sent to it or its meshes by name fail."""
+    serialise(session, "claims")
     row, time = locked(session, name), now(session)
     if row.alive_until > time:
         raise Conflict(f"the worker of {row.name} is alive: stop it first")
     if row.reserved_by:
         raise Conflict(f"{row.name} is reserved by {row.reserved_by}: release it first")
     stranded = select(JobRow).where(
-        JobRow.pinned_device == row.name, JobRow.state.in_(["queued", "running"])
+        JobRow.pinned_device.in_([row.name, *meshes.names_with(session, row)]),
+        JobRow.state.in_(["queued", "running"]),
     )
     for job in session.scalars(stranded.with_for_update(key_share=True)).all():
         lifecycle.end(session, job, time, "failed", f"{row.name} was removed")
     audit.record(session, actor, "device.remove", row.name)
     session.delete(row)
+    meshes.refresh(
+        session, row.host, (each for each in all_devices(session) if each.name != row.name)
+    )
 
 
 def lanes_of(row: DeviceRow) -> list[str]:

@@ -14,6 +14,7 @@ from sqlalchemy import Exists, SQLColumnExpression, bindparam, exists, func, or_
 from ttbench.backfill import Bid, Board, Members
 from ttbench.models.devices import Device
 from ttbench.scheduling import Candidate, lanes_served_by
+from ttbench.topology.meshes import mesh_name
 from ttbench_store.database import Session, is_sqlite
 from ttbench_store.tables.devices import DeviceRow, MeshRow, takes_work
 from ttbench_store.tables.jobs import JobRow
@@ -97,9 +98,12 @@ class Survey:
         found = [
             mesh
             for mesh in self._of_class(gang.device_class, gang.width)
-            if able.issuperset(mesh) and (gang.pinned_device is None or gang.pinned_device in mesh)
+            if able.issuperset(mesh)
+            if not gang.pinned_device or gang.pinned_device in (*mesh, mesh_name(mesh))
         ]
-        return [mesh for mesh in found if mesh[0] == gang.resumes_on] or found
+        return [
+            mesh for mesh in found if gang.resumes_on and gang.resumes_on == mesh_name(mesh)
+        ] or found
 
     def could_join(self, gang: Any) -> set[str]:
         """The devices that are in any of its meshes."""

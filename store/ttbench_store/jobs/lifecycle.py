@@ -12,6 +12,7 @@ from ttbench.models.experiments import KIND as EXPERIMENT
 from ttbench.models.jobs import FINAL_STATES, Output
 from ttbench.models.leases import KIND as LEASE
 from ttbench.text import printable
+from ttbench.topology.meshes import mesh_name
 from ttbench_store.database import Session
 from ttbench_store.jobs import storage
 from ttbench_store.notifications import events
@@ -68,7 +69,8 @@ def requeue(session: Session, job: JobRow, time: datetime, *, yielded: bool) -> 
         end(session, job, time, "failed", f"the worker of {job.device} stopped")
         return
     _release(session, job, time)
-    job.resumes_on, job.members = job.device if job.cases_done else None, None
+    began_on = mesh_name(job.members) if job.members else job.device
+    job.resumes_on, job.members = began_on if job.cases_done else None, None
     job.state, job.lane, job.queued_at, job.yielded = "queued", lane_of(job), time, yielded
 
 

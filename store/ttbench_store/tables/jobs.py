@@ -38,12 +38,12 @@ class JobRow(Table):
 
     device_class: Mapped[str]
     runtime: Mapped[str]
-    pinned_device: Mapped[str | None]
+    pinned_device: Mapped[str | None]  # for a gang, one of its devices or the name of its mesh
     # Only a gang has a `width`: the number of devices that it takes together. A lease is one.
     width: Mapped[int | None]
     host: Mapped[str | None]  # where a lease has to be
     members: Mapped[list[Any] | None]  # kept for a waiting gang, or held by it; its leader first
-    resumes_on: Mapped[str | None]  # where a waiting job has begun, unless that device is gone
+    resumes_on: Mapped[str | None]  # the device or mesh where a waiting job has begun
     lane: Mapped[str | None]  # set only while a worker could claim it
     shape: Mapped[str | None]
     programs: Mapped[list[Any]] = mapped_column(default=list)
