@@ -20,6 +20,7 @@ groups:
         expr: |
           max by (device_class) (ttbench_queued_jobs) > 0
           unless on (device_class) ttbench_device_state{state=~"idle|running|reserved"} == 1
+          unless on (device_class) ttbench_meshes_in_service > 0
         for: 15m
         labels: {severity: critical}
         annotations:

@@ -4,6 +4,7 @@ and not the length of the history."""
 from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, case, extract, func, select
 
@@ -13,10 +14,12 @@ from ttbench_store import results
 from ttbench_store.database import Session, is_sqlite, now
 from ttbench_store.devices import service as devices
 from ttbench_store.results.rows import read_documents
+from ttbench_store.tables.devices import MeshRow
 from ttbench_store.tables.jobs import JobRow
 from ttbench_store.tables.results import ResultRow
 
 _DAY_S = 86_400
+_MESHES = select(MeshRow.device_class, MeshRow.devices)
 
 
 @dataclass(frozen=True)
@@ -25,9 +28,17 @@ class Backlog:
     oldest_wait_s: float = 0
 
 
+class Joined(NamedTuple):
+    """Devices that one job can take together."""
+
+    device_class: str
+    devices: list[str]
+
+
 @dataclass(frozen=True)
 class Activity:
     devices: list[Device]
+    meshes: list[Joined]
     slow_devices: set[str]
     backlogs: dict[str, Backlog]  # by device class
     # The rest is of the recent past.
@@ -44,6 +55,7 @@ def read(session: Session, recent: timedelta) -> Activity:
     since = time - recent
     activity = Activity(
         devices=devices.all_devices(session),
+        meshes=[Joined(*row) for row in session.execute(_MESHES)],
         slow_devices=set(results.recent_slow_devices(session)),
         backlogs=_backlogs(session, time),
         mean_waits_s=_mean_waits_s(session, since),

@@ -5,6 +5,7 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support import clusters
 from tests.support.needs import need
 from tests.support.queue import CARD, CASE, Queue
 from tests.support.results import measurement, store
@@ -85,6 +86,18 @@ def test_only_recent_work_of_this_service_counts(service, queue):
     assert [found["recent_cases", CHIP, CLASS, each] for each in ("verified", "failed")] == [4, 1]
     uses = [found["recent_cache_uses", cache, CHIP, CLASS] for cache in ("warm", "disk", "cold")]
     assert uses == [2, 0, 1]
+
+
+def test_meshes_are_in_service_and_their_work_counts(service, queue, tmp_path):
+    square = queue.add_machine(clusters.p150(tmp_path, 4))
+    queue.submit(target={"chips": 2})
+    queue.finish(square[0], queue.claim(square[0]))  # after which both wait for a probe
+    pair = f"{CLASS}/1x2"
+    found = scrape(service)
+    assert [found["meshes_in_service", each] for each in (pair, f"{CLASS}/2x2")] == [1, 0]
+    assert found["recent_jobs", pair, "succeeded"] == 1
+    assert found["recent_cases", "lab/0,1", pair, "verified"] == 1
+    assert ("recent_cases", "lab/2,3", pair, "verified") not in found
 
 
 def test_no_text_of_a_user_is_shown(service, queue):

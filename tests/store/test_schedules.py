@@ -85,10 +85,7 @@ class Nightly:
         outcome = CommandOutcome(
             verified=True, samples_s=[0.5], metrics=metrics(figures), software=software
         )
-        name, description = self.post.device, queue.device(self.post).description
-        if claim.mesh:
-            name, description = claim.mesh.name, claim.mesh.describe(description)
-        result = measurement(claim, 0, case, outcome, name, description, {})
+        result = measurement(claim, 0, case, outcome, *queue.runner(self.post, claim), {})
         queue.write(attempts.record, claim, result, 0.5, "", "")
         return job.id
 

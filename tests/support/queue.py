@@ -86,9 +86,15 @@ class Queue(RetryingStore):
     def record(self, registration, claim, number=0, *, verified=True, output=""):
         case = self.read(attempts.next_cases, claim, number)[0]
         outcome = Outcome(verified=verified, error=None if verified else "wrong", samples_s=[1e-3])
-        description = self.device(registration).description
-        result = measurement(claim, number, case, outcome, registration.device, description, {})
+        result = measurement(claim, number, case, outcome, *self.runner(registration, claim), {})
         self.write(attempts.record, claim, result, 0.001, f"case {number}", output)
+
+    def runner(self, registration, claim):
+        """The name and description that the claim's results get."""
+        description = self.device(registration).description
+        if claim.mesh:
+            return claim.mesh.name, claim.mesh.describe(description)
+        return registration.device, description
 
     def finish(self, registration, claim, seconds=0):
         """Record the remaining cases, as if the claim were `seconds` old."""

@@ -5,6 +5,7 @@ By default the route needs no token, so no label may hold text that a user chose
 
 import asyncio
 import secrets
+from collections import Counter
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import get_args
@@ -15,6 +16,7 @@ from prometheus_client import CollectorRegistry, Gauge, generate_latest
 from ttbench.errors import Unauthorized, Unavailable
 from ttbench.models.devices import DeviceState
 from ttbench.models.jobs import FINAL_STATES
+from ttbench.topology.meshes import mesh_name
 from ttbench_store import activity
 from ttbench_store.activity import Activity, Backlog
 from ttbench_store.database import Database
@@ -22,6 +24,7 @@ from ttbench_store.database import Database
 RECENT = timedelta(minutes=15)
 _PATIENCE_S = 5  # Prometheus gives a scrape 10 s
 _REUSE_S = 1
+_IN_SERVICE = "idle", "running", "reserved"
 
 
 class _Exposition(Response):
@@ -94,7 +97,10 @@ def _gauges(found: Activity) -> Iterator[_Gauge]:
 
 
 def _of_classes(found: Activity) -> Iterator[_Gauge]:
-    classes = sorted({*found.backlogs, *(device.device_class for device in found.devices)})
+    classes = sorted(
+        {*found.backlogs, *(each.device_class for each in found.devices)}
+        | {each.device_class for each in found.meshes}
+    )
     backlogs = {name: found.backlogs.get(name, Backlog()) for name in classes}
     yield (
         "queued_jobs",
@@ -126,6 +132,14 @@ def _of_classes(found: Activity) -> Iterator[_Gauge]:
         ["device_class"],
         {(name,): found.retried_jobs[name] for name in classes},
     )
+    serving = {device.name for device in found.devices if device.state in _IN_SERVICE}
+    whole = Counter(each.device_class for each in found.meshes if serving.issuperset(each.devices))
+    yield (
+        "meshes_in_service",
+        "Sets of linked devices that a job of several chips could take.",
+        ["device_class"],
+        {(each.device_class,): whole[each.device_class] for each in found.meshes},
+    )
 
 
 def _of_devices(found: Activity) -> Iterator[_Gauge]:
@@ -153,13 +167,17 @@ def _of_devices(found: Activity) -> Iterator[_Gauge]:
         labels,
         {key: device.name in found.slow_devices for key, device in devices.items()},
     )
+    # A host has hundreds of possible meshes, so only those that have run a case are listed.
+    active = {name for name, _ in found.cache_uses}
+    meshes = ((mesh_name(each.devices), each.device_class) for each in found.meshes)
+    runners = [*devices, *(key for key in meshes if key[0] in active)]
     yield (
         "recent_cases",
         "Cases that ended in the last 15 minutes, and ran no code of a user's.",
         [*labels, "outcome"],
         {
-            (*key, outcome): found.cases[device.name, verified]
-            for key, device in devices.items()
+            (name, device_class, outcome): found.cases[name, verified]
+            for name, device_class in runners
             for outcome, verified in [("verified", True), ("failed", False)]
         },
     )
@@ -168,8 +186,8 @@ def _of_devices(found: Activity) -> Iterator[_Gauge]:
         "Cases that ran a user's own code, and ended in the last 15 minutes.",
         [*labels, "outcome"],
         {
-            (*key, outcome): found.user_cases[device.name, verified]
-            for key, device in devices.items()
+            (name, device_class, outcome): found.user_cases[name, verified]
+            for name, device_class in runners
             for outcome, verified in [("succeeded", True), ("failed", False)]
         },
     )
@@ -178,8 +196,8 @@ def _of_devices(found: Activity) -> Iterator[_Gauge]:
         "Cases of the last 15 minutes, by whether their program was warm, on disk or compiled.",
         [*labels, "cache"],
         {
-            (*key, cache): found.cache_uses[device.name, cache]
-            for key, device in devices.items()
+            (name, device_class, cache): found.cache_uses[name, cache]
+            for name, device_class in runners
             for cache in ("warm", "disk", "cold")
         },
     )
