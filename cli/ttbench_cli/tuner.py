@@ -59,6 +59,8 @@ class Search:
     def __init__(self, client: Client, request: JobRequest, limit: int) -> None:
         self._client, self._request = client, request
         devices, (_, suite) = client.devices(), planning.resolve(request.model_dump())
+        if suite.mesh != (1, 1) or request.target.chips:  # the list leaves out the devices' links
+            devices = [client.device(each.name) if each.pool else each for each in devices]
         self._case = tuning.with_fixed_compute(call_of(suite.cases[0].config))
         target = with_chips(request.target, suite.mesh, devices)
         found = matching_devices(target, suite.mesh, with_gangs(devices, target.chips))

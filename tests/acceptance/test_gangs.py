@@ -93,6 +93,13 @@ def test_two_workers_run_an_op_on_both_chips_and_then_single_jobs_again(lab):
     lab.run_singles()
 
 
+def test_tune_lists_candidates_for_a_product_on_both_chips(lab):
+    product = case("matmul", tensor(64, 64, shard_dim=0), tensor(64, 64), mesh=[1, 2])
+    done = lab.cli("tune", "-", "--list", input=json.dumps({"kind": "op", "cases": [product]}))
+    assert done.returncode == 0 and "MultiCast(" in done.stdout, done.stderr
+    assert "suit blackhole/wolfpine/1x2" in done.stderr
+
+
 def test_a_command_sees_both_chips_from_its_sandbox(lab, tmp_path):
     done = lab.cli("run", "--chips", 2, "--json", "--", "python", "-c", OPEN, cwd=tmp_path)
     assert done.returncode == 0 and "sees 2" in done.stderr, done.stderr

@@ -3,6 +3,7 @@ import json
 import pytest
 from typer.testing import CliRunner
 
+from tests.support import clusters
 from tests.support.git import commit
 from tests.support.queue import CASE, Queue
 from ttbench.errors import InvalidInput, NotFound
@@ -60,3 +61,17 @@ def test_a_schedules_life(service, tmp_path, monkeypatch):
     ttbench("remove", "suite")
     with pytest.raises(NotFound):
         ttbench("show", "suite")
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_a_schedule_moves_from_each_chip_to_a_mesh_that_its_user_may_have(
+    service, ttbench, tmp_path
+):
+    Queue(service.database).add_machine(clusters.p150(tmp_path, 2))
+    service.client.add_schedule("nightly", "@daily", {"cases": [CASE], "target": {"each": True}})
+    assert ttbench("user", "set", "admin", "--max-devices", 1)[0] == 0
+    status, said = ttbench("schedule", "update", "nightly", "--chips", 2)
+    assert status and "may have only 1 at once" in said
+    assert ttbench("user", "set", "admin", "--max-devices", 2)[0] == 0
+    assert ttbench("schedule", "update", "nightly", "--chips", 2)[0] == 0
+    assert service.client.schedule_spec("nightly")["target"] == {"chips": 2}

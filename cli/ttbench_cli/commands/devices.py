@@ -69,7 +69,9 @@ def reserve(
         for warning in device.warnings:
             complain(f"warning: {warning}")
         if device.job_id:
-            complain(f"waiting for job {device.job_id} to finish its case")
+            is_lease = client.job(device.job_id).kind == "lease"
+            until = "end, as it is a lease" if is_lease else "finish its case"
+            complain(f"waiting for job {device.job_id} to {until}")
         while device.reservation and not device.reservation.since:
             sleep(0.25)
             device = client.device(device.name)

@@ -178,6 +178,8 @@ def _with_flags(client: "Client", context: typer.Context, job: dict[str, Any]) -
     for part, values in (("target", target), ("source", source), ("labels", flags.label)):
         if given := {key: value for key, value in values.items() if value or part == "labels"}:
             job[part] = (job.get(part) or {}) | given
+    if (flags.chips or 1) > 1 and not context.params["each"]:
+        job["target"].pop("each", None)  # the two exclude each other
     limits = {"priority": flags.priority, "timeout_s": flags.timeout}
     job |= {key: value for key, value in limits.items() if value is not None}
     return job | {"cases": _cases(request.kind, request.cases, flags)}

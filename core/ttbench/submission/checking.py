@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -105,9 +104,12 @@ def check_job(
     classes = [smallest(same_class) for same_class in runners]
     cases = [_check_case(kind, case, classes, request.timeout_s) for case in suite.cases]
     warnings = shortened(suite.warnings) + timeout_warnings(request, max_timeout_s)
-    with suppress(InvalidInput):  # a check needs no device
+    try:
         found = by_class(matching_devices(target, suite.mesh, joined))
         warnings += device_warnings(request, suite, [each[0].description for each in found])
+    except InvalidInput as refusal:  # a check needs no device, but `fits` says nothing of chips
+        if (request.target.chips or 1) > 1:
+            warnings.append(f"it would be refused: {refusal}")
     request = request.model_copy(update={"timeout_s": min(request.timeout_s, max_timeout_s)})
     check = Check(kind=request.kind, cases=cases, warnings=warnings)
     if not getattr(kind, "CHECKED_ON_MOCK", False):

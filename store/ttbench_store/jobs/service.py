@@ -73,9 +73,7 @@ def submit(
     if idempotency and (earlier := repeated(session, user, idempotency)):
         return earlier
     _require_room(session, user, owner.max_queued, len(plan.placements))
-    if (width := plan.placements[0].width) and width > (owner.max_devices or width):
-        limit = f"{user} may have only {owner.max_devices} at once"
-        raise InvalidInput(f"it takes {width} devices, and {limit}", field="target.chips")
+    users.require_devices(owner, plan.placements[0].width)
     quota = None if owner.admin else quota
     if source := plan.request.source:
         users.require_commands(owner)

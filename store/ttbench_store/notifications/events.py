@@ -80,7 +80,8 @@ def device_quarantined(session: Session, device: DeviceRow) -> None:
 
 def _about(job: JobRow) -> dict[str, Any]:
     names = ("id", "user", "state", "device", "labels")
-    return {name: getattr(job, name) for name in names} | {"error": _first_line(job.error)}
+    derived = {"members": job.members or [], "error": _first_line(job.error)}
+    return {name: getattr(job, name) for name in names} | derived
 
 
 def _ending(job: JobRow) -> str:

@@ -68,6 +68,7 @@ class _Checked:
     labels: dict[str, str]
     source: Source | None
     warnings: list[str]
+    width: int | None
 
 
 def add(database: Database, user: str, new: NewSchedule, limits: Limits) -> Schedule:
@@ -151,7 +152,7 @@ def _check(
         raise InvalidInput(message, field=".".join(filter(None, ["job", error.field]))) from None
     source, labels = planned.request.source, job.pop("labels", {})
     dirty = [_DIRTY] if source and "dirty" in labels else []
-    return _Checked(job, labels, source, planned.warnings + dirty)
+    return _Checked(job, labels, source, planned.warnings + dirty, planned.placements[0].width)
 
 
 def _take_job(
@@ -160,6 +161,7 @@ def _take_job(
     """Keep the job as a side, and run it from now on unless it came late. Returns warnings."""
     owner, time = users.locked(session, row.user), now(session)
     files_for = KEPT - limits.file_retention  # they are kept that much past their last use anyway
+    users.require_devices(owner, new.width)
     if new.source:
         users.require_commands(owner)
         files.keep_source(session, row.user, new.source, files_for)

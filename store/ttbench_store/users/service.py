@@ -7,7 +7,7 @@ from datetime import datetime, timedelta, timezone
 
 from sqlalchemy import bindparam, func, select, update
 
-from ttbench.errors import Conflict, Forbidden, NotFound, Unauthorized
+from ttbench.errors import Conflict, Forbidden, InvalidInput, NotFound, Unauthorized
 from ttbench.models.users import IssuedToken, NewUser, Token, User, UserChange
 from ttbench.scheduling import decayed
 from ttbench_store.database import Session, now, serialise
@@ -113,6 +113,13 @@ def refusal(session: Session, token: str) -> Unauthorized:
 def require_owner(caller: User, owner: str, action: str) -> None:
     if caller.name != owner and not caller.admin:
         raise Forbidden(f"only {owner} or an admin may {action}")
+
+
+def require_devices(row: UserRow, width: int | None) -> None:
+    """A job that takes more devices than its user may have would never start."""
+    if width and width > (row.max_devices or width):
+        limit = f"{row.name} may have only {row.max_devices} at once"
+        raise InvalidInput(f"it takes {width} devices, and {limit}", field="target.chips")
 
 
 def require_commands(user: User | UserRow) -> None:

@@ -98,7 +98,12 @@ def test_a_chosen_device_replaces_the_target(visitor, cpu_stack):
     submit(page)
     expect(page.get_by_role("alert")).to_contain_text("nightly")  # it names no device, so it stays
 
-    del target["runtime"]
+    target = {"arch": "blackhole", "chips": 2}  # it must not run on one in silence
+    page.get_by_label("as JSON").fill(json.dumps({"cases": [CASE], "target": target}))
+    submit(page)
+    expect(page.get_by_role("alert")).to_contain_text("with 2 chips")
+
+    target = {"backend": "tenstorrent", "arch": "blackhole", "each": True}
     page.get_by_label("as JSON").fill(json.dumps({"cases": [CASE], "target": target}))
     job = submitted(page, cpu_stack)
     assert (job.device, job.children) == (device.name, [])

@@ -3,23 +3,29 @@
 import random
 from collections import Counter
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
+from sqlalchemy import select
 
 from tests.support import clusters
 from tests.support.ops import case, tensor
 from tests.support.queue import CARD, CASE
+from tests.support.webhooks import store_webhook
 from ttbench.errors import InvalidInput
+from ttbench.experiments import report
 from ttbench.models.jobs import JobFilter
 from ttbench.models.users import UserChange
+from ttbench.submission.checking import check_job
 from ttbench.submission.experiments import plan_experiment
 from ttbench.topology.meshes import find_meshes
-from ttbench_store import attempts, upkeep, workers
+from ttbench_store import activity, attempts, experiments, upkeep, workers
 from ttbench_store.attempts import ClaimLost
 from ttbench_store.devices import service as devices
 from ttbench_store.jobs import gangs
 from ttbench_store.jobs import queue as queues
 from ttbench_store.jobs import service as jobs
+from ttbench_store.tables.notifications import DeliveryRow
 from ttbench_store.users import service as users
 from ttbench_store.users import shares
 
@@ -221,6 +227,65 @@ def test_a_gang_moves_to_a_mesh_that_is_free_sooner_and_keeps_to_a_named_device(
     assert queue.claim(near[0]) is None and queue.job(free).members == ["a/0", "a/1"]
     queue.finish(far[1], claim)
     assert queue.claim(far[0]).job_id == free
+
+
+def test_a_gang_resumes_on_its_own_mesh_while_that_is_in_service(queue, tmp_path):
+    square = queue.add_machine(clusters.p150(tmp_path, 4))
+    job_id = gang(queue, cases=3)
+    queue.record(square[0], claim := queue.claim(square[0]))
+    assert claim.mesh.name == "lab/0,1"
+    queue.submit("bob", target={"device": "lab/1"})
+    queue.write(attempts.hand_back, claim, "bob has a better claim")
+    probe(queue, square)
+    assert queue.claim(square[1]).user == "bob"
+    queue.write(upkeep.recover)
+    assert queue.claim(square[0]) is None and queue.job(job_id).members == ["lab/0", "lab/1"]
+    queue.write(devices.drain, "lab/1", "ann")
+    assert queue.claim(square[0]).mesh.name == "lab/0,2"
+
+
+def test_a_gang_runs_on_the_mesh_that_is_named_and_fails_when_that_is_removed(queue, tmp_path):
+    square = queue.add_machine(clusters.p150(tmp_path, 4))
+    _, second = (gang(queue, target={"device": "lab/0,2"}) for _ in range(2))
+    anywhere = gang(queue, "bob", chips=4)
+    queue.write(devices.drain, "lab/3", "ann")
+    claim = queue.claim(square[0])
+    assert claim.mesh.name == "lab/0,2"
+    queue.finish(square[0], claim)
+    queue.write(workers.leave, square[2])
+    queue.write(devices.remove, "lab/2", "ann")
+    assert (queue.job(second).state, queue.job(second).error) == ("failed", "lab/2 was removed")
+    assert queue.job(anywhere).state == "queued"  # as for any class, another card may come
+    assert all(
+        "lab/2" not in mesh.devices for mesh in queue.read(activity.read, timedelta()).meshes
+    )
+
+
+def test_linked_cards_stand_in_for_one_device_of_them_all_that_is_offline(queue, pair):
+    whole = queue.add_device("old/0,1", replace(CARD, mesh=(1, 2)))
+    cases = [case("clone", tensor(32, 64, shard_dim=1), mesh=[1, 2])]
+    widths = [queue.plan(cases, kind="op").placements[0].width]
+    for gone in (whole, pair[0]):
+        queue.write(workers.leave, gone)
+        widths.append(queue.plan(cases, kind="op").placements[0].width)
+    assert widths == [None, 2, None]
+
+
+def test_a_check_warns_of_chips_that_no_mesh_has(queue, pair):
+    fleet = queue.read(devices.all_devices)
+    two, four = (check_job({"cases": [CASE], "target": {"chips": n}}, fleet) for n in (2, 4))
+    assert not two.warnings and "meshes of only 2" in four.warnings[0]
+
+
+def test_an_experiments_report_and_notification_name_all_its_devices(queue, pair):
+    store_webhook(queue.database, "ann", "http://127.0.0.1/")
+    side = {"cases": [CASE], "target": {"chips": 2}}
+    plan = plan_experiment({"base": side, "head": side}, queue.read(devices.all_devices))
+    job_id = queue.write(jobs.submit, "ann", plan).id
+    queue.write(experiments.fail, queue.claim(pair[0]), "it broke")
+    assert " on lab/0, lab/1." in report.method(queue.read(experiments.get, job_id))
+    data = queue.read(lambda session: session.scalar(select(DeliveryRow.data)))
+    assert data["members"] == ["lab/0", "lab/1"]
 
 
 @pytest.mark.parametrize("seed", range(2))

@@ -32,8 +32,9 @@ export function amend(bytes, changes) {
   } catch {
     return null;
   }
-  // A chosen device replaces every other way to select one. A runtime selects a build on it.
-  if (changes.target) job.target = { runtime: job.target?.runtime };
+  // A chosen device replaces every other way to select one. A runtime selects a build on it, and
+  // `chips` adds its neighbours.
+  if (changes.target) job.target = { runtime: job.target?.runtime, chips: job.target?.chips };
   for (const [key, value] of Object.entries(changes)) {
     job[key] = isObject(value) && isObject(job[key]) ? { ...job[key], ...value } : value;
   }
