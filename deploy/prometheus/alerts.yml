@@ -20,7 +20,9 @@ groups:
         expr: |
           max by (device_class) (ttbench_queued_jobs) > 0
           unless on (device_class) ttbench_device_state{state=~"idle|running|reserved"} == 1
-          unless on (device_class) ttbench_meshes_in_service > 0
+          unless on (device_class) (
+            ttbench_meshes_in_service > 0 and ttbench_queued_mesh_jobs == ttbench_queued_jobs
+          )
         for: 15m
         labels: {severity: critical}
         annotations:

@@ -26,6 +26,7 @@ _MESHES = select(MeshRow.device_class, MeshRow.devices)
 class Backlog:
     jobs: int = 0
     oldest_wait_s: float = 0
+    mesh_jobs: int = 0  # those that need several devices
 
 
 class Joined(NamedTuple):
@@ -73,12 +74,13 @@ def read(session: Session, recent: timedelta) -> Activity:
 def _backlogs(session: Session, time: datetime) -> dict[str, Backlog]:
     waiting = (
         select(JobRow.device_class, func.count(), func.min(JobRow.queued_at))
+        .add_columns(func.count().filter(JobRow.width > 1))
         .where(JobRow.state == "queued", JobRow.role == "run")
         .group_by(JobRow.device_class)
     )
     return {
-        device_class: Backlog(count, max((time - oldest).total_seconds(), 0))
-        for device_class, count, oldest in session.execute(waiting)
+        device_class: Backlog(count, max((time - oldest).total_seconds(), 0), mesh_jobs)
+        for device_class, count, oldest, mesh_jobs in session.execute(waiting)
     }
 
 

@@ -93,7 +93,9 @@ def test_meshes_are_in_service_and_their_work_counts(service, queue, tmp_path):
     queue.submit(target={"chips": 2})
     queue.finish(square[0], queue.claim(square[0]))  # after which both wait for a probe
     pair = f"{CLASS}/1x2"
+    queue.submit(), queue.submit(target={"chips": 2})
     found = scrape(service)
+    assert [found["queued_mesh_jobs", each] for each in (CLASS, pair)] == [0, 1]
     assert [found["meshes_in_service", each] for each in (pair, f"{CLASS}/2x2")] == [1, 0]
     assert found["recent_jobs", pair, "succeeded"] == 1
     assert found["recent_cases", "lab/0,1", pair, "verified"] == 1

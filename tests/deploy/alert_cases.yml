@@ -26,7 +26,9 @@ tests:
       - {series: 'ttbench_queued_jobs{device_class="good"}', values: 900x70}
       - {series: 'ttbench_queued_jobs{device_class="good/1x2"}', values: 5x70}
       - {series: 'ttbench_meshes_in_service{device_class="good/1x2"}', values: 1x70}
-      - {series: 'ttbench_meshes_in_service{device_class="bad"}', values: 0x70}
+      - {series: 'ttbench_meshes_in_service{device_class="bad"}', values: 1x70}
+      - {series: 'ttbench_queued_mesh_jobs{device_class="bad"}', values: 0x70}
+      - {series: 'ttbench_queued_mesh_jobs{device_class="good/1x2"}', values: 5x70}
       - {series: 'ttbench_queue_oldest_wait_seconds{device_class="bad"}', values: 15000x70}
       - {series: 'ttbench_queue_oldest_wait_seconds{device_class="good"}', values: 3600x70}
       - {series: 'ttbench_recent_retried_jobs{device_class="bad"}', values: 3x70}

@@ -109,6 +109,12 @@ def _of_classes(found: Activity) -> Iterator[_Gauge]:
         {(name,): backlog.jobs for name, backlog in backlogs.items()},
     )
     yield (
+        "queued_mesh_jobs",
+        "The queued jobs that need several devices.",
+        ["device_class"],
+        {(name,): backlog.mesh_jobs for name, backlog in backlogs.items()},
+    )
+    yield (
         "queue_oldest_wait_seconds",
         "How long the longest-waiting job has been in the queue.",
         ["device_class"],

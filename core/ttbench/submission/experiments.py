@@ -19,8 +19,15 @@ from ttbench.models.experiments import (
 from ttbench.models.files import WHEEL_PREFIX, Source
 from ttbench.models.jobs import JobRequest, Target
 from ttbench.submission.body import Body, decode_job
-from ttbench.submission.devices import matches, with_chips, with_gangs
-from ttbench.submission.planning import ExperimentPlan, Plan, plan_job, resolve, shortened
+from ttbench.submission.devices import matches, width, with_chips, with_gangs
+from ttbench.submission.planning import (
+    ExperimentPlan,
+    Placement,
+    Plan,
+    plan_job,
+    resolve,
+    shortened,
+)
 from ttbench.validation import validate
 
 _SMALL_VALUES = 2**18  # some 10 MB as Python objects
@@ -46,7 +53,7 @@ def expands_to_large_job(body: Body) -> bool:
 
 def plan_experiment(body: Body, devices: Sequence[Device], max_timeout_s: float = math.inf) -> Plan:
     request = validate(ExperimentRequest, decode_job(body))
-    jobs = {side: _with_its_chips(side, job, devices) for side, job in _sides(request).items()}
+    jobs = _with_their_chips(_sides(request), devices)
     if jobs["base"].kind != jobs["head"].kind:
         raise InvalidInput("both sides must be of one kind", field="head.kind")
     if (jobs["base"].target.chips or 1) != (chips := jobs["head"].target.chips or 1):
@@ -64,9 +71,11 @@ def plan_experiment(body: Body, devices: Sequence[Device], max_timeout_s: float 
     settings = ExperimentSettings(**request.model_dump(include={*ExperimentSettings.model_fields}))
     runtimes = [side.runtime for side in sides]
     runtime = max(runtimes, key=lambda name: name != Target().runtime)
-    pin = first.device or second.device
-    if len({*runtimes} - {Target().runtime}) > 1:  # a lane names only one
-        pin = pin or _with_both(jobs, devices, first.device_class, sandboxed=bool(fallback))
+    pins = {first.device, second.device} - {None}
+    pin = next(iter(pins), None)
+    # A lane names only one device, and only one runtime.
+    if len(pins) > 1 or (not pin and len({*runtimes} - {Target().runtime}) > 1):
+        pin = _with_both(jobs, _alike(devices, first), sandboxed=bool(fallback))
     whole = JobRequest(
         kind=KIND,
         cases=[_written(plan.request) for plan in (base, head)],
@@ -114,15 +123,28 @@ def _sides(request: ExperimentRequest) -> dict[str, JobRequest]:
     return found
 
 
-def _with_its_chips(side: str, job: JobRequest, devices: Sequence[Device]) -> JobRequest:
-    """Only an op's case can need a mesh, and other kinds may take long to resolve."""
-    if job.kind != "op":
-        return job
+def _with_their_chips(
+    jobs: dict[str, JobRequest], devices: Sequence[Device]
+) -> dict[str, JobRequest]:
+    """A side that does not say how many chips it takes gets what the cases of either need."""
+    silent = {side: job for side, job in jobs.items() if not job.target.chips}
+    if not (chips := max((_needed(*each, devices) for each in silent.items()), default=0)):
+        return jobs
+    return jobs | {
+        side: job.model_copy(update={"target": job.target.model_copy(update={"chips": chips})})
+        for side, job in silent.items()
+    }
+
+
+def _needed(side: str, job: JobRequest, devices: Sequence[Device]) -> int:
+    """The chips that its cases need from several devices, or 0."""
+    if job.kind != "op":  # no other has a mesh, and they may take long to resolve
+        return 0
     try:
         _, suite = resolve(_given(job))
-        return job.model_copy(update={"target": with_chips(job.target, suite.mesh, devices)})
     except InvalidInput as error:
         raise _within(side, error) from None
+    return with_chips(job.target, suite.mesh, devices).chips or 0
 
 
 def _placed_together(
@@ -134,13 +156,12 @@ def _placed_together(
     if not shared:
         _plan_side("head", jobs, devices, max_timeout_s)
         raise InvalidInput("no device matches the targets of both sides", field="head.target")
-    if not any(d.device_class == base.placements[0].device_class for d in shared):
-        classes = {each.device_class for each in shared}
-        base = _plan_side(
-            "base", jobs, [d for d in devices if d.device_class in classes], max_timeout_s
-        )
+    if not _alike(shared, base.placements[0]):
+        classes = {(each.device_class, width(each)) for each in shared}
+        among = [each for each in devices if (each.device_class, width(each)) in classes]
+        base = _plan_side("base", jobs, among, max_timeout_s)
     (where,) = base.placements
-    alike = [device for device in devices if device.device_class == where.device_class]
+    alike = _alike(devices, where)
     head = _plan_side("head", jobs, alike, max_timeout_s)
     pin = where.device or head.placements[0].device
     pinned = Target(device=pin, chips=jobs["base"].target.chips)
@@ -148,6 +169,12 @@ def _placed_together(
     if not any(d.commands or not (base.request.source or head.request.source) for d in able):
         raise InvalidInput("no one device can run both sides", field="head.target")
     return base, head
+
+
+def _alike(devices: Sequence[Device], where: Placement) -> list[Device]:
+    """A gang and one device of as many chips are of one class, but cannot take each other's job."""
+    wanted = where.device_class, where.width or 1
+    return [each for each in devices if (each.device_class, width(each)) == wanted]
 
 
 def _plan_side(
@@ -163,13 +190,11 @@ def _given(job: JobRequest) -> dict[str, Any]:
     return {key: getattr(job, key) for key in job.model_fields_set}
 
 
-def _with_both(
-    jobs: dict[str, JobRequest], devices: Sequence[Device], device_class: str, *, sandboxed: bool
-) -> str:
+def _with_both(jobs: dict[str, JobRequest], alike: Sequence[Device], *, sandboxed: bool) -> str:
     able = [
         device
-        for device in devices
-        if device.device_class == device_class and (device.commands or not sandboxed)
+        for device in alike
+        if device.commands or not sandboxed
         if all(matches(job.target, device) for job in jobs.values())
     ]
     best = max(able, key=lambda device: (device.takes_work, device.state == "idle"))

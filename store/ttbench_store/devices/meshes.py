@@ -35,10 +35,12 @@ def refresh(session: Session, host: str, fleet: Iterable[Device]) -> None:
         session.connection().execute(insert(session, MeshRow), rows)
 
 
-def names_with(session: Session, device: DeviceRow) -> list[str]:
+def names_with(session: Session, device: str) -> list[str]:
     """Of the meshes that the device is in."""
-    on_host = session.scalars(select(MeshRow.devices).where(MeshRow.host == device.host))
-    return [mesh_name(members) for members in on_host if device.name in members]
+    on_host = session.scalars(
+        select(MeshRow.devices).where(MeshRow.host == device.partition("/")[0])
+    )
+    return [mesh_name(members) for members in on_host if device in members]
 
 
 def held_by(session: Session, job: JobRow) -> HeldMesh | None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from sqlalchemy import select
+from sqlalchemy import case, select
 
 from ttbench import scheduling
 from ttbench.errors import Conflict, InvalidInput, NotFound
@@ -97,10 +97,13 @@ def remove(session: Session, name: str, actor: str) -> None:
         raise Conflict(f"the worker of {row.name} is alive: stop it first")
     if row.reserved_by:
         raise Conflict(f"{row.name} is reserved by {row.reserved_by}: release it first")
-    stranded = select(JobRow).where(
-        JobRow.pinned_device.in_([row.name, *meshes.names_with(session, row)]),
-        JobRow.state.in_(["queued", "running"]),
+    # A mesh and one worker's device of the same chips have one name, and either may go alone.
+    joined = meshes.names_with(session, row.name)
+    is_sent_there = case(
+        (JobRow.width > 1, JobRow.pinned_device.in_([row.name, *joined] if joined else [])),
+        else_=JobRow.pinned_device == row.name,
     )
+    stranded = select(JobRow).where(is_sent_there, JobRow.state.in_(["queued", "running"]))
     for job in session.scalars(stranded.with_for_update(key_share=True)).all():
         lifecycle.end(session, job, time, "failed", f"{row.name} was removed")
     audit.record(session, actor, "device.remove", row.name)

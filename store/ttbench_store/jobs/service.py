@@ -19,6 +19,7 @@ from ttbench.scheduling import why_waiting
 from ttbench.submission.planning import ExperimentPlan, Placement, Plan
 from ttbench_store import files
 from ttbench_store.database import Session, insert, is_sqlite, now
+from ttbench_store.devices import meshes
 from ttbench_store.devices import service as devices
 from ttbench_store.jobs import gangs, lifecycle, queue, storage
 from ttbench_store.paging import newest_first
@@ -238,7 +239,8 @@ def page(session: Session, wanted: JobFilter) -> Page[Job]:
     if wanted.device is not None:
         is_on = func.coalesce(JobRow.pinned_device, JobRow.device) == wanted.device
         is_member = JobRow.members.is_not(None) & gangs.has_member(session, wanted.device)
-        query = query.where(is_on | is_member)
+        awaits_its_mesh = JobRow.pinned_device.in_(meshes.names_with(session, wanted.device))
+        query = query.where(is_on | is_member | awaits_its_mesh)
     rows, following = newest_first(session, query, JobRow.id, wanted.limit, wanted.cursor)
     listed = _to_models(session, rows)
     if wanted.places:

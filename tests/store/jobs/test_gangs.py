@@ -99,10 +99,13 @@ def test_an_experiment_takes_the_chips_that_its_cases_need_and_as_many_for_each_
     one = {"kind": "op", "cases": [case("clone", tensor(32, 64))]}
     two = {"kind": "op", "cases": [case("clone", tensor(32, 64, shard_dim=1), mesh=[1, 2])]}
     fleet = queue.read(devices.all_devices)
-    for head in (two, two | {"target": {"chips": 2}}):
-        (where,) = plan_experiment({"base": two, "head": head}, fleet).placements
+    for base, head in [(two, two), (one, two), (two, one), (two, two | {"target": {"chips": 2}})]:
+        (where,) = plan_experiment({"base": base, "head": head}, fleet).placements
         assert (where.device_class, where.width) == ("blackhole/p150a/1x2", 2)
-    for base, head in [(one, two), (two, one), (one | {"target": {"chips": 2}}, one)]:
+    for base, head in [
+        (one | {"target": {"chips": 1}}, two),
+        (one | {"target": {"chips": 2}}, one),
+    ]:
         with pytest.raises(InvalidInput, match="both sides must take as many chips"):
             plan_experiment({"base": base, "head": head}, fleet)
 
@@ -248,6 +251,7 @@ def test_a_gang_runs_on_the_mesh_that_is_named_and_fails_when_that_is_removed(qu
     square = queue.add_machine(clusters.p150(tmp_path, 4))
     _, second = (gang(queue, target={"device": "lab/0,2"}) for _ in range(2))
     anywhere = gang(queue, "bob", chips=4)
+    assert len(queue.read(jobs.page, JobFilter(device="lab/2")).items) == 2
     queue.write(devices.drain, "lab/3", "ann")
     claim = queue.claim(square[0])
     assert claim.mesh.name == "lab/0,2"
@@ -269,6 +273,33 @@ def test_linked_cards_stand_in_for_one_device_of_them_all_that_is_offline(queue,
         queue.write(workers.leave, gone)
         widths.append(queue.plan(cases, kind="op").placements[0].width)
     assert widths == [None, 2, None]
+
+
+def test_removing_the_device_that_a_mesh_replaced_spares_the_meshs_jobs(queue, pair):
+    old = queue.add_device("lab/0,1", replace(CARD, mesh=(1, 2)))
+    for_the_device = queue.submit(target={"device": "lab/0,1"})
+    queue.write(workers.leave, old)
+    for_the_mesh = gang(queue, target={"device": "lab/0,1"})
+    queue.write(devices.remove, "lab/0,1", "ann")
+    assert queue.job(for_the_device).state == "failed"
+    assert queue.claim(pair[0]).job_id == for_the_mesh
+
+
+def test_an_experiment_is_placed_where_both_targets_hold(queue, tmp_path):
+    def place(*targets):
+        base, head = ({"cases": [CASE], "target": {"chips": 2} | each} for each in targets)
+        plan = plan_experiment({"base": base, "head": head}, queue.read(devices.all_devices))
+        return plan.placements[0].device, plan.placements[0].width
+
+    runtimes = {"runtimes": ("default", "a", "b")}
+    queue.add_machine(clusters.p150(tmp_path, 4), **runtimes)
+    whole = queue.add_device("old/0,1", replace(CARD, mesh=(1, 2)), **runtimes)
+    queue.submit(target={"device": whole.device})
+    queue.claim(whole)
+    assert place({}, {"device": "lab/0"}) == ("lab/0", 2)
+    assert place({"device": "lab/0"}, {"device": "lab/2"}) == ("lab/0,2", 2)
+    assert place({"device": "lab/0"}, {"device": "lab/0,2"}) == ("lab/0,2", 2)
+    assert place({"runtime": "a"}, {"runtime": "b"}) == ("old/0,1", None)
 
 
 def test_a_check_warns_of_chips_that_no_mesh_has(queue, pair):
