@@ -21,7 +21,7 @@ _EMBEDDED = "sqla+sqlite:///"
 # Unlike a general parser of URLs, this takes a password with a `/`, `?` or `#` as it is.
 _REDIS_URL = re.compile(
     r"(?P<scheme>rediss?|sentinel)://(?:(?P<login>.*?)@)??"
-    r"(?P<place>(?:[\w.-]*|\[[\w:.%]+\])(?::\d*)?(?:/\d*)?)(?:\?(?P<query>\w+=.*|))?"
+    r"(?P<place>(?:[\w.-]*|\[[\w:.%]+\])(?::\d*)?(?:/\d*)?)(?:\?(?P<query>&*\w+=.*|))?"
 )
 _TIMEOUTS = {"socket_timeout": 2, "socket_connect_timeout": 2}
 

@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from datetime import datetime, timezone
 from functools import cache, partial
+from itertools import cycle
 from pathlib import Path
 from select import POLLIN, poll
 from time import monotonic, sleep
 from typing import Any, Concatenate, ParamSpec, TypeVar
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 from weakref import WeakKeyDictionary, finalize
 
 from anyio import to_thread
@@ -305,12 +306,16 @@ def _move_hosts_to_query(text: str) -> str:
     if not (found := _SEVERAL_HOSTS.fullmatch(text)):
         return text
     addresses = [urlsplit(f"//{address}") for address in found["hosts"].split(",")]
+    path, _, query = (found["rest"] or "/").partition("?")
+    given = dict(parse_qsl(query))
+    ports = cycle(given.get("port", "5432").split(","))  # for the hosts that have none
     lists = {
         "host": ",".join(address.hostname or "" for address in addresses),
-        "port": ",".join(str(address.port or 5432) for address in addresses),
+        "port": ",".join(
+            str(each.port or port) for each, port in zip(addresses, ports, strict=False)
+        ),
     }
-    rest = found["rest"] or "/"
-    return f"{found['start']}{rest}{'&' if '?' in rest else '?'}{urlencode(lists)}"
+    return f"{found['start']}{path}?{urlencode(given | lists)}"
 
 
 def _create_postgresql_engine(url: URL, stall_s: int) -> Engine:

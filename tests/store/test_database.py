@@ -152,6 +152,8 @@ def second_server():
         "postgresql://ttbench:a,b/c@127.0.0.1:{0},[::1]:{0},localhost:{1},127.0.0.1:{2}/postgres",
         "postgres://127.0.0.1:{0},127.0.0.1:{1},127.0.0.1:{2}/postgres?user=ttbench",
         "postgres://127.0.0.1:{1},127.0.0.1:{2}/postgres?user=ttbench&application_name=a@b",
+        "postgresql://ttbench@127.0.0.1:{1},localhost/postgres?port={2}",
+        "postgresql://ttbench@127.0.0.1,localhost/postgres?port={1},{2}",
         "postgresql://ttbench@/postgres?host=127.0.0.1:{1}&host=127.0.0.1:{2}",
     ],
 )
@@ -178,7 +180,6 @@ def test_writes_go_to_whichever_host_takes_them(postgres, second_server, form):
         "mysql://db/x",
         "postgresql://u:secret@a:1,b:port/x",
         "postgresql:///x?host=a,b&port=1,2,3",
-        "postgresql://a,b/x?port=1",
         "postgresql://u:p@secret@db/x",
         "postgresql://u:p@secret/word@db/x",
         "postgresql://u:p@secret@a,b/x",
