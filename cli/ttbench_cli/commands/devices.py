@@ -69,7 +69,8 @@ def reserve(
         for warning in device.warnings:
             complain(f"warning: {warning}")
         if device.job_id:
-            is_lease = client.job(device.job_id).kind == "lease"
+            # A mock's jobs are checks, which cannot be read.
+            is_lease = device.fidelity != "mock" and client.job(device.job_id).kind == "lease"
             until = "end, as it is a lease" if is_lease else "finish its case"
             complain(f"waiting for job {device.job_id} to {until}")
         while device.reservation and not device.reservation.since:
