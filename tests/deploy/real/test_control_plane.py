@@ -163,7 +163,8 @@ def test_an_upgrade_as_the_manual_gives_it_brings_every_pod_back(cluster, tmp_pa
     apps = ["api", "api", "card-worker", "cpu-worker"]
     cluster.kubectl("apply", "--kustomize", tree)
     await_placed(cluster, *apps)
-    cluster.kubectl("scale", "--replicas=0", "deployment,statefulset", "--all")
+    ours = "deploy/ttbench-api", "deploy/ttbench-card-worker", "statefulset/ttbench-cpu-worker"
+    cluster.kubectl("scale", "--replicas=0", *ours)
     cluster.kubectl("apply", "--kustomize", tree)
     wanted = cluster.items("deployments") + cluster.items("statefulsets")
     assert [each["spec"]["replicas"] for each in wanted] == [2, 1, 1]
