@@ -84,8 +84,7 @@ def print_check(check: Check) -> None:
 
 
 def where(job: Job) -> str:
-    held = job.members if job.state != "queued" else []
-    return ", ".join(held) or job.device or job.device_class
+    return ", ".join(job.held) or job.device or job.device_class
 
 
 def local_time(time: datetime) -> str:

@@ -147,8 +147,7 @@ def rows(experiment: Experiment) -> list[list[str]]:
 def method(experiment: Experiment) -> str:
     """How it was measured."""
     job = experiment.job
-    held = job.members if job.state != "queued" else []  # those of a waiting job are only kept
-    where = f" on {', '.join(held) or job.device}" if job.device else ""
+    where = f" on {', '.join(job.held) or job.device}" if job.device else ""
     ran = f"{_count(experiment.rounds, 'round')} in {experiment.spent_s:,.1f} s{where}"
     threshold = f"The threshold is {100 * experiment.threshold:g}%"
     if is_simulated(experiment):

@@ -120,6 +120,11 @@ class Job(BaseModel):
     def ended(self) -> bool:
         return self.state in FINAL_STATES
 
+    @property
+    def held(self) -> list[str]:
+        """Its members, unless they are only kept for it."""
+        return self.members if self.state != "queued" else []
+
 
 class Output(BaseModel):
     """A piece of a job's log."""
