@@ -167,6 +167,22 @@ def test_an_admin_changes_users_and_devices(visitor, service):
     expect(page.get_by_role("row", name="user.disable")).to_have_count(1)
 
 
+def test_a_button_works_however_late_the_pages_script_comes(visitor, service):
+    def hold_back(route):
+        page.wait_for_timeout(1500)
+        route.continue_()
+
+    page = visitor.page
+    Queue(service.database).add_device()
+    page.goto(service.client.login_link())
+    expect(page.locator("#devices")).to_be_visible()
+    page.goto("/admin")
+    page.route("**/static/live.js", hold_back, times=1)
+    page.get_by_role("link", name="Devices", exact=True).click()
+    page.get_by_role("button", name="Drain host").click()
+    expect(page.get_by_role("button", name="Resume host")).to_be_visible()
+
+
 def test_usage_is_plotted_by_user_device_and_label(visitor, service):
     page, queue = visitor.page, Queue(service.database)
     visitor.refusals = [422]
