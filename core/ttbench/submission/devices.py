@@ -9,6 +9,7 @@ from ttbench.hardware import Description
 from ttbench.models.devices import Device
 from ttbench.models.jobs import Target
 from ttbench.ops.mesh import Mesh, holds
+from ttbench.topology.meshes import Mesh as LinkedMesh
 from ttbench.topology.meshes import find_meshes
 
 
@@ -22,22 +23,25 @@ def with_gangs(devices: Sequence[Device], chips: int | None) -> Sequence[Device]
     """The devices, and each set of them that has so many chips."""
     if chips in (None, 1):
         return devices
-    return [*devices, *_gangs(devices, lambda mesh: prod(mesh.mesh) == chips)]
+    return [*devices, *_gangs(devices, lambda mesh, _: mesh.chips == chips)]
 
 
 def of_class(devices: Sequence[Device], device_class: str) -> list[Device]:
     """The devices of that class, and each set of them that makes a mesh of it."""
-    gangs = _gangs(devices, lambda mesh: mesh.device_class == device_class)
+    gangs = _gangs(devices, lambda mesh, chip: mesh.describe(chip).device_class == device_class)
     return [*(device for device in devices if device.device_class == device_class), *gangs]
 
 
-def _gangs(devices: Sequence[Device], is_wanted: Callable[[Description], bool]) -> Iterator[Gang]:
+def _gangs(
+    devices: Sequence[Device], is_wanted: Callable[[LinkedMesh, Description], bool]
+) -> Iterator[Gang]:
     if any(isinstance(device, Gang) for device in devices):  # they have been joined already
         return
     by_name = {device.name: device for device in devices}
     for mesh in find_meshes(devices):
-        members = [by_name[name] for name in mesh.devices]
-        if is_wanted(description := mesh.describe(smallest(members))):
+        if is_wanted(mesh, by_name[mesh.devices[0]].description):  # all are of one class
+            members = [by_name[name] for name in mesh.devices]
+            description = mesh.describe(smallest(members))
             worst = min(members, key=lambda member: (member.takes_work, member.commands))
             facts = {
                 "name": mesh.name,

@@ -101,9 +101,9 @@ class Survey:
             if able.issuperset(mesh)
             if not gang.pinned_device or gang.pinned_device in (*mesh, mesh_name(mesh))
         ]
-        return [
-            mesh for mesh in found if gang.resumes_on and gang.resumes_on == mesh_name(mesh)
-        ] or found
+        if gang.resumes_on is None:
+            return found
+        return [mesh for mesh in found if mesh_name(mesh) == gang.resumes_on] or found
 
     def could_join(self, gang: Any) -> set[str]:
         """The devices that are in any of its meshes."""
